@@ -1,0 +1,265 @@
+//! The records that a program makes by the million.
+//!
+//! The order of the fields is the order of the columns on disk: only ever append one.
+
+use crate::name::Name;
+use crate::row::{Field, RowReader, RowWriter, activities};
+use crate::table::Coding;
+use crate::values::*;
+use std::num::NonZeroU64;
+
+activities! {
+    /// A kernel's run on a device.
+    1 "kernel" Kernel {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = End,
+        correlation: Correlation = Delta,
+        device: DeviceId = Shape,
+        context: ContextId = Shape,
+        stream: StreamId = Shape,
+        graph: Option<GraphId> = Shape,
+        graph_node: Option<NonZeroU64> = Delta,
+        /// Mangled, as CUPTI gave it.
+        name: Option<Name> = Shape,
+        grid: [u32; 3] = Shape,
+        block: [u32; 3] = Shape,
+        registers_per_thread: u32 = Shape,
+        static_shared_bytes: u32 = Shape,
+        dynamic_shared_bytes: u32 = Shape,
+    }
+
+    /// A copy's run on a device.
+    2 "memcpy" Memcpy {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = End,
+        correlation: Correlation = Delta,
+        device: DeviceId = Shape,
+        context: ContextId = Shape,
+        stream: StreamId = Shape,
+        graph: Option<GraphId> = Shape,
+        graph_node: Option<NonZeroU64> = Delta,
+        bytes: u64 = Shape,
+        direction: Direction = Shape,
+        source: Memory = Shape,
+        destination: Memory = Shape,
+        /// Whether an `Async` call asked for it. Such a call can block all the same.
+        async_call: bool = Shape,
+        /// This and the next three are set for peer copies only.
+        source_device: Option<DeviceId> = Shape,
+        source_context: Option<ContextId> = Shape,
+        destination_device: Option<DeviceId> = Shape,
+        destination_context: Option<ContextId> = Shape,
+    }
+
+    /// A memset's run on a device.
+    3 "memset" Memset {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = End,
+        correlation: Correlation = Delta,
+        device: DeviceId = Shape,
+        context: ContextId = Shape,
+        stream: StreamId = Shape,
+        graph: Option<GraphId> = Shape,
+        graph_node: Option<NonZeroU64> = Delta,
+        bytes: u64 = Shape,
+        value: u32 = Shape,
+        memory: Memory = Shape,
+        async_call: bool = Shape,
+    }
+
+    /// A runtime or driver call on a host thread.
+    4 "call" Call {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = Duration,
+        correlation: Correlation = Delta,
+        thread: ThreadId = Shape,
+        api: Api = Shape,
+        /// As CUPTI gave it, with suffixes such as `_v7000`.
+        name: Option<Name> = Shape,
+        return_code: u32 = Shape,
+    }
+
+    /// An NVTX mark, or one end of a range.
+    5 "marker" Marker {
+        time_ns: Timestamp = Start,
+        id: MarkerId = Delta,
+        edge: Edge = Shape,
+        thread: ThreadId = Shape,
+        name: Option<Name> = Shape,
+        domain: Option<Name> = Shape,
+    }
+
+    /// The attributes of the NVTX mark or range with the same id.
+    6 "marker_data" MarkerData {
+        id: MarkerId = Delta,
+        category: u32 = Shape,
+        /// ARGB.
+        color: Option<u32> = Shape,
+        payload_type: Option<PayloadType> = Shape,
+        payload_bits: u64 = Delta,
+    }
+
+    /// A CUDA event recorded into a stream.
+    7 "event" Event {
+        correlation: Correlation = Delta,
+        context: ContextId = Shape,
+        stream: StreamId = Shape,
+        event: EventId = Delta,
+        /// From CUPTI 12.8.
+        device: Option<DeviceId> = Shape,
+        /// When the device reached the event, if CUPTI timed that.
+        time_ns: Timestamp = Start,
+        /// Tells this recording of the event from its others. From CUPTI 12.8.
+        recording: Option<NonZeroU64> = Delta,
+    }
+
+    /// A wait or a query, timed on the host.
+    8 "sync" Synchronization {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = Duration,
+        correlation: Correlation = Delta,
+        wait: Wait = Shape,
+        context: Option<ContextId> = Shape,
+        stream: Option<StreamId> = Shape,
+        event: Option<EventId> = Delta,
+        /// Which recording of the event was waited for. From CUPTI 12.8.
+        recording: Option<NonZeroU64> = Delta,
+        /// From CUPTI 12.8.
+        return_code: Option<u32> = Shape,
+    }
+
+    /// Memory allocated or released.
+    9 "allocation" Allocation {
+        time_ns: Timestamp = Start,
+        correlation: Correlation = Delta,
+        device: Option<DeviceId> = Shape,
+        context: Option<ContextId> = Shape,
+        stream: Option<StreamId> = Shape,
+        action: MemoryAction = Shape,
+        memory: Memory = Shape,
+        address: u64 = Delta,
+        bytes: u64 = Shape,
+        /// The variable's name, for static memory.
+        name: Option<Name> = Shape,
+    }
+
+    /// Time that CUPTI or the driver spent on itself.
+    10 "overhead" Overhead {
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = Duration,
+        correlation: Option<Correlation> = Delta,
+        cause: OverheadCause = Shape,
+        thread: Option<ThreadId> = Shape,
+        device: Option<DeviceId> = Shape,
+        context: Option<ContextId> = Shape,
+        stream: Option<StreamId> = Shape,
+    }
+
+    11 "context" Context {
+        context: ContextId = Delta,
+        device: DeviceId = Shape,
+        default_stream: StreamId = Delta,
+    }
+
+    12 "stream" Stream {
+        correlation: Correlation = Delta,
+        context: ContextId = Shape,
+        stream: StreamId = Delta,
+        priority: i32 = Shape,
+        mode: StreamMode = Shape,
+    }
+
+    /// A name that the program gave to a thread, device, context or stream through NVTX.
+    13 "name" ObjectName {
+        object: Object = Shape,
+        thread: Option<ThreadId> = Shape,
+        device: Option<DeviceId> = Shape,
+        context: Option<ContextId> = Shape,
+        stream: Option<StreamId> = Shape,
+        name: Option<Name> = Shape,
+    }
+}
+
+/// What kernels, copies and memsets have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operation {
+    pub start_ns: Timestamp,
+    pub end_ns: Timestamp,
+    pub correlation: Correlation,
+    pub device: DeviceId,
+    pub stream: StreamId,
+}
+
+impl Operation {
+    /// `None` if the operation is untimed.
+    pub fn duration_ns(&self) -> Option<u64> {
+        duration_ns(self.start_ns, self.end_ns)
+    }
+}
+
+/// `None` if either time is missing or the clock stepped back between them.
+pub fn duration_ns(start_ns: Timestamp, end_ns: Timestamp) -> Option<u64> {
+    end_ns?.get().checked_sub(start_ns?.get())
+}
+
+impl Activity {
+    pub fn operation(&self) -> Option<Operation> {
+        match *self {
+            Self::Kernel(Kernel { start_ns, end_ns, correlation, device, stream, .. })
+            | Self::Memcpy(Memcpy { start_ns, end_ns, correlation, device, stream, .. })
+            | Self::Memset(Memset { start_ns, end_ns, correlation, device, stream, .. }) => {
+                Some(Operation { start_ns, end_ns, correlation, device, stream })
+            }
+            _ => None,
+        }
+    }
+
+    /// The record's start and end. They are equal for a moment, and absent where it has no time.
+    pub fn times(&self) -> [Timestamp; 2] {
+        match *self {
+            Self::Kernel(Kernel { start_ns, end_ns, .. })
+            | Self::Memcpy(Memcpy { start_ns, end_ns, .. })
+            | Self::Memset(Memset { start_ns, end_ns, .. })
+            | Self::Call(Call { start_ns, end_ns, .. })
+            | Self::Synchronization(Synchronization { start_ns, end_ns, .. })
+            | Self::Overhead(Overhead { start_ns, end_ns, .. }) => [start_ns, end_ns],
+            Self::Marker(Marker { time_ns, .. })
+            | Self::Event(Event { time_ns, .. })
+            | Self::Allocation(Allocation { time_ns, .. }) => [time_ns; 2],
+            Self::MarkerData(_) | Self::Context(_) | Self::Stream(_) | Self::ObjectName(_) => {
+                [None; 2]
+            }
+        }
+    }
+}
+
+/// Whether a record is final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Final,
+    /// Seen in a buffer that CUPTI still holds. A later record with this ticket replaces it.
+    Provisional(Ticket),
+    /// The final version of a provisional record.
+    Supersedes(Ticket),
+}
+
+impl Status {
+    /// Tickets have 62 bits, which leaves two for the variant.
+    pub const MAX_TICKET: Ticket = Ticket(u64::MAX >> 2);
+
+    pub(crate) fn to_word(self) -> u64 {
+        match self {
+            Self::Final => 0,
+            Self::Provisional(Ticket(ticket)) => ticket << 2 | 1,
+            Self::Supersedes(Ticket(ticket)) => ticket << 2 | 2,
+        }
+    }
+
+    pub(crate) fn from_word(word: u64) -> Self {
+        match word & 3 {
+            1 => Self::Provisional(Ticket(word >> 2)),
+            2 => Self::Supersedes(Ticket(word >> 2)),
+            _ => Self::Final,
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The framing of a log: [`FILE_HEADER`], then blocks.
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 4 | marker, `B1 0C 'C' 'W'` |
+//! | 1 | kind: 1 notes, 2 activities, 3 end |
+//! | 1 | 1 if the block only restates earlier segments, else 0 |
+//! | 4 | segment number |
+//! | 4 | block number, counted through all segments |
+//! | 8, 8 | earliest and latest timestamp of its activities, or zeros |
+//! | 4, 4 | payload length as stored, and unpacked |
+//! | 4, 4 | CRC-32 of the stored payload, and of the header up to here |
+//! | | the payload, one zstd frame |
+
+use crate::bytes::{Cursor, Malformed};
+use std::io::{self, Read, Write};
+
+pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const MAGIC: &[u8] = FILE_HEADER.split_at(8).0;
+/// The magic, then the format version.
+pub const FILE_HEADER: [u8; 12] = *b"\x89CUWAKE\n\x01\0\0\0";
+
+const MARKER: [u8; 4] = *b"\xB1\x0CCW";
+const HEADER_BYTES: usize = 46;
+const MAX_PAYLOAD_BYTES: usize = 32 << 20;
+const ZSTD_LEVEL: i32 = 3;
+
+pub(crate) const NOTES: u8 = 1;
+pub(crate) const ACTIVITIES: u8 = 2;
+pub(crate) const END: u8 = 3;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Label {
+    pub kind: u8,
+    pub restates: bool,
+    pub segment: u32,
+    pub number: u32,
+    pub times: [u64; 2],
+}
+
+/// A block's content before compression.
+#[derive(Default)]
+pub(crate) struct Payload {
+    pub bytes: Vec<u8>,
+    breaks: Vec<usize>,
+}
+
+impl Payload {
+    /// Says that the bytes to come look different, so zstd should build new code tables for them.
+    pub fn statistics_change(&mut self) {
+        const WORTH_ITS_OWN_TABLES: usize = 256;
+        if self.bytes.len() - self.breaks.last().unwrap_or(&0) >= WORTH_ITS_OWN_TABLES {
+            self.breaks.push(self.bytes.len());
+        }
+    }
+}
+
+pub(crate) struct BlockWriter {
+    zstd: zstd::zstd_safe::CCtx<'static>,
+    stored: Vec<u8>,
+}
+
+impl BlockWriter {
+    pub fn new() -> Self {
+        Self { zstd: zstd::zstd_safe::CCtx::create(), stored: Vec::new() }
+    }
+
+    /// Appends one block to `out` and empties `payload`.
+    pub fn write(
+        &mut self,
+        label: Label,
+        payload: &mut Payload,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        self.stored.clear();
+        let mut frame = zstd::Encoder::with_context(&mut self.stored, &mut self.zstd);
+        frame.set_parameter(zstd::stream::raw::CParameter::CompressionLevel(ZSTD_LEVEL))?;
+        frame.set_pledged_src_size(Some(payload.bytes.len() as u64))?;
+        let mut start = 0;
+        for end in payload.breaks.drain(..) {
+            frame.write_all(&payload.bytes[start..end])?;
+            frame.flush()?;
+            start = end;
+        }
+        frame.write_all(&payload.bytes[start..])?;
+        frame.finish()?;
+
+        let header_start = out.len();
+        out.extend(MARKER);
+        out.extend([label.kind, label.restates.into()]);
+        out.extend([label.segment, label.number].map(u32::to_le_bytes).as_flattened());
+        out.extend(label.times.map(u64::to_le_bytes).as_flattened());
+        let lengths = [self.stored.len() as u32, payload.bytes.len() as u32];
+        out.extend(lengths.map(u32::to_le_bytes).as_flattened());
+        out.extend(crc32fast::hash(&self.stored).to_le_bytes());
+        out.extend(crc32fast::hash(&out[header_start..]).to_le_bytes());
+        out.extend(&self.stored);
+        payload.bytes.clear();
+        Ok(())
+    }
+}
+
+struct Header {
+    label: Label,
+    stored_bytes: usize,
+    unpacked_bytes: usize,
+    checksum: u32,
+}
+
+impl Header {
+    fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut input = Cursor(bytes);
+        if input.array()? != MARKER {
+            return Err(Malformed);
+        }
+        let label = Label {
+            kind: input.u8()?,
+            restates: input.u8()? != 0,
+            segment: input.u32()?,
+            number: input.u32()?,
+            times: [input.array()?, input.array()?].map(u64::from_le_bytes),
+        };
+        let header = Self {
+            label,
+            stored_bytes: input.length()?,
+            unpacked_bytes: input.length()?,
+            checksum: input.u32()?,
+        };
+        let intact = input.u32()? == crc32fast::hash(&bytes[..HEADER_BYTES - 4]);
+        let within_limits = header.stored_bytes.max(header.unpacked_bytes) <= MAX_PAYLOAD_BYTES;
+        if intact && within_limits { Ok(header) } else { Err(Malformed) }
+    }
+}
+
+/// Finds the intact blocks in a stream of bytes.
+pub(crate) struct BlockReader<R> {
+    source: R,
+    window: Vec<u8>,
+    position: usize,
+    exhausted: bool,
+    zstd: zstd::bulk::Decompressor<'static>,
+    /// The content of the block that `next` last returned.
+    pub payload: Vec<u8>,
+    /// That block's size in the file.
+    pub block_bytes: u64,
+    /// How many bytes the last call of `next` passed over.
+    pub skipped_bytes: u64,
+}
+
+impl<R: Read> BlockReader<R> {
+    pub fn new(source: R) -> io::Result<Self> {
+        Ok(Self {
+            source,
+            window: Vec::new(),
+            position: 0,
+            exhausted: false,
+            zstd: zstd::bulk::Decompressor::new()?,
+            payload: Vec::new(),
+            block_bytes: 0,
+            skipped_bytes: 0,
+        })
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Label>> {
+        self.skipped_bytes = 0;
+        loop {
+            self.fill(HEADER_BYTES)?;
+            if self.position == self.window.len() {
+                return Ok(None);
+            }
+            if let Ok(header) = Header::parse(&self.window[self.position..]) {
+                let length = HEADER_BYTES + header.stored_bytes;
+                self.fill(length)?;
+                if self.unpack(&header) {
+                    self.position += length;
+                    self.block_bytes = length as u64;
+                    return Ok(Some(header.label));
+                }
+            }
+            self.position += 1;
+            self.skipped_bytes += 1;
+        }
+    }
+
+    fn unpack(&mut self, header: &Header) -> bool {
+        let Some(stored) = self.window[self.position + HEADER_BYTES..].get(..header.stored_bytes)
+        else {
+            return false;
+        };
+        self.payload.clear();
+        self.payload.reserve_exact(header.unpacked_bytes);
+        crc32fast::hash(stored) == header.checksum
+            && self.zstd.decompress_to_buffer(stored, &mut self.payload).ok()
+                == Some(header.unpacked_bytes)
+    }
+
+    /// Makes `wanted` bytes available, or all that are left. The first end that it meets stays the
+    /// end, so a log that is still growing reads as cut there.
+    fn fill(&mut self, wanted: usize) -> io::Result<()> {
+        if self.window.len() - self.position < wanted && !self.exhausted {
+            self.window.drain(..self.position);
+            self.position = 0;
+            let amount = wanted.max(1 << 16);
+            self.exhausted =
+                self.source.by_ref().take(amount as u64).read_to_end(&mut self.window)? < amount;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! Turns records into blocks, and groups the blocks into segments.
+
+use crate::activity::{Activity, Status};
+use crate::block::{self, BlockWriter, Label, Payload};
+use crate::name::NameNumbers;
+use crate::note::Note;
+use crate::row::RowWriter;
+use crate::standing::Standing;
+use crate::table::{MAX_ROWS, TableWriter};
+use std::{io, mem};
+
+const SEGMENT_BLOCKS: u32 = 256;
+const SEGMENT_ROWS: usize = 1 << 20;
+const BLOCK_NOTE_BYTES: usize = 1 << 20;
+
+/// Whole blocks, ready to be appended to a log that starts with [`FILE_HEADER`](crate::FILE_HEADER).
+#[derive(Default)]
+pub struct Chunk {
+    pub bytes: Vec<u8>,
+    /// How many activities are lost if this chunk is.
+    pub activities: u64,
+}
+
+/// Encodes one log. It does no I/O: errors come from the compressor alone.
+pub struct Encoder {
+    standing: Standing,
+    segment: Segment,
+    /// What the next block will be labelled with.
+    label: Label,
+    notes: Payload,
+    /// Indexed by table number, less one.
+    tables: Vec<TableWriter>,
+    rows: usize,
+    row_scratch: Vec<u64>,
+    payload_scratch: Payload,
+    blocks: BlockWriter,
+    sealed: Chunk,
+}
+
+#[derive(Default)]
+struct Segment {
+    names: NameNumbers,
+    blocks: u32,
+    rows: usize,
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Encoder {
+    pub fn new() -> Self {
+        Self {
+            standing: Standing::default(),
+            segment: Segment::default(),
+            label: Label::default(),
+            notes: Payload::default(),
+            tables: Activity::TABLES
+                .iter()
+                .map(|&table| TableWriter::new(table, Activity::codings(table)))
+                .collect(),
+            rows: 0,
+            row_scratch: Vec::new(),
+            payload_scratch: Payload::default(),
+            blocks: BlockWriter::new(),
+            sealed: Chunk::default(),
+        }
+    }
+
+    pub fn push(&mut self, activity: &Activity) -> io::Result<()> {
+        self.push_as(activity, Status::Final)
+    }
+
+    pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+        self.start_segment_if_due()?;
+        self.standing.see(activity, status);
+        self.add_activity(activity, status)
+    }
+
+    pub fn note(&mut self, note: &Note) -> io::Result<()> {
+        self.start_segment_if_due()?;
+        self.standing.see_note(note);
+        self.add_note(note)
+    }
+
+    /// Whether a block has filled up since the last [`cut`](Self::cut).
+    pub fn has_full_block(&self) -> bool {
+        !self.sealed.bytes.is_empty()
+    }
+
+    /// Returns all that was pushed since the last cut.
+    pub fn cut(&mut self) -> io::Result<Chunk> {
+        self.seal()?;
+        Ok(mem::take(&mut self.sealed))
+    }
+
+    /// Makes what follows readable without what came before, as is needed after dropping a chunk.
+    pub fn start_segment(&mut self) -> io::Result<()> {
+        self.seal()?;
+        self.segment = Segment::default();
+        self.label.segment = self.label.segment.wrapping_add(1);
+
+        self.label.restates = true;
+        let standing = mem::take(&mut self.standing);
+        standing.notes().try_for_each(|note| self.add_note(note))?;
+        standing
+            .activities()
+            .try_for_each(|(activity, status)| self.add_activity(activity, status))?;
+        self.standing = standing;
+        self.seal()?;
+        self.label.restates = false;
+        Ok(())
+    }
+
+    /// The last chunk, which ends with the mark of a clean end.
+    pub fn finish(mut self) -> io::Result<Chunk> {
+        self.seal()?;
+        self.write_block(block::END, &mut Payload::default(), [0; 2])?;
+        Ok(self.sealed)
+    }
+
+    fn start_segment_if_due(&mut self) -> io::Result<()> {
+        let Segment { names, blocks, rows } = &self.segment;
+        let between_blocks = self.rows == 0 && self.notes.bytes.is_empty();
+        if between_blocks
+            && (*blocks >= SEGMENT_BLOCKS || *rows >= SEGMENT_ROWS || names.fills_segment())
+        {
+            self.start_segment()?;
+        }
+        Ok(())
+    }
+
+    fn add_note(&mut self, note: &Note) -> io::Result<()> {
+        serde_json::to_writer(&mut self.notes.bytes, note)?;
+        self.notes.bytes.push(b'\n');
+        if self.notes.bytes.len() >= BLOCK_NOTE_BYTES { self.seal() } else { Ok(()) }
+    }
+
+    fn add_activity(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+        self.row_scratch.clear();
+        let table = activity
+            .write(&mut RowWriter { words: &mut self.row_scratch, names: &mut self.segment.names });
+        self.tables[usize::from(table) - 1].push(&self.row_scratch, status);
+
+        for time in activity.times().into_iter().flatten().map(|time| time.get()) {
+            let [earliest, latest] = self.label.times;
+            self.label.times =
+                [if earliest == 0 { time } else { earliest.min(time) }, latest.max(time)];
+        }
+        self.rows += 1;
+        if self.rows == MAX_ROWS || self.segment.names.fills_block() { self.seal() } else { Ok(()) }
+    }
+
+    /// Turns whatever is pending into blocks.
+    fn seal(&mut self) -> io::Result<()> {
+        if !self.notes.bytes.is_empty() {
+            let mut notes = mem::take(&mut self.notes);
+            self.write_block(block::NOTES, &mut notes, [0; 2])?;
+        }
+        if self.rows > 0 {
+            let mut payload = mem::take(&mut self.payload_scratch);
+            self.segment.names.write_new(&mut payload.bytes);
+            payload.statistics_change();
+            self.tables.iter_mut().for_each(|table| table.write(&mut payload));
+            let times = mem::take(&mut self.label.times);
+            self.write_block(block::ACTIVITIES, &mut payload, times)?;
+            self.payload_scratch = payload;
+
+            let rows = mem::take(&mut self.rows);
+            self.segment.rows += rows;
+            if !self.label.restates {
+                self.sealed.activities += rows as u64;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_block(&mut self, kind: u8, payload: &mut Payload, times: [u64; 2]) -> io::Result<()> {
+        self.blocks.write(Label { kind, times, ..self.label }, payload, &mut self.sealed.bytes)?;
+        self.label.number = self.label.number.wrapping_add(1);
+        self.segment.blocks += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! The event model of cuwake, and the writer and reader of its logs.
+//!
+//! A log holds [`Activity`] records, which are many and stored in columns, and [`Note`]s, which
+//! are few and stored as JSON. An [`Encoder`] turns both into bytes and a [`Reader`] turns those
+//! back. `docs/format.md` specifies the bytes.
+//!
+//! ```
+//! use cuwake_format::{Activity, Encoder, Kernel, Name, Reader};
+//!
+//! let kernel = Activity::Kernel(Kernel { name: Some(Name::from("saxpy")), ..Kernel::default() });
+//! let mut encoder = Encoder::new();
+//! encoder.push(&kernel)?;
+//! let log = [cuwake_format::FILE_HEADER.as_slice(), &encoder.finish()?.bytes].concat();
+//!
+//! let mut reader = Reader::new(log.as_slice())?;
+//! assert_eq!(reader.next_batch()?.unwrap().activities, [kernel]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod activity;
+mod block;
+mod bytes;
+mod encoder;
+mod name;
+mod note;
+mod reader;
+mod row;
+mod standing;
+mod table;
+mod values;
+
+pub use activity::*;
+pub use block::{FILE_HEADER, FORMAT_VERSION};
+pub use encoder::{Chunk, Encoder};
+pub use name::Name;
+pub use note::*;
+pub use reader::{Batch, Condition, ReadError, Reader};
+pub use values::*;
+
+/// The extension of a log's file name.
+pub const EXTENSION: &str = "cuwake";

@@ -1,0 +1,146 @@
+//! Names, and the tables that number them within a segment.
+//!
+//! An activity block starts with the names that it adds to its segment:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 4 | how many names the segment had before this block |
+//! | 4 | how many follow |
+//! | 4 + n, each | length, then the bytes |
+
+use crate::bytes::{Cursor, Malformed};
+use foldhash::HashMap;
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+/// What a reader accepts in one segment. The encoder starts a new one well before.
+const MAX_SEGMENT_NAMES: usize = 1 << 20;
+const MAX_SEGMENT_NAME_BYTES: usize = 32 << 20;
+
+/// Text from the recorded program, as the bytes that CUPTI gave. Cheap to clone, hash and compare.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Name(Arc<Text>);
+
+#[derive(PartialEq, Eq)]
+struct Text {
+    hash: u64,
+    bytes: Box<[u8]>,
+}
+
+impl Name {
+    /// Longer names are cut to this length.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    pub fn new(bytes: &[u8]) -> Self {
+        let bytes = &bytes[..bytes.len().min(Self::MAX_BYTES)];
+        let hash = foldhash::fast::FixedState::default().hash_one(bytes);
+        Self(Arc::new(Text { hash, bytes: bytes.into() }))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0.bytes
+    }
+
+    /// The name with any invalid UTF-8 replaced by U+FFFD.
+    pub fn to_text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.as_bytes())
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self::new(text.as_bytes())
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "\"{}\"", self.as_bytes().escape_ascii())
+    }
+}
+
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_text())
+    }
+}
+
+/// The writer's side: gives each name of a segment a number, from 1.
+#[derive(Default)]
+pub(crate) struct NameNumbers {
+    numbers: HashMap<Name, u64>,
+    total_bytes: usize,
+    written: usize,
+    unwritten: Vec<u8>,
+}
+
+impl NameNumbers {
+    pub fn number(&mut self, name: &Name) -> u64 {
+        if let Some(&number) = self.numbers.get(name) {
+            return number;
+        }
+        let bytes = name.as_bytes();
+        self.unwritten.extend((bytes.len() as u32).to_le_bytes());
+        self.unwritten.extend(bytes);
+        self.total_bytes += bytes.len();
+        let number = self.numbers.len() as u64 + 1;
+        self.numbers.insert(name.clone(), number);
+        number
+    }
+
+    pub fn fills_block(&self) -> bool {
+        self.unwritten.len() >= 1 << 20
+    }
+
+    pub fn fills_segment(&self) -> bool {
+        self.numbers.len() >= MAX_SEGMENT_NAMES / 16
+            || self.total_bytes >= MAX_SEGMENT_NAME_BYTES / 4
+    }
+
+    pub fn write_new(&mut self, out: &mut Vec<u8>) {
+        out.extend((self.written as u32).to_le_bytes());
+        out.extend(((self.numbers.len() - self.written) as u32).to_le_bytes());
+        out.append(&mut self.unwritten);
+        self.written = self.numbers.len();
+    }
+}
+
+/// The reader's side. A name that was defined in a lost block is `None`.
+#[derive(Default)]
+pub(crate) struct NameList {
+    names: Vec<Option<Name>>,
+    total_bytes: usize,
+}
+
+impl NameList {
+    pub fn get(&self, number: u64) -> Option<Name> {
+        let index = usize::try_from(number.checked_sub(1)?).ok()?;
+        self.names.get(index)?.clone()
+    }
+
+    pub fn read_new(&mut self, input: &mut Cursor) -> Result<(), Malformed> {
+        let (before, count) = (input.length()?, input.length()?);
+        if before.saturating_add(count) > MAX_SEGMENT_NAMES {
+            return Err(Malformed);
+        }
+        self.names.resize(before, None);
+        for _ in 0..count {
+            let length = input.length()?;
+            let bytes = input.take(length)?;
+            self.total_bytes += length;
+            if length > Name::MAX_BYTES || self.total_bytes > MAX_SEGMENT_NAME_BYTES {
+                return Err(Malformed);
+            }
+            self.names.push(Some(Name::new(bytes)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,320 @@
+//! The rows of one kind of activity within a block, stored by column.
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 1 | table number |
+//! | 1 | columns |
+//! | 4 | rows |
+//! | 4 | shapes |
+//! | planes | each row's shape |
+//! | planes | each row's [`Status`], as deltas |
+//! | 1 + planes, each | a column's [`Coding`], then a value for each shape or for each row |
+//!
+//! *Planes* are one byte that gives the width of the widest value, then the lowest byte of every
+//! value, then the next byte of every value, and so on.
+
+use crate::activity::{Activity, Status};
+use crate::block::Payload;
+use crate::bytes::{Cursor, Malformed};
+use crate::name::NameList;
+use crate::row::RowReader;
+use foldhash::HashMap;
+
+/// The most rows in one block, over all its tables.
+pub(crate) const MAX_ROWS: usize = 1 << 16;
+
+/// How a column is stored. All but `Shape` store the zigzagged difference from a prediction.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Coding {
+    /// Repeats from row to row. Each distinct combination of these columns, a *shape*, is stored once.
+    Shape = 0,
+    /// Predicted by the row before.
+    Delta = 1,
+    /// Predicted by the time before it in the table, usually the end of the row before.
+    Start = 2,
+    /// Predicted by the time before it, which is its own row's start.
+    Duration = 3,
+    /// Predicted by its own row's start plus the duration of the last row with the same shape.
+    End = 4,
+}
+
+impl Coding {
+    fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Shape, Self::Delta, Self::Start, Self::Duration, Self::End]
+            .get(usize::from(byte))
+            .copied()
+    }
+}
+
+struct Column {
+    coding: Coding,
+    values: Vec<u64>,
+    previous: u64,
+}
+
+impl Column {
+    fn new(coding: Coding) -> Self {
+        Self { coding, values: Vec::new(), previous: 0 }
+    }
+}
+
+/// What the columns of a table share to predict times. Writer and reader update it alike.
+#[derive(Default)]
+struct Predictor {
+    time: u64,
+    duration_by_shape: Vec<u64>,
+}
+
+impl Predictor {
+    fn predict(&self, column: &Column, shape: usize) -> u64 {
+        match column.coding {
+            Coding::Shape | Coding::Delta => column.previous,
+            Coding::Start | Coding::Duration => self.time,
+            Coding::End => self.time.wrapping_add(self.duration_by_shape[shape]),
+        }
+    }
+
+    fn learn(&mut self, column: &mut Column, shape: usize, value: u64) {
+        match column.coding {
+            Coding::Shape | Coding::Delta => column.previous = value,
+            Coding::Start | Coding::Duration => self.time = value,
+            Coding::End => {
+                self.duration_by_shape[shape] = value.wrapping_sub(self.time);
+                self.time = value;
+            }
+        }
+    }
+
+    fn store(&mut self, column: &mut Column, shape: usize, value: u64) {
+        let miss = value.wrapping_sub(self.predict(column, shape)) as i64;
+        column.values.push(((miss << 1) ^ (miss >> 63)) as u64);
+        self.learn(column, shape, value);
+    }
+
+    fn load(&mut self, column: &mut Column, shape: usize, row: usize) -> u64 {
+        let zigzag = column.values[row];
+        let miss = (zigzag >> 1) ^ (zigzag & 1).wrapping_neg();
+        let value = self.predict(column, shape).wrapping_add(miss);
+        self.learn(column, shape, value);
+        value
+    }
+}
+
+pub(crate) struct TableWriter {
+    number: u8,
+    shapes: HashMap<Box<[u64]>, usize>,
+    shape_of_row: Vec<u64>,
+    status: Column,
+    columns: Vec<Column>,
+    predictor: Predictor,
+    shape_scratch: Vec<u64>,
+}
+
+impl TableWriter {
+    pub fn new(number: u8, codings: Vec<Coding>) -> Self {
+        Self {
+            number,
+            shapes: HashMap::default(),
+            shape_of_row: Vec::new(),
+            status: Column::new(Coding::Delta),
+            columns: codings.into_iter().map(Column::new).collect(),
+            predictor: Predictor::default(),
+            shape_scratch: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, row: &[u64], status: Status) {
+        self.shape_scratch.clear();
+        let in_shape =
+            self.columns.iter().zip(row).filter(|(column, _)| column.coding == Coding::Shape);
+        self.shape_scratch.extend(in_shape.map(|(_, &word)| word));
+
+        let known = self.shapes.get(self.shape_scratch.as_slice()).copied();
+        let shape = known.unwrap_or(self.shapes.len());
+        if known.is_none() {
+            self.shapes.insert(self.shape_scratch.as_slice().into(), shape);
+            self.predictor.duration_by_shape.push(0);
+        }
+
+        self.shape_of_row.push(shape as u64);
+        self.predictor.store(&mut self.status, shape, status.to_word());
+        for (column, &word) in self.columns.iter_mut().zip(row) {
+            match column.coding {
+                Coding::Shape if known.is_some() => {}
+                Coding::Shape => column.values.push(word),
+                _ => self.predictor.store(column, shape, word),
+            }
+        }
+    }
+
+    /// Writes the rows pushed so far, if any, and forgets them.
+    pub fn write(&mut self, out: &mut Payload) {
+        if self.shape_of_row.is_empty() {
+            return;
+        }
+        out.bytes.extend([self.number, self.columns.len() as u8]);
+        out.bytes.extend((self.shape_of_row.len() as u32).to_le_bytes());
+        out.bytes.extend((self.shapes.len() as u32).to_le_bytes());
+        write_planes(&mut self.shape_of_row, out);
+        write_planes(&mut self.status.values, out);
+        for column in &mut self.columns {
+            out.bytes.push(column.coding as u8);
+            write_planes(&mut column.values, out);
+            column.previous = 0;
+        }
+        self.status.previous = 0;
+        self.shapes.clear();
+        self.predictor = Predictor::default();
+    }
+}
+
+/// Empties `values`.
+fn write_planes(values: &mut Vec<u64>, out: &mut Payload) {
+    let used_bits = values.iter().fold(0, |bits, value| bits | value);
+    let width = (u64::BITS - used_bits.leading_zeros()).div_ceil(8);
+    out.bytes.push(width as u8);
+    for plane in 0..width {
+        out.bytes.extend(values.iter().map(|value| (value >> (8 * plane)) as u8));
+        out.statistics_change();
+    }
+    values.clear();
+}
+
+fn take_planes<'a>(input: &mut Cursor<'a>, count: usize) -> Result<&'a [u8], Malformed> {
+    match input.u8()? {
+        width @ 0..=8 => input.take(usize::from(width) * count),
+        _ => Err(Malformed),
+    }
+}
+
+fn join_planes(planes: &[u8], count: usize) -> Vec<u64> {
+    let mut values = vec![0; count];
+    for (index, plane) in planes.chunks(count).enumerate() {
+        for (value, &byte) in values.iter_mut().zip(plane) {
+            *value |= u64::from(byte) << (8 * index);
+        }
+    }
+    values
+}
+
+/// Reads the tables that fill the rest of a block. Returns how many rows it had to skip because a
+/// later version of cuwake wrote them.
+pub(crate) fn read_tables(
+    input: &mut Cursor,
+    names: &NameList,
+    mut deliver: impl FnMut(Activity, Status),
+) -> Result<u64, Malformed> {
+    let (mut rows_left, mut skipped) = (MAX_ROWS, 0);
+    while !input.0.is_empty() {
+        let (number, column_count) = (input.u8()?, usize::from(input.u8()?));
+        let (rows, shapes) = (input.length()?, input.length()?);
+        if shapes == 0 || shapes > rows || rows > rows_left {
+            return Err(Malformed);
+        }
+        rows_left -= rows;
+
+        let shape_of_row = join_planes(take_planes(input, rows)?, rows);
+        let status = join_planes(take_planes(input, rows)?, rows);
+        let mut status = Column { values: status, ..Column::new(Coding::Delta) };
+        let known_columns = Activity::codings(number).len();
+        let mut columns = Vec::new();
+        for index in 0..column_count {
+            let coding = Coding::from_byte(input.u8()?);
+            let count = if coding == Some(Coding::Shape) { shapes } else { rows };
+            let planes = take_planes(input, count)?;
+            if index < known_columns {
+                columns.push(coding.map(|coding| Column {
+                    values: join_planes(planes, count),
+                    ..Column::new(coding)
+                }));
+            }
+        }
+        let Some(mut columns) = columns.into_iter().collect::<Option<Vec<_>>>() else {
+            skipped += rows as u64;
+            continue;
+        };
+
+        let mut predictor = Predictor { time: 0, duration_by_shape: vec![0; shapes] };
+        let mut words = vec![0; columns.len()];
+        for (row, &shape) in shape_of_row.iter().enumerate() {
+            let shape =
+                usize::try_from(shape).ok().filter(|&shape| shape < shapes).ok_or(Malformed)?;
+            let status = Status::from_word(predictor.load(&mut status, shape, row));
+            for (word, column) in words.iter_mut().zip(&mut columns) {
+                *word = match column.coding {
+                    Coding::Shape => column.values[shape],
+                    _ => predictor.load(column, shape, row),
+                };
+            }
+            match Activity::read(number, &mut RowReader { words: words.iter(), names }) {
+                Some(activity) => deliver(activity, status),
+                None => skipped += 1,
+            }
+        }
+    }
+    Ok(skipped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, ContextId, DeviceId, StreamId};
+
+    const CONTEXT: u8 = 11;
+
+    fn table(number: u8, row: &[u64]) -> Vec<u8> {
+        let mut writer = TableWriter::new(number, vec![Coding::Delta; row.len()]);
+        writer.push(row, Status::Final);
+        let mut payload = Payload::default();
+        writer.write(&mut payload);
+        payload.bytes
+    }
+
+    fn read(bytes: &[u8]) -> Result<(Vec<Activity>, u64), Malformed> {
+        let mut activities = Vec::new();
+        let skipped =
+            read_tables(&mut Cursor(bytes), &NameList::default(), |row, _| activities.push(row))?;
+        Ok((activities, skipped))
+    }
+
+    fn context(context: u32, device: u32, stream: u32) -> Activity {
+        Context {
+            context: ContextId(context),
+            device: DeviceId(device),
+            default_stream: StreamId(stream),
+        }
+        .into()
+    }
+
+    #[test]
+    fn columns_from_a_later_version_are_skipped_and_missing_ones_are_zero() {
+        let bytes = [table(CONTEXT, &[1, 2, 3, 4, 5]), table(CONTEXT, &[6])].concat();
+        assert_eq!(read(&bytes).unwrap(), (vec![context(1, 2, 3), context(6, 0, 0)], 0));
+    }
+
+    #[test]
+    fn an_unknown_table_is_skipped_and_counted() {
+        let bytes = [table(200, &[9, 9]), table(CONTEXT, &[1, 2, 3])].concat();
+        assert_eq!(read(&bytes).unwrap(), (vec![context(1, 2, 3)], 1));
+    }
+
+    #[test]
+    fn a_known_column_in_an_unknown_coding_yields_no_row() {
+        let mut bytes = table(CONTEXT, &[1, 2, 3]);
+        assert_eq!(bytes[12], Coding::Delta as u8);
+        bytes[12] = 99;
+        assert_eq!(read(&bytes).unwrap(), (vec![], 1));
+    }
+
+    #[test]
+    fn no_changed_byte_makes_the_reader_panic_or_multiply_rows() {
+        let bytes = table(CONTEXT, &[1, 70_000, 3]);
+        for index in 0..bytes.len() {
+            for byte in 0..=255 {
+                let mut changed = bytes.clone();
+                changed[index] = byte;
+                assert!(read(&changed).map_or(0, |(rows, _)| rows.len()) <= 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+use crate::{log_of, read};
+use cuwake_format::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use std::num::NonZeroU64;
+
+/// Hands out generated values to the fields of a record.
+struct Draw(std::vec::IntoIter<u64>, Vec<u8>);
+
+impl Draw {
+    fn wide(&mut self) -> u64 {
+        self.0.next().unwrap()
+    }
+    fn narrow(&mut self) -> u32 {
+        self.wide() as u32
+    }
+    fn nonzero(&mut self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.wide())
+    }
+    fn maybe<T>(&mut self, wrap: fn(u32) -> T) -> Option<T> {
+        Some(self.wide()).filter(|&word| word != 1).map(|word| wrap(word as u32))
+    }
+    fn name(&mut self) -> Option<Name> {
+        let length = self.maybe(|length| length as usize)?;
+        Some(Name::new(&self.1[..length.min(self.1.len())]))
+    }
+}
+
+#[rustfmt::skip]
+fn build(kind: u8, d: &mut Draw) -> Activity {
+    let (start_ns, end_ns, time_ns) = (d.nonzero(), d.nonzero(), d.nonzero());
+    let (correlation, thread, id) = (Correlation(d.narrow()), ThreadId(d.narrow()), MarkerId(d.narrow()));
+    let (device, context, stream) = (DeviceId(d.narrow()), ContextId(d.narrow()), StreamId(d.narrow()));
+    let (graph, graph_node, name, bytes) = (d.maybe(GraphId), d.nonzero(), d.name(), d.wide());
+    match kind {
+        0 => Kernel {
+            start_ns, end_ns, correlation, device, context, stream, graph, graph_node, name,
+            grid: [d.narrow(), d.narrow(), d.narrow()], block: [d.narrow(), d.narrow(), d.narrow()],
+            registers_per_thread: d.narrow(), static_shared_bytes: d.narrow(), dynamic_shared_bytes: d.narrow(),
+        }.into(),
+        1 => Memcpy {
+            start_ns, end_ns, correlation, device, context, stream, graph, graph_node, bytes,
+            direction: Direction(d.narrow()), source: Memory(d.narrow()), destination: Memory(d.narrow()),
+            async_call: d.wide() > 1, source_device: d.maybe(DeviceId), source_context: d.maybe(ContextId),
+            destination_device: d.maybe(DeviceId), destination_context: d.maybe(ContextId),
+        }.into(),
+        2 => Memset {
+            start_ns, end_ns, correlation, device, context, stream, graph, graph_node, bytes,
+            value: d.narrow(), memory: Memory(d.narrow()), async_call: d.wide() > 1,
+        }.into(),
+        3 => Call { start_ns, end_ns, correlation, thread, name, api: Api(d.narrow()), return_code: d.narrow() }.into(),
+        4 => Marker { time_ns, id, thread, name, edge: Edge(d.narrow()), domain: d.name() }.into(),
+        5 => MarkerData {
+            id, category: d.narrow(), color: d.maybe(|color| color),
+            payload_type: d.maybe(PayloadType), payload_bits: d.wide(),
+        }.into(),
+        6 => Event {
+            correlation, context, stream, time_ns,
+            event: EventId(d.narrow()), device: d.maybe(DeviceId), recording: d.nonzero(),
+        }.into(),
+        7 => Synchronization {
+            start_ns, end_ns, correlation, wait: Wait(d.narrow()), context: d.maybe(ContextId),
+            stream: d.maybe(StreamId), event: d.maybe(EventId), recording: d.nonzero(), return_code: d.maybe(|code| code),
+        }.into(),
+        8 => Allocation {
+            time_ns, correlation, bytes, name, device: d.maybe(DeviceId), context: d.maybe(ContextId),
+            stream: d.maybe(StreamId), action: MemoryAction(d.narrow()), memory: Memory(d.narrow()), address: d.wide(),
+        }.into(),
+        9 => Overhead {
+            start_ns, end_ns, correlation: d.maybe(Correlation), cause: OverheadCause(d.narrow()), thread: d.maybe(ThreadId),
+            device: d.maybe(DeviceId), context: d.maybe(ContextId), stream: d.maybe(StreamId),
+        }.into(),
+        10 => Context { context, device, default_stream: stream }.into(),
+        11 => Stream { correlation, context, stream, priority: d.narrow() as i32, mode: StreamMode(d.narrow()) }.into(),
+        _ => ObjectName {
+            name, object: Object(d.narrow()), thread: d.maybe(ThreadId),
+            device: d.maybe(DeviceId), context: d.maybe(ContextId), stream: d.maybe(StreamId),
+        }.into(),
+    }
+}
+
+/// Up to three records of one kind that differ only in times and ids, so that shapes repeat.
+fn activities() -> impl Strategy<Value = Vec<Activity>> {
+    let word = prop_oneof![3 => 0..5u64, 1 => Just(u64::MAX), 1 => Just(u32::MAX.into()), 2 => any::<u64>()];
+    (0..13u8, vec(vec(word.clone(), 4), 1..4), vec(word, 20), vec(any::<u8>(), 0..8)).prop_map(
+        |(kind, varying, shared, text)| {
+            let draw = |varying: Vec<u64>| {
+                Draw([varying, shared.clone()].concat().into_iter(), text.clone())
+            };
+            varying.into_iter().map(|varying| build(kind, &mut draw(varying))).collect()
+        },
+    )
+}
+
+/// The records of each chunk, and whether it starts a segment.
+fn runs() -> impl Strategy<Value = Vec<(Vec<Activity>, bool)>> {
+    vec((vec(activities(), 1..12).prop_map(|groups| groups.concat()), any::<bool>()), 1..6)
+}
+
+fn encode(run: &[(Vec<Activity>, bool)]) -> Vec<Chunk> {
+    let mut encoder = Encoder::new();
+    let mut chunks = Vec::new();
+    for (activities, starts_segment) in run {
+        if *starts_segment {
+            encoder.start_segment().unwrap();
+        }
+        activities.iter().for_each(|activity| encoder.push(activity).unwrap());
+        chunks.push(encoder.cut().unwrap());
+    }
+    chunks.push(encoder.finish().unwrap());
+    chunks
+}
+
+/// A log keeps the order of records within each kind only.
+fn by_kind(mut activities: Vec<Activity>) -> Vec<Activity> {
+    activities.sort_by_key(Activity::kind);
+    activities
+}
+
+fn all_of(run: &[(Vec<Activity>, bool)]) -> Vec<Activity> {
+    by_kind(run.iter().flat_map(|(activities, _)| activities.clone()).collect())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_activities_come_back_exactly(run in runs()) {
+        let contents = read(&log_of(&encode(&run)));
+        prop_assert_eq!(by_kind(contents.activities), all_of(&run));
+        prop_assert_eq!(contents.condition, Condition { ended_cleanly: true, ..Condition::default() });
+    }
+
+    #[test]
+    fn any_notes_come_back_exactly(command in vec(any::<String>(), 0..4), time in any::<u64>(), records in any::<Option<u64>>()) {
+        let time_ns = NonZeroU64::new(time);
+        let notes = [
+            Note::Process(Box::new(Process { command, ..Process::default() })),
+            Note::Window(Window { index: 0, level: Level::Full, start_ns: time_ns, end_ns: None }),
+            Note::Clock(ClockSample { time_ns, wall_ns: time, ..ClockSample::default() }),
+            Note::Loss(Loss { cause: LossCause::DiskBehind, records, start_ns: None, end_ns: time_ns }),
+        ];
+        let mut encoder = Encoder::new();
+        notes.iter().for_each(|note| encoder.note(note).unwrap());
+        prop_assert_eq!(read(&log_of([&encoder.finish().unwrap()])).notes, notes);
+    }
+
+    #[test]
+    fn a_cut_log_gives_every_chunk_before_the_cut(run in runs(), at in any::<Index>()) {
+        let chunks = encode(&run);
+        let log = log_of(&chunks);
+        let length = FILE_HEADER.len() + at.index(log.len() - FILE_HEADER.len());
+        let whole = (1..=run.len()).take_while(|&count| log_of(&chunks[..count]).len() <= length).count();
+
+        let contents = read(&log[..length]);
+        prop_assert_eq!(by_kind(contents.activities), all_of(&run[..whole]));
+        prop_assert!(!contents.condition.ended_cleanly);
+        prop_assert_eq!(contents.condition.damaged_bytes, 0);
+    }
+
+    #[test]
+    fn a_changed_byte_costs_one_block_and_is_reported(run in runs(), at in any::<Index>(), flip in 1..=255u8) {
+        let chunks = encode(&run);
+        let mut log = log_of(&chunks);
+        let position = FILE_HEADER.len() + at.index(log.len() - FILE_HEADER.len());
+        log[position] ^= flip;
+        let hit = (1..=chunks.len()).position(|count| log_of(&chunks[..count]).len() > position).unwrap();
+
+        let contents = read(&log);
+        prop_assert!(contents.condition.damaged_bytes + contents.condition.cut_bytes > 0);
+        let operations = |rows: &[Activity]| rows.iter().filter_map(Activity::operation).collect::<Vec<_>>();
+        let mut without = run.clone();
+        if hit < run.len() {
+            without.remove(hit);
+        }
+        // The byte may be in a block that only restates, which loses no operation.
+        let found = operations(&by_kind(contents.activities));
+        prop_assert!(found == operations(&all_of(&without)) || found == operations(&all_of(&run)));
+    }
+}

@@ -1,0 +1,104 @@
+use crate::{log_of, read};
+use cuwake_format::*;
+use std::num::NonZeroU64;
+
+fn kernel(name: &str, end_ns: u64) -> Activity {
+    Kernel { name: Some(name.into()), end_ns: NonZeroU64::new(end_ns), ..Kernel::default() }.into()
+}
+
+fn marker(edge: Edge, id: u32) -> Activity {
+    Marker { edge, id: MarkerId(id), name: Some("range".into()), ..Marker::default() }.into()
+}
+
+fn chunk(encoder: &mut Encoder, activities: &[Activity]) -> Chunk {
+    activities.iter().for_each(|activity| encoder.push(activity).unwrap());
+    encoder.cut().unwrap()
+}
+
+#[test]
+fn a_segment_read_alone_has_the_metadata_and_what_is_still_open() {
+    let process = Note::Process(Box::new(Process { pid: 7, ..Process::default() }));
+    let device = Note::Device(Device::default());
+    let stream = Activity::from(Stream { stream: StreamId(13), ..Stream::default() });
+    let data = |id| Activity::from(MarkerData { id: MarkerId(id), ..MarkerData::default() });
+    let mut encoder = Encoder::new();
+    encoder.note(&process).unwrap();
+    encoder.note(&device).unwrap();
+    encoder.push_as(&kernel("stuck", 0), Status::Provisional(Ticket(1))).unwrap();
+    let closed = [marker(Edge::START, 1), data(1), marker(Edge::END, 1)];
+    let ended_early = [marker(Edge::END, 2), marker(Edge::START, 2)];
+    let open = [marker(Edge::START, 3), data(3), stream];
+    let first =
+        chunk(&mut encoder, &[&closed[..], &ended_early, &open, &[kernel("k", 1)]].concat());
+    encoder.start_segment().unwrap();
+    let second = chunk(&mut encoder, &[kernel("k", 2)]);
+
+    let alone = read(&log_of([&second]));
+    assert_eq!(alone.notes, [process, device]);
+    assert_eq!(alone.activities, [&open[..], &[kernel("k", 2)]].concat());
+    assert_eq!(alone.provisional, [kernel("stuck", 0)]);
+
+    let whole = read(&log_of([&first, &second]));
+    assert_eq!((whole.notes.len(), whole.activities.len(), whole.provisional.len()), (2, 10, 1));
+    assert_eq!((first.activities, second.activities), (10, 1));
+}
+
+#[test]
+fn a_record_whose_name_was_lost_comes_back_unnamed() {
+    let mut encoder = Encoder::new();
+    let chunks = [[kernel("a", 1)], [kernel("b", 2)], [kernel("c", 3)]]
+        .map(|rows| chunk(&mut encoder, &rows));
+    let last = chunk(&mut encoder, &[kernel("a", 4), kernel("b", 5), kernel("c", 6)]);
+
+    let unnamed = Kernel { end_ns: NonZeroU64::new(5), ..Kernel::default() }.into();
+    let contents = read(&log_of([&chunks[0], &chunks[2], &last]));
+    assert_eq!(contents.activities[2..], [kernel("a", 4), unnamed, kernel("c", 6)]);
+}
+
+#[test]
+fn a_final_record_supersedes_its_provisional_versions() {
+    let mut encoder = Encoder::new();
+    let mut chunks = Vec::new();
+    for (activity, status) in [
+        (kernel("slow", 0), Status::Provisional(Ticket(1))),
+        (kernel("stuck", 0), Status::Provisional(Status::MAX_TICKET)),
+        (kernel("slow", 20), Status::Provisional(Ticket(1))),
+        (kernel("slow", 20), Status::Supersedes(Ticket(1))),
+    ] {
+        encoder.push_as(&activity, status).unwrap();
+        chunks.push(encoder.cut().unwrap());
+        encoder.start_segment().unwrap();
+    }
+
+    let killed = read(&log_of(&chunks[..3]));
+    assert_eq!(
+        (killed.activities, killed.provisional),
+        (vec![], vec![kernel("slow", 20), kernel("stuck", 0)])
+    );
+    let later = read(&log_of(&chunks));
+    assert_eq!(
+        (later.activities, later.provisional),
+        (vec![kernel("slow", 20)], vec![kernel("stuck", 0)])
+    );
+}
+
+#[test]
+fn a_long_run_starts_segments_by_itself() {
+    let mut encoder = Encoder::new();
+    encoder.note(&Note::Process(Box::default())).unwrap();
+    let chunks: Vec<_> = (1..600).map(|time| chunk(&mut encoder, &[kernel("k", time)])).collect();
+
+    let tail = read(&log_of(&chunks[300..]));
+    assert_eq!(tail.notes.len(), 1);
+    assert_eq!(tail.activities.last(), Some(&kernel("k", 599)));
+}
+
+#[test]
+fn more_names_than_one_segment_may_hold_all_come_back() {
+    let short = (0..1_100_000).map(|number| number.to_string());
+    let long = (0..40).map(|number| format!("{number}{}", "x".repeat(Name::MAX_BYTES)));
+    let activities: Vec<_> = short.chain(long).map(|name| kernel(&name, 1)).collect();
+    let contents = read(&log_of([&chunk(&mut Encoder::new(), &activities)]));
+    assert_eq!(contents.condition, Condition::default());
+    assert!(contents.activities == activities);
+}
