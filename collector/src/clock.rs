@@ -1,0 +1,36 @@
+//! Samples of the host's clocks, which let a reader bound the error between logs.
+
+use cuwake_format::{ClockSample, TimeService, Timestamp};
+
+/// What CUPTI stamps its records with on Linux. Device times are interpolated onto it.
+pub const NAME: &str = "CLOCK_REALTIME";
+
+pub fn sample(time_ns: Timestamp) -> ClockSample {
+    ClockSample {
+        time_ns,
+        wall_ns: read(libc::CLOCK_REALTIME),
+        monotonic_ns: read(libc::CLOCK_MONOTONIC),
+        time_service: time_service(),
+    }
+}
+
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+fn time_service() -> Option<TimeService> {
+    // SAFETY: all zeros is a valid `timex`, and with no mode set `adjtimex` only reads.
+    let (state, status) = unsafe {
+        let mut status: libc::timex = std::mem::zeroed();
+        (libc::adjtimex(&mut status), status)
+    };
+    let nanoseconds = |microseconds| u64::try_from(microseconds).unwrap_or(0).saturating_mul(1000);
+    (state >= 0).then(|| TimeService {
+        synchronized: state != libc::TIME_ERROR,
+        max_error_ns: nanoseconds(status.maxerror),
+        estimated_error_ns: nanoseconds(status.esterror),
+    })
+}

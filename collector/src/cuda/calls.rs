@@ -1,0 +1,86 @@
+//! The runtime and driver calls that the loaded CUPTI knows, and which of them matter.
+
+use super::cupti::Cupti;
+use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
+use cuwake_format::Name;
+
+/// CUPTI has no way to ask for the highest id. That of 13.5 is below 900.
+const ID_LIMIT: u32 = 2048;
+
+/// How the calls that matter begin, after `cu` or `cuda`. Going by name covers the calls that
+/// later versions add.
+#[rustfmt::skip]
+const BEGINNINGS: &[&str] = &[
+    // Work for a device.
+    "Launch", "GraphLaunch", "GraphUpload", "Memcpy", "Memset", "MemPrefetch", "MemBatchDecompress",
+    // Synchronisation.
+    "DeviceSynchronize", "ThreadSynchronize", "CtxSynchronize", "StreamSynchronize", "EventSynchronize",
+    // Records and waits.
+    "EventRecord", "CtxRecordEvent", "CtxWaitEvent", "GreenCtxRecordEvent", "GreenCtxWaitEvent",
+    "ExecutionCtxRecordEvent", "ExecutionCtxWaitEvent", "ExecutionCtxSynchronize",
+    "StreamWait", "StreamWriteValue", "StreamBatchMemOp", "SignalExternalSemaphores", "WaitExternalSemaphores",
+    // Allocation.
+    "Malloc", "Free", "HostAlloc", "HostRegister", "HostUnregister", "MemAlloc", "MemFree", "MemHostAlloc",
+    "MemHostRegister", "MemHostUnregister", "MemCreate", "MemRelease", "MemMap", "MemUnmap", "MemSetAccess",
+    "ArrayCreate", "Array3DCreate", "ArrayDestroy",
+    // Graphs.
+    "StreamBeginCapture", "StreamEndCapture", "GraphInstantiate", "GraphExecUpdate",
+    "ProfilerStart", "ProfilerStop",
+];
+
+pub struct Calls {
+    driver: Vec<Option<Name>>,
+    runtime: Vec<Option<Name>>,
+}
+
+impl Calls {
+    pub fn known_to(cupti: &Cupti) -> Self {
+        let names =
+            |domain| (0..ID_LIMIT).map(|id| cupti.call_name(domain, id).map(Name::new)).collect();
+        Self {
+            driver: names(CUPTI_CB_DOMAIN_DRIVER_API),
+            runtime: names(CUPTI_CB_DOMAIN_RUNTIME_API),
+        }
+    }
+
+    pub fn name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&Name> {
+        let names =
+            if domain == CUPTI_CB_DOMAIN_RUNTIME_API { &self.runtime } else { &self.driver };
+        names.get(id as usize)?.as_ref()
+    }
+
+    pub fn that_matter(&self, domain: CUpti_CallbackDomain) -> impl Iterator<Item = u32> {
+        (0..ID_LIMIT)
+            .filter(move |&id| self.name(domain, id).is_some_and(|name| matters(&name.to_text())))
+    }
+}
+
+fn matters(name: &str) -> bool {
+    let action = name.trim_start_matches(|letter: char| !letter.is_ascii_uppercase());
+    BEGINNINGS.iter().any(|beginning| action.starts_with(beginning))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matters;
+
+    #[test]
+    fn launches_and_waits_matter_and_queries_do_not() {
+        for name in [
+            "cuLaunchKernelEx_ptsz",
+            "__cudaLaunchKernel_v13000",
+            "cu64MemcpyHtoD",
+            "cudaStreamWaitEvent_v3020",
+        ] {
+            assert!(matters(name), "{name}");
+        }
+        for name in [
+            "cudaGetDevice_v3020",
+            "cudaEventQuery_v3020",
+            "cudaStreamIsCapturing_v10000",
+            "cuGraphAddMemcpyNode",
+        ] {
+            assert!(!matters(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Safe calls into a loaded CUPTI.
+
+use super::{c_text, file_holding};
+use cupti_sys::*;
+use cuwake_format::Timestamp;
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::ptr;
+
+/// What `cuptiGetVersion` gives for CUDA 12.0.
+const OLDEST_VERSION: u32 = 18;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CuptiError {
+    #[error("it has no {0}")]
+    Missing(&'static str),
+    #[error("it has version {0}, which is older than CUDA 12.0")]
+    TooOld(u32),
+    #[error("{function} failed with {name} ({code})")]
+    Failed { function: &'static str, code: CUptiResult, name: String },
+}
+
+/// Calls a CUPTI function that may be missing. It must stand in an `unsafe` block.
+macro_rules! call {
+    ($cupti:ident.$function:ident($($argument:expr),*)) => {
+        match $cupti.api.$function {
+            Ok(function) => $cupti.check(stringify!($function), function($($argument),*)),
+            Err(_) => Err(CuptiError::Missing(stringify!($function))),
+        }
+    };
+}
+
+/// Never unloaded and never finalised: after `cuptiFinalize`, a program's graph replays can fail.
+pub struct Cupti {
+    api: &'static cupti_sys::Cupti,
+    pub version: u32,
+    pub path: PathBuf,
+}
+
+impl Cupti {
+    /// The driver must be loaded first: without it, CUPTI 13.2 overflows the stack.
+    pub(super) fn new(library: libloading::os::unix::Library) -> Result<Self, CuptiError> {
+        // SAFETY: the symbols have the types that NVIDIA's headers give them.
+        let api = unsafe { cupti_sys::Cupti::from_library(library) }
+            .map_err(|_| CuptiError::Missing("symbols"))?;
+        let path =
+            api.cuptiGetVersion.as_ref().ok().and_then(|&function| file_holding(function as _));
+        let cupti =
+            Self { api: Box::leak(Box::new(api)), version: 0, path: path.unwrap_or_default() };
+        let mut version = 0;
+        // SAFETY: the pointer is valid for the call.
+        unsafe { call!(cupti.cuptiGetVersion(&mut version)) }?;
+        if version < OLDEST_VERSION {
+            Err(CuptiError::TooOld(version))
+        } else {
+            Ok(Self { version, ..cupti })
+        }
+    }
+
+    /// Whether single calls can be traced, as from CUPTI 12.5.
+    pub fn has_allow_list(&self) -> bool {
+        self.version >= FIRST_WITH_ALLOW_LIST
+    }
+
+    /// The default is a truncated `pthread_self`, which no other tool shows.
+    pub(crate) fn use_system_thread_ids(&self) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe { call!(self.cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) }
+    }
+
+    pub(crate) fn register_buffer_callbacks(
+        &self,
+        lend: CUpti_BuffersCallbackRequestFunc,
+        take_back: CUpti_BuffersCallbackCompleteFunc,
+    ) -> Result<(), CuptiError> {
+        // SAFETY: the callbacks stay valid, as this library is never unloaded.
+        unsafe { call!(self.cuptiActivityRegisterCallbacks(lend, take_back)) }
+    }
+
+    /// # Safety
+    /// `get_export_table` must come from NVTX, and the buffer callbacks must be registered:
+    /// without them CUPTI crashes.
+    pub(crate) unsafe fn hook_nvtx(&self, get_export_table: *mut c_void) -> Result<(), CuptiError> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.cuptiNvtxInitialize2(get_export_table)) }
+    }
+
+    pub(crate) fn switch_kind(&self, kind: CUpti_ActivityKind, on: bool) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe {
+            if on {
+                call!(self.cuptiActivityEnable(kind))
+            } else {
+                call!(self.cuptiActivityDisable(kind))
+            }
+        }
+    }
+
+    pub(crate) fn switch_call(
+        &self,
+        domain: CUpti_CallbackDomain,
+        id: u32,
+        on: bool,
+    ) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe {
+            match domain {
+                CUPTI_CB_DOMAIN_RUNTIME_API => {
+                    call!(self.cuptiActivityEnableRuntimeApi(id, on.into()))
+                }
+                _ => call!(self.cuptiActivityEnableDriverApi(id, on.into())),
+            }
+        }
+    }
+
+    /// Delivers the buffers in which every operation has finished.
+    pub(crate) fn flush(&self) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe { call!(self.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_NONE)) }
+    }
+
+    /// Delivers everything. Unfinished operations come untimed, and never again.
+    pub(crate) fn flush_forced(&self) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe { call!(self.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)) }
+    }
+
+    /// How many records CUPTI had no room for since the last call.
+    pub(crate) fn take_dropped_count(&self) -> u64 {
+        let mut dropped = 0;
+        // SAFETY: the pointer is valid for the call, and a null context means the whole process.
+        _ = unsafe {
+            call!(self.cuptiActivityGetNumDroppedRecords(ptr::null_mut(), 0, &mut dropped))
+        };
+        dropped as u64
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        let mut time = 0;
+        // SAFETY: the pointer is valid for the call.
+        unsafe { call!(self.cuptiGetTimestamp(&mut time)) }.ok()?;
+        time.try_into().ok()
+    }
+
+    pub(crate) fn call_name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&'static [u8]> {
+        let mut name = ptr::null();
+        // SAFETY: CUPTI checks the id, and gives a string in its own static data.
+        unsafe {
+            call!(self.cuptiGetCallbackName(domain, id, &mut name)).ok().and_then(|()| c_text(name))
+        }
+    }
+
+    /// The records of a buffer that this CUPTI filled. Records carry no length, so CUPTI is asked
+    /// where each starts. If it cannot tell, the rest of the buffer comes as an `Err`.
+    pub(crate) fn records<'a>(
+        &self,
+        buffer: &'a [u8],
+    ) -> impl Iterator<Item = Result<&'a [u8], CUptiResult>> {
+        let next_record = self.api.cuptiActivityGetNextRecord.as_ref().ok().copied();
+        let mut record = ptr::null_mut();
+        let mut next_start = move || {
+            // SAFETY: CUPTI only reads the buffer, and `record` is null or its own last answer.
+            let code =
+                unsafe { next_record?(buffer.as_ptr().cast_mut(), buffer.len(), &mut record) };
+            match code {
+                CUPTI_SUCCESS => Some(Ok(record.addr().wrapping_sub(buffer.as_ptr().addr()))),
+                CUPTI_ERROR_MAX_LIMIT_REACHED => None,
+                _ => Some(Err(code)),
+            }
+        };
+        let mut upcoming = if buffer.is_empty() { None } else { next_start() };
+        std::iter::from_fn(move || {
+            Some(upcoming.take()?.and_then(|start| {
+                let following = next_start();
+                let end = following.and_then(Result::ok).unwrap_or(buffer.len());
+                let record = buffer
+                    .get(start..end)
+                    .filter(|record| !record.is_empty())
+                    .ok_or(CUPTI_ERROR_UNKNOWN)?;
+                upcoming = following;
+                Ok(record)
+            }))
+        })
+    }
+
+    fn check(&self, function: &'static str, code: CUptiResult) -> Result<(), CuptiError> {
+        if code == CUPTI_SUCCESS {
+            return Ok(());
+        }
+        let mut name = ptr::null();
+        // SAFETY: CUPTI leaves the pointer null, or gives a string in its own static data.
+        let name = unsafe {
+            _ = self.api.cuptiGetResultString.as_ref().map(|describe| describe(code, &mut name));
+            c_text(name)
+        };
+        Err(CuptiError::Failed {
+            function,
+            code,
+            name: String::from_utf8_lossy(name.unwrap_or(b"an error")).into(),
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The search for libcupti.
+
+use super::cupti::Cupti;
+use super::driver::Driver;
+use super::loaded::LoadedFiles;
+use super::loader_message;
+use libloading::os::unix::Library;
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+/// A place where CUPTI may be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub source: Source,
+    /// A file that exists, or a bare name for the loader to find.
+    pub path: PathBuf,
+}
+
+/// In the order of the search.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Setting,
+    /// It comes early because another copy, loaded first, can break `import torch`.
+    AlreadyLoaded,
+    Wheel,
+    Toolkit,
+    LoaderPath,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Setting => "CUWAKE_CUPTI",
+            Self::AlreadyLoaded => "the process itself",
+            Self::Wheel => "a Python wheel",
+            Self::Toolkit => "the CUDA toolkit",
+            Self::LoaderPath => "the loader's path",
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no usable CUPTI was found{}", rejected.iter().map(|reason| format!("; {reason}")).collect::<String>())]
+pub struct CuptiNotFound {
+    /// Why each file that exists could not be used.
+    pub rejected: Vec<String>,
+}
+
+/// Loads the first candidate that works. Taking a [`Driver`] proves that it was loaded first.
+pub fn load_cupti(
+    setting: Option<&Path>,
+    driver: &Driver,
+) -> Result<(Cupti, Source), CuptiNotFound> {
+    let mut rejected = Vec::new();
+    for Candidate { source, path } in candidates(setting, Some(driver)) {
+        let only_if_loaded = if source == Source::AlreadyLoaded { libc::RTLD_NOLOAD } else { 0 };
+        // SAFETY: this runs the initialisers of NVIDIA's library, or of one that the user chose.
+        let library = unsafe {
+            Library::open(Some(&path), libc::RTLD_LAZY | libc::RTLD_LOCAL | only_if_loaded)
+        };
+        match library.map(Cupti::new) {
+            Ok(Ok(cupti)) => return Ok((cupti, source)),
+            Ok(Err(error)) => rejected.push(format!("{}: {error}", path.display())),
+            Err(error) if path.is_absolute() => rejected.push(loader_message(&error)),
+            Err(_) => tracing::debug!("no {} in {source}", path.display()),
+        }
+    }
+    Err(CuptiNotFound { rejected })
+}
+
+/// Where to look, in order. A setting is the only candidate, so that a wrong one is never hidden.
+pub fn candidates(setting: Option<&Path>, driver: Option<&Driver>) -> Vec<Candidate> {
+    let loaded = LoadedFiles::of_this_process();
+    let majors =
+        majors(driver.map(|driver| driver.cuda_version), loaded.runtime_version().as_deref());
+    let names: Vec<_> = majors.iter().map(|major| format!("libcupti.so.{major}")).collect();
+    let bare = || names.iter().map(PathBuf::from).collect();
+    let within = |folders: &[PathBuf]| -> Vec<PathBuf> {
+        let files =
+            names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        files.filter(|file| file.is_file()).collect()
+    };
+
+    let places = match setting {
+        Some(folder) if folder.is_dir() => {
+            vec![(Source::Setting, names.iter().map(|name| folder.join(name)).collect())]
+        }
+        Some(file) => vec![(Source::Setting, vec![file.into()])],
+        None => vec![
+            (Source::AlreadyLoaded, bare()),
+            (Source::Wheel, within(&wheel_folders(&loaded))),
+            (Source::Toolkit, within(&toolkit_folders())),
+            (Source::LoaderPath, bare()),
+        ],
+    };
+    places
+        .into_iter()
+        .flat_map(|(source, paths)| paths.into_iter().map(move |path| Candidate { source, path }))
+        .collect()
+}
+
+/// The CUPTI majors that the driver can run, the program's own first.
+fn majors(driver_cuda_version: Option<u32>, runtime_version: Option<&str>) -> Vec<u32> {
+    let runtime = runtime_version.and_then(|version| version.split('.').next()?.parse().ok());
+    let mut majors = vec![13, 12];
+    majors.retain(|&major| driver_cuda_version.is_none_or(|version| major * 1000 <= version));
+    majors.sort_by_key(|&major| Some(major) != runtime);
+    majors
+}
+
+fn wheel_folders(loaded: &LoadedFiles) -> Vec<PathBuf> {
+    let interpreter = crate::process::command_line().first().map(PathBuf::from).filter(|program| {
+        program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+    });
+    let prefixes = [
+        interpreter.and_then(prefix_of),
+        variable("VIRTUAL_ENV"),
+        variable("CONDA_PREFIX"),
+        on_path("python3").and_then(prefix_of),
+        env::home_dir().map(|home| home.join(".local")),
+    ];
+    let mut packages: Vec<PathBuf> = loaded.site_packages().map(Into::into).collect();
+    packages.extend(search_path("PYTHONPATH"));
+    packages.extend(below(
+        prefixes.into_iter().flatten(),
+        &["lib*/python3*/*-packages", "local/lib/python3*/*-packages"],
+    ));
+    below(packages, &["nvidia/cu1[0-9]/lib", "nvidia/cuda_cupti/lib"])
+}
+
+fn toolkit_folders() -> Vec<PathBuf> {
+    let of_nvcc = on_path("nvcc").and_then(|nvcc| prefix_of(nvcc.canonicalize().ok()?));
+    let named = [variable("CUDA_HOME"), variable("CUDA_PATH"), of_nvcc, variable("CONDA_PREFIX")];
+    let usual = below(["/".into()], &["usr/local/cuda", "opt/cuda", "usr/local/cuda-*"]);
+    below(
+        named.into_iter().flatten().chain(usual),
+        &["extras/CUPTI/lib64", "lib64", "lib", "targets/*/lib"],
+    )
+}
+
+/// What matches the patterns under each of the folders, each once.
+fn below(folders: impl IntoIterator<Item = PathBuf>, patterns: &[&str]) -> Vec<PathBuf> {
+    let mut seen = std::collections::HashSet::new();
+    let mut found = Vec::new();
+    for folder in folders.into_iter().filter(|folder| seen.insert(folder.clone())) {
+        let folder = glob::Pattern::escape(&folder.to_string_lossy());
+        let matches =
+            patterns.iter().flat_map(|pattern| glob::glob(&format!("{folder}/{pattern}")));
+        found.extend(matches.flatten().flatten());
+    }
+    found
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(name)?).ok()
+}
+
+/// Relative entries are left out: no library is loaded from wherever the program happens to run.
+fn search_path(variable: &str) -> Vec<PathBuf> {
+    env::split_paths(&env::var_os(variable).unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .collect()
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    search_path("PATH").into_iter().map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+/// The `PREFIX` of `PREFIX/bin/program`.
+fn prefix_of(program: PathBuf) -> Option<PathBuf> {
+    std::path::absolute(program.parent()?.parent()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::majors;
+
+    #[test]
+    fn the_programs_major_comes_first_unless_the_driver_is_too_old() {
+        assert_eq!(majors(Some(13000), None), [13, 12]);
+        assert_eq!(majors(Some(13000), Some("12.8.90")), [12, 13]);
+        assert_eq!(majors(Some(12080), Some("13")), [12]);
+    }
+}

@@ -1,0 +1,35 @@
+//! NVIDIA's libraries: finding them, and safe calls into them.
+
+pub mod calls;
+pub mod cupti;
+pub mod driver;
+pub mod loaded;
+pub mod locate;
+
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// The program or library that `address` lies in, by the name that the loader knows.
+pub fn file_holding(address: *const c_void) -> Option<PathBuf> {
+    let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
+    // SAFETY: `dladdr` takes any address, and leaves the name null or a C string.
+    let name = unsafe {
+        libc::dladdr(address, found.as_mut_ptr());
+        c_text(found.assume_init().dli_fname)
+    };
+    name.map(|name| OsStr::from_bytes(name).into())
+}
+
+/// # Safety
+/// `pointer` must be null, or a C string that outlives the result.
+pub unsafe fn c_text<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes())
+}
+
+/// The loader's own message, which libloading keeps behind a general one.
+fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).unwrap_or(error).to_string()
+}

@@ -1,0 +1,336 @@
+//! From CUPTI's structs, of any version from 12.0, to the log's records.
+
+use crate::cuda::c_text;
+use crate::cuda::calls::Calls;
+use cupti_sys::*;
+use cuwake_format::*;
+use foldhash::HashMap;
+use std::ffi::c_char;
+use std::mem::offset_of;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+/// CUPTI's "none" for an id.
+const INVALID: u32 = u32::MAX;
+const NAME_CACHE_BYTES: usize = 8 << 20;
+
+pub enum Decoded {
+    Activity(Activity),
+    Device(Device),
+    Unknown,
+}
+
+pub struct Decoder {
+    calls: Arc<Calls>,
+    /// By address. The text is compared each time, as CUPTI may reuse an address.
+    names: HashMap<usize, Name>,
+    name_bytes: usize,
+}
+
+impl Decoder {
+    pub fn new(calls: Arc<Calls>) -> Self {
+        Self { calls, names: HashMap::default(), name_bytes: 0 }
+    }
+
+    /// # Safety
+    /// `record` must be one whole record from CUPTI, whose name pointers are null or alive.
+    pub unsafe fn decode(&mut self, record: &[u8]) -> Decoded {
+        // SAFETY: each struct is the one that its kind stands for, and the caller vouches for the names.
+        unsafe {
+            Decoded::Activity(match read_record::<CUpti_ActivityKind>(record) {
+                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL => {
+                    let raw: CUpti_ActivityKernel9 = read_record(record);
+                    kernel(&raw, self.name(raw.name))
+                }
+                CUPTI_ACTIVITY_KIND_RUNTIME
+                | CUPTI_ACTIVITY_KIND_DRIVER
+                | CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API => {
+                    call(&read_record(record), &self.calls)
+                }
+                CUPTI_ACTIVITY_KIND_MEMCPY => memcpy(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_MEMCPY2 => peer_memcpy(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_MEMSET => memset(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_MARKER => {
+                    let raw: CUpti_ActivityMarker2 = read_record(record);
+                    marker(&raw, self.name(raw.name), self.name(raw.domain))
+                }
+                CUPTI_ACTIVITY_KIND_MARKER_DATA => marker_data(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_NAME => {
+                    let raw: CUpti_ActivityName = read_record(record);
+                    let Owner { thread, device, context, stream } =
+                        owner(raw.objectKind, raw.objectId);
+                    let (object, name) = (Object(raw.objectKind), self.name(raw.name));
+                    ObjectName { object, thread, device, context, stream, name }.into()
+                }
+                CUPTI_ACTIVITY_KIND_CUDA_EVENT => event(&read_record(record), record.len()),
+                CUPTI_ACTIVITY_KIND_SYNCHRONIZATION => {
+                    synchronization(&read_record(record), record.len())
+                }
+                CUPTI_ACTIVITY_KIND_MEMORY2 => {
+                    let raw: CUpti_ActivityMemory3 = read_record(record);
+                    allocation(&raw, self.name(raw.name))
+                }
+                CUPTI_ACTIVITY_KIND_OVERHEAD => overhead(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_CONTEXT => context(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_STREAM => stream(&read_record(record)),
+                CUPTI_ACTIVITY_KIND_DEVICE => {
+                    let raw: CUpti_ActivityDevice4 = read_record(record);
+                    return Decoded::Device(device(&raw, self.name(raw.name)));
+                }
+                _ => return Decoded::Unknown,
+            })
+        }
+    }
+
+    /// # Safety
+    /// `pointer` must be null or a C string.
+    unsafe fn name(&mut self, pointer: *const c_char) -> Option<Name> {
+        // SAFETY: the caller's promise.
+        let text = unsafe { c_text(pointer) }?;
+        if let Some(name) = self.names.get(&pointer.addr()).filter(|name| name.as_bytes() == text) {
+            return Some(name.clone());
+        }
+        if self.name_bytes > NAME_CACHE_BYTES {
+            (self.names, self.name_bytes) = Default::default();
+        }
+        const BOOKKEEPING_BYTES: usize = 96;
+        self.name_bytes += text.len() + BOOKKEEPING_BYTES;
+        Some(self.names.entry(pointer.addr()).insert_entry(Name::new(text)).get().clone())
+    }
+}
+
+fn valid(id: u32) -> Option<u32> {
+    (id != INVALID).then_some(id)
+}
+
+/// For ids that count from one.
+fn assigned(id: u32) -> Option<u32> {
+    valid(id).filter(|&id| id != 0)
+}
+
+fn kernel(raw: &CUpti_ActivityKernel9, name: Option<Name>) -> Activity {
+    Activity::Kernel(Kernel {
+        start_ns: NonZeroU64::new(raw.start),
+        end_ns: NonZeroU64::new(raw.end),
+        correlation: Correlation(raw.correlationId),
+        device: DeviceId(raw.deviceId),
+        context: ContextId(raw.contextId),
+        stream: StreamId(raw.streamId),
+        graph: assigned(raw.graphId).map(GraphId),
+        graph_node: NonZeroU64::new(raw.graphNodeId),
+        name,
+        grid: [raw.gridX, raw.gridY, raw.gridZ].map(i32::cast_unsigned),
+        block: [raw.blockX, raw.blockY, raw.blockZ].map(i32::cast_unsigned),
+        registers_per_thread: raw.registersPerThread.into(),
+        static_shared_bytes: raw.staticSharedMemory.cast_unsigned(),
+        dynamic_shared_bytes: raw.dynamicSharedMemory.cast_unsigned(),
+    })
+}
+
+/// The two copy structs name these fields alike.
+macro_rules! copy_of {
+    ($raw:ident) => {
+        Memcpy {
+            start_ns: NonZeroU64::new($raw.start),
+            end_ns: NonZeroU64::new($raw.end),
+            correlation: Correlation($raw.correlationId),
+            device: DeviceId($raw.deviceId),
+            context: ContextId($raw.contextId),
+            stream: StreamId($raw.streamId),
+            graph: assigned($raw.graphId).map(GraphId),
+            graph_node: NonZeroU64::new($raw.graphNodeId),
+            bytes: $raw.bytes,
+            direction: Direction($raw.copyKind.into()),
+            source: Memory($raw.srcKind.into()),
+            destination: Memory($raw.dstKind.into()),
+            async_call: u32::from($raw.flags) & CUPTI_ACTIVITY_FLAG_MEMCPY_ASYNC != 0,
+            ..Memcpy::default()
+        }
+    };
+}
+
+fn memcpy(raw: &CUpti_ActivityMemcpy6) -> Activity {
+    Activity::Memcpy(copy_of!(raw))
+}
+
+fn peer_memcpy(raw: &CUpti_ActivityMemcpyPtoP4) -> Activity {
+    Activity::Memcpy(Memcpy {
+        source_device: Some(DeviceId(raw.srcDeviceId)),
+        source_context: Some(ContextId(raw.srcContextId)),
+        destination_device: Some(DeviceId(raw.dstDeviceId)),
+        destination_context: Some(ContextId(raw.dstContextId)),
+        ..copy_of!(raw)
+    })
+}
+
+fn memset(raw: &CUpti_ActivityMemset4) -> Activity {
+    Activity::Memset(Memset {
+        start_ns: NonZeroU64::new(raw.start),
+        end_ns: NonZeroU64::new(raw.end),
+        correlation: Correlation(raw.correlationId),
+        device: DeviceId(raw.deviceId),
+        context: ContextId(raw.contextId),
+        stream: StreamId(raw.streamId),
+        graph: assigned(raw.graphId).map(GraphId),
+        graph_node: NonZeroU64::new(raw.graphNodeId),
+        bytes: raw.bytes,
+        value: raw.value,
+        memory: Memory(raw.memoryKind.into()),
+        async_call: u32::from(raw.flags) & CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC != 0,
+    })
+}
+
+fn call(raw: &CUpti_ActivityAPI, calls: &Calls) -> Activity {
+    let name = match raw.kind {
+        CUPTI_ACTIVITY_KIND_RUNTIME => calls.name(CUPTI_CB_DOMAIN_RUNTIME_API, raw.cbid),
+        CUPTI_ACTIVITY_KIND_DRIVER => calls.name(CUPTI_CB_DOMAIN_DRIVER_API, raw.cbid),
+        _ => None,
+    };
+    Activity::Call(Call {
+        start_ns: NonZeroU64::new(raw.start),
+        end_ns: NonZeroU64::new(raw.end),
+        correlation: Correlation(raw.correlationId),
+        thread: ThreadId(raw.threadId),
+        api: Api(raw.kind),
+        name: name.cloned(),
+        return_code: raw.returnValue,
+    })
+}
+
+fn marker(raw: &CUpti_ActivityMarker2, name: Option<Name>, domain: Option<Name>) -> Activity {
+    let edges = CUPTI_ACTIVITY_FLAG_MARKER_INSTANTANEOUS
+        | CUPTI_ACTIVITY_FLAG_MARKER_START
+        | CUPTI_ACTIVITY_FLAG_MARKER_END;
+    Activity::Marker(Marker {
+        time_ns: NonZeroU64::new(raw.timestamp),
+        id: MarkerId(raw.id),
+        edge: Edge(raw.flags & edges),
+        thread: owner(raw.objectKind, raw.objectId).thread.unwrap_or_default(),
+        name,
+        domain,
+    })
+}
+
+fn marker_data(raw: &CUpti_ActivityMarkerData) -> Activity {
+    // SAFETY: any eight bytes are a `u64`.
+    let payload_bits = unsafe { raw.payload.metricValueUint64 };
+    Activity::MarkerData(MarkerData {
+        id: MarkerId(raw.id),
+        category: raw.category,
+        color: (raw.flags & CUPTI_ACTIVITY_FLAG_MARKER_COLOR_ARGB != 0).then_some(raw.color),
+        payload_type: Some(PayloadType(raw.payloadKind)),
+        payload_bits,
+    })
+}
+
+fn event(raw: &CUpti_ActivityCudaEvent2, length: usize) -> Activity {
+    let has_device = length > offset_of!(CUpti_ActivityCudaEvent2, deviceId);
+    Activity::Event(Event {
+        correlation: Correlation(raw.correlationId),
+        context: ContextId(raw.contextId),
+        stream: StreamId(raw.streamId),
+        event: EventId(raw.eventId),
+        device: has_device.then_some(DeviceId(raw.deviceId)),
+        time_ns: NonZeroU64::new(raw.deviceTimestamp),
+        recording: event_recording(raw.cudaEventSyncId),
+    })
+}
+
+fn event_recording(sync_id: u64) -> Option<NonZeroU64> {
+    NonZeroU64::new(sync_id).filter(|_| sync_id != u64::from(INVALID) && sync_id != u64::MAX)
+}
+
+fn synchronization(raw: &CUpti_ActivitySynchronization2, length: usize) -> Activity {
+    let has_return_code = length > offset_of!(CUpti_ActivitySynchronization2, returnValue);
+    Activity::Synchronization(Synchronization {
+        start_ns: NonZeroU64::new(raw.start),
+        end_ns: NonZeroU64::new(raw.end),
+        correlation: Correlation(raw.correlationId),
+        wait: Wait(raw.type_),
+        context: valid(raw.contextId).map(ContextId),
+        stream: valid(raw.streamId).map(StreamId),
+        event: valid(raw.cudaEventId).map(EventId),
+        recording: event_recording(raw.cudaEventSyncId),
+        return_code: has_return_code.then_some(raw.returnValue),
+    })
+}
+
+fn allocation(raw: &CUpti_ActivityMemory3, name: Option<Name>) -> Activity {
+    Activity::Allocation(Allocation {
+        time_ns: NonZeroU64::new(raw.timestamp),
+        correlation: Correlation(raw.correlationId),
+        device: valid(raw.deviceId).map(DeviceId),
+        context: assigned(raw.contextId).map(ContextId),
+        stream: assigned(raw.streamId).map(StreamId),
+        action: MemoryAction(raw.memoryOperationType),
+        memory: Memory(raw.memoryKind),
+        address: raw.address,
+        bytes: raw.bytes,
+        name,
+    })
+}
+
+fn overhead(raw: &CUpti_ActivityOverhead2) -> Activity {
+    let Owner { thread, device, context, stream } = owner(raw.objectKind, raw.objectId);
+    Activity::Overhead(Overhead {
+        start_ns: NonZeroU64::new(raw.start),
+        end_ns: NonZeroU64::new(raw.end),
+        correlation: assigned(raw.correlationId).map(Correlation),
+        cause: OverheadCause(raw.overheadKind),
+        thread,
+        device,
+        context,
+        stream,
+    })
+}
+
+fn context(raw: &CUpti_ActivityContext) -> Activity {
+    Activity::Context(Context {
+        context: ContextId(raw.contextId),
+        device: DeviceId(raw.deviceId),
+        default_stream: StreamId(raw.nullStreamId.into()),
+    })
+}
+
+fn stream(raw: &CUpti_ActivityStream) -> Activity {
+    Activity::Stream(Stream {
+        correlation: Correlation(raw.correlationId),
+        context: ContextId(raw.contextId),
+        stream: StreamId(raw.streamId),
+        priority: raw.priority.cast_signed(),
+        mode: StreamMode(raw.flag),
+    })
+}
+
+fn device(raw: &CUpti_ActivityDevice4, name: Option<Name>) -> Device {
+    let digits =
+        format!("{:032x}", u128::from_be_bytes(raw.uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+    Device {
+        device: DeviceId(raw.id),
+        name: name.map(|name| name.to_text().into()).unwrap_or_default(),
+        uuid: format!("GPU-{}", groups.join("-")),
+        compute_capability: [raw.computeCapabilityMajor, raw.computeCapabilityMinor],
+        multiprocessors: raw.numMultiprocessors,
+        memory_bytes: raw.globalMemorySize,
+    }
+}
+
+struct Owner {
+    thread: Option<ThreadId>,
+    device: Option<DeviceId>,
+    context: Option<ContextId>,
+    stream: Option<StreamId>,
+}
+
+fn owner(kind: CUpti_ActivityObjectKind, id: CUpti_ActivityObjectKindId) -> Owner {
+    // SAFETY: both sides of the union are plain integers.
+    let (host, gpu) = unsafe { (id.pt, id.dcs) };
+    let reaches = |depth| (depth..=CUPTI_ACTIVITY_OBJECT_STREAM).contains(&kind);
+    Owner {
+        thread: (kind == CUPTI_ACTIVITY_OBJECT_THREAD).then_some(ThreadId(host.threadId)),
+        device: reaches(CUPTI_ACTIVITY_OBJECT_DEVICE).then_some(DeviceId(gpu.deviceId)),
+        context: reaches(CUPTI_ACTIVITY_OBJECT_CONTEXT).then_some(ContextId(gpu.contextId)),
+        stream: reaches(CUPTI_ACTIVITY_OBJECT_STREAM).then_some(StreamId(gpu.streamId)),
+    }
+}

@@ -1,0 +1,116 @@
+//! The log as the drain thread sees it: an encoder, a queue to the writer, and the tally of losses.
+
+use cuwake_format::{Encoder, Loss, LossCause, Note, Timestamp};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::{SyncSender, TrySendError};
+
+pub struct Log {
+    pub encoder: Encoder,
+    writer: SyncSender<Vec<u8>>,
+    /// Kept until a chunk that holds them has been accepted by the writer.
+    losses: BTreeMap<LossCause, Loss>,
+    /// The last two times that the flush thread gave. What is lost now was lost since the first.
+    times: [Timestamp; 2],
+}
+
+impl Log {
+    pub fn new(writer: SyncSender<Vec<u8>>, now: Timestamp) -> Self {
+        Self { encoder: Encoder::new(), writer, losses: BTreeMap::new(), times: [now; 2] }
+    }
+
+    /// `records` is `None` if their number is unknown.
+    pub fn lose(&mut self, cause: LossCause, records: Option<u64>) {
+        if records != Some(0) {
+            let new = Loss { cause, records: Some(0), start_ns: self.times[0], end_ns: None };
+            let loss = self.losses.entry(cause).or_insert(new);
+            loss.records = loss.records.zip(records).map(|(before, more)| before + more);
+        }
+    }
+
+    pub fn advance_to(&mut self, now: Timestamp) {
+        self.times = [self.times[1], now];
+    }
+
+    /// Hands everything so far to the writer, or drops it if the writer is behind. Never waits.
+    /// Fails with `BrokenPipe` once the writer has given up.
+    pub fn ship(&mut self) -> io::Result<()> {
+        let chunk = self.encoder.cut()?;
+        if !chunk.bytes.is_empty() && !self.offer(chunk.bytes)? {
+            self.lose(LossCause::DiskBehind, Some(chunk.activities));
+        }
+        Ok(())
+    }
+
+    /// Notes the losses up to the last [`advance_to`](Self::advance_to), in a chunk of their own.
+    pub fn ship_losses(&mut self) -> io::Result<()> {
+        self.ship()?;
+        if !self.losses.is_empty() {
+            self.note_losses()?;
+            let chunk = self.encoder.cut()?;
+            if self.offer(chunk.bytes)? {
+                self.losses.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the log. This waits for room in the writer's queue.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.note_losses()?;
+        self.writer.send(self.encoder.finish()?.bytes).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn note_losses(&mut self) -> io::Result<()> {
+        let end_ns = self.times[1];
+        self.losses
+            .values()
+            .try_for_each(|loss| self.encoder.note(&Note::Loss(Loss { end_ns, ..*loss })))
+    }
+
+    fn offer(&mut self, bytes: Vec<u8>) -> io::Result<bool> {
+        match self.writer.try_send(bytes) {
+            Ok(()) => Ok(true),
+            // Later blocks must not lean on the names in this one.
+            Err(TrySendError::Full(_)) => self.encoder.start_segment().map(|()| false),
+            Err(TrySendError::Disconnected(_)) => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cuwake_format::{Activity, FILE_HEADER, Kernel, Reader};
+    use std::sync::mpsc;
+
+    #[test]
+    fn what_a_stalled_disk_costs_is_counted_and_the_rest_stays_readable() {
+        let kernel =
+            |name: &str| Activity::from(Kernel { name: Some(name.into()), ..Kernel::default() });
+        let (sender, chunks) = mpsc::sync_channel(1);
+        let mut log = Log::new(sender, Timestamp::Some(10.try_into().unwrap()));
+        for (now, name) in [(20, "written"), (30, "dropped"), (40, "dropped")] {
+            log.encoder.push(&kernel(name)).unwrap();
+            log.advance_to(now.try_into().ok());
+            log.ship_losses().unwrap();
+        }
+        let mut bytes = [FILE_HEADER.to_vec(), chunks.recv().unwrap()].concat();
+        log.encoder.push(&kernel("dropped")).unwrap();
+        log.finish().unwrap();
+        bytes.extend(chunks.iter().flatten());
+
+        let (mut reader, mut notes, mut activities) =
+            (Reader::new(bytes.as_slice()).unwrap(), vec![], vec![]);
+        while let Some(batch) = reader.next_batch().unwrap() {
+            notes.extend_from_slice(&batch.notes);
+            activities.extend_from_slice(&batch.activities);
+        }
+        assert_eq!(activities, [kernel("written"), kernel("dropped")]);
+        let [start_ns, end_ns] = [20, 40].map(|time| time.try_into().ok());
+        assert_eq!(
+            notes,
+            [Note::Loss(Loss { cause: LossCause::DiskBehind, records: Some(2), start_ns, end_ns })]
+        );
+    }
+}

@@ -1,0 +1,230 @@
+//! The settings, defined once for flags and variables alike.
+
+use cuwake_format::Level;
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path, PathBuf};
+use tracing::level_filters::LevelFilter;
+
+#[derive(Debug, PartialEq)]
+pub struct Setting {
+    pub flag: &'static str,
+    pub short: Option<char>,
+    pub variable: &'static str,
+    pub value_name: &'static str,
+    pub help: &'static str,
+}
+
+pub const OUTPUT: Setting = Setting {
+    flag: "output",
+    short: Some('o'),
+    variable: "CUWAKE_OUTPUT",
+    value_name: "DIR",
+    help: "The folder for the logs, one for each process [default: a new one, named by the time]",
+};
+
+pub const LEVEL: Setting = Setting {
+    flag: "level",
+    short: Some('l'),
+    variable: "CUWAKE_LEVEL",
+    value_name: "LEVEL",
+    help: "How much to record: gpu, standard, full or all [default: standard]",
+};
+
+pub const CUPTI: Setting = Setting {
+    flag: "cupti",
+    short: None,
+    variable: "CUWAKE_CUPTI",
+    value_name: "PATH",
+    help: "The libcupti to use, or its folder [default: search for it]",
+};
+
+pub const HOST: Setting = Setting {
+    flag: "host",
+    short: None,
+    variable: "CUWAKE_HOST",
+    value_name: "NAME",
+    help: "The host name for the logs, for containers [default: the system's]",
+};
+
+pub const LOG: Setting = Setting {
+    flag: "log",
+    short: None,
+    variable: "CUWAKE_LOG",
+    value_name: "DETAIL",
+    help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
+};
+
+pub const SETTINGS: [&Setting; 5] = [&OUTPUT, &LEVEL, &CUPTI, &HOST, &LOG];
+
+/// Set by `cuwake run`, to tell its logs from others in the same folder.
+pub const RUN_ID_VARIABLE: &str = "CUWAKE_RUN_ID";
+
+const DETAILS: [(&str, LevelFilter); 8] = [
+    ("off", LevelFilter::OFF),
+    ("error", LevelFilter::ERROR),
+    ("warn", LevelFilter::WARN),
+    ("info", LevelFilter::INFO),
+    ("debug", LevelFilter::DEBUG),
+    ("trace", LevelFilter::TRACE),
+    ("0", LevelFilter::OFF),
+    ("1", LevelFilter::DEBUG),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} (--{}) is {value:?}, but must be {expected}", setting.variable, setting.flag)]
+pub struct SettingError {
+    setting: &'static Setting,
+    value: OsString,
+    expected: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub output: Option<PathBuf>,
+    pub level: Level,
+    pub cupti: Option<PathBuf>,
+    pub host: Option<String>,
+    pub log: LevelFilter,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, SettingError> {
+        Self::read(|setting| env::var_os(setting.variable))
+    }
+
+    /// A blank value counts as none. Paths come back absolute, as the program may change directory.
+    pub fn read(lookup: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, SettingError> {
+        let levels = Level::EVERY.map(|level| (level.to_string(), level));
+        Ok(Self {
+            output: parse(&OUTPUT, &lookup, output_folder)?,
+            level: parse(&LEVEL, &lookup, |value| one_of(&levels, value))?.unwrap_or_default(),
+            cupti: parse(&CUPTI, &lookup, existing_path)?,
+            host: parse(&HOST, &lookup, |value| Ok(value.to_string_lossy().trim().to_owned()))?,
+            log: parse(&LOG, &lookup, |value| one_of(&DETAILS, value))?.unwrap_or(LevelFilter::OFF),
+        })
+    }
+
+    /// Each setting that has a value, with that value in a form that [`read`](Self::read) takes.
+    pub fn in_force(&self) -> impl Iterator<Item = (&'static Setting, OsString)> {
+        [
+            (&OUTPUT, self.output.clone().map(Into::into)),
+            (&LEVEL, Some(self.level.to_string().into())),
+            (&CUPTI, self.cupti.clone().map(Into::into)),
+            (&HOST, self.host.clone().map(Into::into)),
+            (&LOG, Some(self.log.to_string().into())),
+        ]
+        .into_iter()
+        .filter_map(|(setting, value)| Some((setting, value?)))
+    }
+
+    pub(crate) fn for_log(&self) -> BTreeMap<String, String> {
+        self.in_force()
+            .map(|(setting, value)| (setting.flag.into(), value.to_string_lossy().into()))
+            .collect()
+    }
+}
+
+/// Whether the environment asks for a recording at all.
+pub(crate) fn recording_is_wanted() -> bool {
+    env::var_os(OUTPUT.variable).is_some_and(|value| !is_blank(&value))
+}
+
+fn is_blank(value: &OsStr) -> bool {
+    value.as_encoded_bytes().trim_ascii().is_empty()
+}
+
+fn parse<T>(
+    setting: &'static Setting,
+    lookup: impl Fn(&Setting) -> Option<OsString>,
+    convert: impl Fn(&OsStr) -> Result<T, String>,
+) -> Result<Option<T>, SettingError> {
+    let value = lookup(setting).filter(|value| !is_blank(value));
+    value
+        .map(|value| convert(&value).map_err(|expected| SettingError { setting, value, expected }))
+        .transpose()
+}
+
+fn one_of<T: Copy>(choices: &[(impl AsRef<str>, T)], value: &OsStr) -> Result<T, String> {
+    let value = value.to_string_lossy();
+    let choice = choices.iter().find(|(name, _)| name.as_ref().eq_ignore_ascii_case(value.trim()));
+    choice.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| name.as_ref()).collect();
+        format!("one of {}", names.join(", "))
+    })
+}
+
+/// Shells leave the tilde alone in `--output=~/logs`, and so do container and job files.
+pub(crate) fn absolute(value: &OsStr) -> Result<PathBuf, String> {
+    let in_home =
+        Path::new(value).strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
+    path::absolute(in_home.unwrap_or_else(|| value.into()))
+        .map_err(|error| format!("a usable path ({error})"))
+}
+
+fn output_folder(value: &OsStr) -> Result<PathBuf, String> {
+    let path = absolute(value)?;
+    if path.is_file() { Err("a folder, not a file".into()) } else { Ok(path) }
+}
+
+fn existing_path(value: &OsStr) -> Result<PathBuf, String> {
+    Some(absolute(value)?)
+        .filter(|path| path.exists())
+        .ok_or_else(|| "a file or folder that exists".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(setting: &Setting, value: &str) -> Result<Settings, String> {
+        Settings::read(|asked| (asked == setting).then(|| value.into()))
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn case_and_spaces_do_not_matter() {
+        assert_eq!(with(&LEVEL, " FULL\r").unwrap().level, Level::Full);
+        assert_eq!(with(&LOG, "Debug ").unwrap().log, LevelFilter::DEBUG);
+        assert_eq!(with(&LEVEL, " ").unwrap().level, Level::Standard);
+        assert_eq!(with(&OUTPUT, "").unwrap().output, None);
+    }
+
+    #[test]
+    fn a_bad_value_names_the_setting_and_the_valid_ones() {
+        assert_eq!(
+            with(&LEVEL, "max\x1b").unwrap_err(),
+            r#"CUWAKE_LEVEL (--level) is "max\u{1b}", but must be one of gpu, standard, full, all"#
+        );
+        assert!(
+            with(&CUPTI, "/no/such/file").unwrap_err().ends_with("a file or folder that exists")
+        );
+        assert!(with(&OUTPUT, "Cargo.toml").unwrap_err().ends_with("a folder, not a file"));
+    }
+
+    #[test]
+    fn paths_become_absolute() {
+        assert_eq!(
+            with(&OUTPUT, "logs").unwrap().output,
+            Some(env::current_dir().unwrap().join("logs"))
+        );
+        assert_eq!(
+            with(&OUTPUT, "~/logs").unwrap().output,
+            Some(env::home_dir().unwrap().join("logs"))
+        );
+    }
+
+    #[test]
+    fn settings_in_force_read_back_the_same() {
+        let settings = Settings {
+            output: Some("/logs".into()),
+            level: Level::All,
+            cupti: Some("/".into()),
+            host: Some("node".into()),
+            log: LevelFilter::TRACE,
+        };
+        let lookup = |asked: &Setting| settings.in_force().find(|(setting, _)| *setting == asked);
+        assert_eq!(Settings::read(|asked| Some(lookup(asked)?.1)).unwrap(), settings);
+    }
+}

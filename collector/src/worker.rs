@@ -1,0 +1,57 @@
+//! The collector's threads.
+
+use crate::messages;
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+/// A thread that takes none of the program's signals, and that nobody has to wait for without limit.
+pub struct Worker {
+    pub thread: Thread,
+    finished: Arc<(Mutex<bool>, Condvar)>,
+}
+
+impl Worker {
+    pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let finished = Arc::new((Mutex::new(false), Condvar::new()));
+        let shared = Arc::clone(&finished);
+        let body = move || {
+            messages::contain_panic(work);
+            *shared.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
+            shared.1.notify_all();
+        };
+        // Without a size, std would read the environment, which the program may be changing.
+        let builder = thread::Builder::new().name(name.into()).stack_size(2 << 20);
+        let handle = with_signals_blocked(|| builder.spawn(body))?;
+        Ok(Self { thread: handle.thread().clone(), finished })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.wait(Duration::ZERO)
+    }
+
+    /// Returns whether the thread has finished.
+    pub fn wait(&self, limit: Duration) -> bool {
+        let (finished, changed) = &*self.finished;
+        let finished = finished.lock().unwrap_or_else(PoisonError::into_inner);
+        changed
+            .wait_timeout_while(finished, limit, |finished| !*finished)
+            .is_ok_and(|(finished, _)| *finished)
+    }
+}
+
+/// A new thread inherits the mask, so no signal can reach it even for a moment.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` fills `all` and `pthread_sigmask` fills `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let outcome = work();
+    // SAFETY: `before` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    outcome
+}
