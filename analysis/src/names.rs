@@ -1,0 +1,68 @@
+//! Readable forms of the names that CUPTI gives.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+use cuwake_format::Name;
+
+/// The C++ name without return type and parameters, or the name itself if it is not mangled.
+pub fn demangled(name: &Name) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    // Without the check, a kernel called `f` would be read as the type `float`.
+    let symbol =
+        name.as_bytes().starts_with(b"_Z").then(|| Symbol::new(name.as_bytes()).ok()).flatten();
+    symbol
+        .and_then(|symbol| symbol.demangle_with_options(&options).ok())
+        .unwrap_or_else(|| name.to_text().into())
+}
+
+/// Drops the namespaces that push the telling part of a kernel's name off the screen: all those in
+/// its template arguments, and PyTorch's own in front.
+pub fn shortened(demangled: &str) -> String {
+    let name = demangled.replace("(anonymous namespace)::", "");
+    let name = name.strip_prefix("at::native::").unwrap_or(&name);
+    let (function, arguments) = name.split_at(name.find('<').unwrap_or(name.len()));
+    let mut short = function.to_owned();
+    for piece in arguments.split_inclusive("::") {
+        let is_identifier = |letter: char| letter.is_alphanumeric() || letter == '_';
+        let qualifier = piece
+            .strip_suffix("::")
+            .filter(|before| before.ends_with(is_identifier) && !before.ends_with(" const"));
+        short.push_str(qualifier.map_or(piece, |before| before.trim_end_matches(is_identifier)));
+    }
+    short
+}
+
+/// A call's name as it stands in source code, without CUPTI's version suffixes.
+pub fn call(name: &Name) -> String {
+    let name = name.to_text();
+    let is_version =
+        |word: &&str| word.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok());
+    name.split('_').filter(|word| !is_version(word)).collect::<Vec<_>>().join("_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_get_readable_names() {
+        for (mangled, short) in [
+            ("_Z5firstl", "first"),
+            ("f", "f"),
+            ("_Zbroken", "_Zbroken"),
+            ("nvjet_tst_64x8_64x16_2x1_v_bz_TNT", "nvjet_tst_64x8_64x16_2x1_v_bz_TNT"),
+            ("_ZN5flash6kernelIN7cutlass6half_tEEEvv", "flash::kernel<half_t>"),
+            (
+                "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_11FillFunctorIfEESt5arrayIPcLm1EEEEviT0_T1_",
+                "vectorized_elementwise_kernel<4, FillFunctor<float>, array<char*, (unsigned long)1> >",
+            ),
+        ] {
+            assert_eq!(shortened(&demangled(&mangled.into())), short);
+        }
+    }
+
+    #[test]
+    fn calls_lose_their_version_suffixes() {
+        assert_eq!(call(&"cudaLaunchKernel_ptsz_v7000".into()), "cudaLaunchKernel_ptsz");
+        assert_eq!(call(&"cuMemcpyHtoD_v2_ptds".into()), "cuMemcpyHtoD_ptds");
+    }
+}

@@ -1,0 +1,203 @@
+//! Joins the start, the end and the attributes of each NVTX range, which CUPTI reports apart and
+//! in any order.
+
+use cuwake_format::*;
+use foldhash::HashMap;
+use serde::Serialize;
+use std::mem;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Nvtx {
+    Range(Range),
+    /// A moment: its start and end are equal.
+    Mark(Range),
+    /// Attributes whose mark or range is not in the log.
+    MarkerData(Range),
+}
+
+/// What is absent was not seen: a range that was still open has no end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Range {
+    pub start_ns: Timestamp,
+    pub end_ns: Timestamp,
+    pub id: MarkerId,
+    pub name: Option<Name>,
+    pub domain: Option<Name>,
+    pub thread: Option<ThreadId>,
+    pub end_thread: Option<ThreadId>,
+    pub category: Option<u32>,
+    pub color: Option<u32>,
+    pub payload_type: Option<PayloadType>,
+    pub payload: Option<Payload>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Payload {
+    Unsigned(u64),
+    Signed(i64),
+    Float(f64),
+}
+
+impl Payload {
+    fn of(data: &MarkerData) -> Option<Self> {
+        match data.payload_type? {
+            PayloadType::UNSIGNED => Some(Self::Unsigned(data.payload_bits)),
+            PayloadType::SIGNED => Some(Self::Signed(data.payload_bits.cast_signed())),
+            PayloadType::FLOAT => Some(Self::Float(f64::from_bits(data.payload_bits))),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Partial {
+    range: Range,
+    is_mark: bool,
+}
+
+impl From<Partial> for Nvtx {
+    fn from(Partial { range, is_mark }: Partial) -> Self {
+        match range.thread.or(range.end_thread) {
+            None => Self::MarkerData(range),
+            Some(_) if is_mark => Self::Mark(range),
+            Some(_) => Self::Range(range),
+        }
+    }
+}
+
+/// Joins the markers of one log, holding only those that are still open.
+#[derive(Default)]
+pub struct RangeJoiner {
+    partial: HashMap<MarkerId, Partial>,
+    /// Held for one more batch, as a block can end between a mark and its attributes.
+    complete: Vec<MarkerId>,
+}
+
+impl RangeJoiner {
+    /// Takes a batch and returns what the one before it completed.
+    pub fn add(&mut self, batch: &Batch) -> Vec<Nvtx> {
+        if batch.activities.is_empty() {
+            return Vec::new();
+        }
+        let due = mem::take(&mut self.complete);
+        for activity in &batch.activities {
+            match activity {
+                Activity::Marker(marker) => self.add_marker(marker, batch.provisional),
+                Activity::MarkerData(data) => {
+                    let range = &mut self.entry(data.id).range;
+                    range.category = Some(data.category).filter(|&category| category != 0);
+                    range.color = data.color;
+                    (range.payload_type, range.payload) = (data.payload_type, Payload::of(data));
+                }
+                _ => {}
+            }
+        }
+        due.iter().filter_map(|id| self.partial.remove(id)).map(Into::into).collect()
+    }
+
+    /// Everything that is left, complete or not.
+    pub fn finish(self) -> Vec<Nvtx> {
+        let mut left: Vec<_> = self.partial.into_values().collect();
+        left.sort_by_key(|partial| partial.range.id);
+        left.into_iter().map(Into::into).collect()
+    }
+
+    fn add_marker(&mut self, marker: &Marker, provisional: bool) {
+        let Partial { range, is_mark } = self.entry(marker.id);
+        *is_mark = marker.edge == Edge::INSTANT;
+        range.provisional |= provisional;
+        range.domain = range.domain.take().or_else(|| marker.domain.clone());
+        if marker.edge != Edge::END {
+            (range.start_ns, range.thread, range.name) =
+                (marker.time_ns, Some(marker.thread), marker.name.clone());
+        }
+        if marker.edge != Edge::START {
+            (range.end_ns, range.end_thread) = (marker.time_ns, Some(marker.thread));
+        }
+        if range.thread.is_some() && range.end_thread.is_some() {
+            self.complete.push(marker.id);
+        }
+    }
+
+    fn entry(&mut self, id: MarkerId) -> &mut Partial {
+        self.partial
+            .entry(id)
+            .or_insert_with(|| Partial { range: Range { id, ..Range::default() }, is_mark: false })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn marker(edge: Edge, id: u32, time: u64, thread: u32) -> Activity {
+        let name = (edge != Edge::END).then(|| "name".into());
+        Marker {
+            edge,
+            id: MarkerId(id),
+            time_ns: time.try_into().ok(),
+            thread: ThreadId(thread),
+            name,
+            domain: None,
+        }
+        .into()
+    }
+
+    fn join<const N: usize>(batches: [Vec<Activity>; N]) -> Vec<Nvtx> {
+        let mut joiner = RangeJoiner::default();
+        let early = batches
+            .map(|activities| joiner.add(&Batch { activities, ..Batch::default() }))
+            .concat();
+        [early, joiner.finish()].concat()
+    }
+
+    fn range(id: u32, [start, end]: [u64; 2], [thread, end_thread]: [Option<u32>; 2]) -> Range {
+        Range {
+            id: MarkerId(id),
+            start_ns: start.try_into().ok(),
+            end_ns: end.try_into().ok(),
+            name: thread.map(|_| "name".into()),
+            thread: thread.map(ThreadId),
+            end_thread: end_thread.map(ThreadId),
+            ..Range::default()
+        }
+    }
+
+    #[test]
+    fn an_end_can_come_first_and_from_another_thread() {
+        let joined = join([vec![marker(Edge::END, 1, 20, 8)], vec![marker(Edge::START, 1, 10, 7)]]);
+        assert_eq!(joined, [Nvtx::Range(range(1, [10, 20], [Some(7), Some(8)]))]);
+    }
+
+    #[test]
+    fn a_missing_end_or_start_stays_missing() {
+        let joined = join([vec![marker(Edge::START, 1, 10, 7), marker(Edge::END, 2, 20, 7)]]);
+        assert_eq!(
+            joined,
+            [range(1, [10, 0], [Some(7), None]), range(2, [0, 20], [None, Some(7)])]
+                .map(Nvtx::Range)
+        );
+    }
+
+    #[test]
+    fn attributes_in_the_next_block_still_reach_their_mark() {
+        let payload_type = Some(PayloadType::SIGNED);
+        let data = MarkerData {
+            id: MarkerId(1),
+            payload_type,
+            payload_bits: -5i64 as u64,
+            ..MarkerData::default()
+        };
+        let joined = join([vec![marker(Edge::INSTANT, 1, 10, 7)], vec![], vec![data.into()]]);
+        let mark = Range {
+            payload_type,
+            payload: Some(Payload::Signed(-5)),
+            ..range(1, [10, 10], [Some(7); 2])
+        };
+        assert_eq!(joined, [Nvtx::Mark(mark)]);
+    }
+}

@@ -1,0 +1,65 @@
+//! What a reader must know about a log before trusting its numbers.
+
+use crate::text::{bytes, counted, moment};
+use cuwake_analysis::Info;
+use cuwake_format::{Loss, LossCause};
+use std::collections::BTreeMap;
+
+/// Each caveat of a log, headed by the log's path.
+pub fn with_path(info: &Info) -> impl Iterator<Item = String> {
+    of(info).into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
+}
+
+pub fn of(info: &Info) -> Vec<String> {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    info.losses.iter().for_each(|loss| by_cause.entry(loss.cause).or_default().push(loss));
+    let mut caveats: Vec<_> =
+        by_cause.into_iter().map(|(cause, losses)| lost(cause, &losses)).collect();
+    caveats.extend(info.troubles.iter().map(|trouble| trouble.message.clone()));
+
+    let condition = &info.condition;
+    if !condition.ended_cleanly {
+        caveats.push(format!(
+            "no clean end: the process is still running, or was killed, or the file was cut; the log reaches {}",
+            moment(info.last_ns)
+        ));
+    }
+    let unreadable = condition.damaged_bytes + condition.cut_bytes;
+    if unreadable > 0 {
+        caveats.push(format!("{} could not be read and were skipped", bytes(unreadable)));
+    }
+    for (count, [one, many], what) in [
+        (condition.unknown_records, ["record needs", "records need"], "a newer cuwake"),
+        (
+            info.untimed_operations,
+            ["operation is", "operations are"],
+            "untimed: unfinished at exit, or lost to a device fault",
+        ),
+        (
+            info.provisional_records,
+            ["record is", "records are"],
+            "provisional: CUPTI had not released them",
+        ),
+    ] {
+        if count > 0 {
+            caveats.push(format!("{} {what}", counted(count, one, many)));
+        }
+    }
+    caveats
+}
+
+fn lost(cause: LossCause, losses: &[&Loss]) -> String {
+    let count = losses.iter().try_fold(0u64, |sum, loss| sum.checked_add(loss.records?));
+    let count = count
+        .map_or("an unknown number of records".into(), |count| counted(count, "record", "records"));
+    let why = match cause {
+        LossCause::CuptiDropped => "CUPTI had no room for them",
+        LossCause::CollectorBehind => "the collector could not keep up",
+        LossCause::DiskBehind => "the disk could not keep up",
+        LossCause::NotUnderstood => "CUPTI gave them in a form that cuwake does not know",
+        _ => "a newer cuwake can tell why",
+    };
+    let first = losses.iter().filter_map(|loss| loss.start_ns).min();
+    let last = losses.iter().filter_map(|loss| loss.end_ns).max();
+    format!("lost {count} between {} and {}: {why}", moment(first), moment(last))
+}

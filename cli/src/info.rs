@@ -1,0 +1,105 @@
+//! `cuwake info`.
+
+use crate::{caveats, input, text};
+use anyhow::Result;
+use cuwake_analysis::Info;
+use cuwake_format::{ClockSample, Process, Window, duration_ns};
+use std::io::Write;
+use std::process::ExitCode;
+
+pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let mut logs = Vec::new();
+    let status = input::read_each(&arguments.logs, |log| Ok(logs.push(log.finish()?)))?;
+    if arguments.format.json {
+        #[derive(serde::Serialize)]
+        struct Json {
+            logs: Vec<Info>,
+        }
+        text::write_json(out, &Json { logs })?;
+    } else {
+        write!(out, "{}", logs.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(status)
+}
+
+fn describe(info: &Info) -> String {
+    let mut rows: Vec<_> =
+        caveats::of(info).into_iter().map(|caveat| ("warning", caveat)).collect();
+    if let Some(process) = &info.process {
+        rows.extend(process_rows(process, info.last_clock_sample.as_ref()));
+    }
+    rows.extend(info.devices.iter().map(|device| {
+        let [major, minor] = device.compute_capability;
+        let memory = text::bytes(device.memory_bytes);
+        (
+            "gpu",
+            format!(
+                "{}: {}, sm_{major}{minor}, {memory}, {}",
+                device.device, device.name, device.uuid
+            ),
+        )
+    }));
+    rows.extend(info.windows.iter().map(|window| ("window", window_text(window))));
+
+    let mut counts: Vec<_> = info.counts.iter().collect();
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let counts: Vec<_> =
+        counts.iter().map(|&(kind, &count)| format!("{} {kind}", text::number(count))).collect();
+    rows.push(("holds", if counts.is_empty() { "nothing".into() } else { counts.join(", ") }));
+    rows.push((
+        "size",
+        format!(
+            "{} for {}",
+            text::bytes(info.bytes),
+            text::counted(info.records, "record", "records")
+        ),
+    ));
+    format!("{}\n{}", text::plain(info.path.display()), text::fields(&rows))
+}
+
+fn process_rows(process: &Process, clock: Option<&ClockSample>) -> Vec<(&'static str, String)> {
+    let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());
+    let rank = match (process.rank, process.world_size) {
+        (Some(rank), Some(size)) => format!(", rank {rank} of {size}"),
+        (Some(rank), None) => format!(", rank {rank}"),
+        (None, _) => String::new(),
+    };
+    let driver = format!(
+        "{}, for CUDA {}",
+        or_unknown(process.driver_version.clone()),
+        or_unknown(process.driver_cuda_version.map(text::cuda_version))
+    );
+    let cupti = process.cupti_version.zip(process.cupti_path.as_ref());
+    let cupti = cupti.map_or("not found".into(), |(version, path)| {
+        format!("{}, {path}", text::cupti_version(version))
+    });
+    let service = match clock.and_then(|sample| sample.time_service.as_ref()) {
+        Some(service) if service.synchronized => {
+            format!("synchronised to within {}", text::duration(Some(service.max_error_ns)))
+        }
+        Some(_) => "not synchronised".into(),
+        None => "synchronisation unknown".into(),
+    };
+    let settings: Vec<_> =
+        process.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    vec![
+        ("command", text::shell_words(process.command.iter().map(String::as_str))),
+        ("process", format!("pid {} on {}{rank}", process.pid, process.host)),
+        ("cuwake", format!("{}, with {}", process.cuwake_version, settings.join(" "))),
+        ("driver", driver),
+        ("cupti", cupti),
+        ("runtime", or_unknown(process.runtime_version.clone())),
+        (
+            "clock",
+            format!("{}, {service}, boot {}", process.clock, or_unknown(process.boot_id.clone())),
+        ),
+    ]
+}
+
+fn window_text(window: &Window) -> String {
+    let length = match window.end_ns {
+        Some(_) => format!("for {}", text::duration(duration_ns(window.start_ns, window.end_ns))),
+        None => "never closed".into(),
+    };
+    format!("level {}, from {}, {length}", window.level, text::moment(window.start_ns))
+}

@@ -1,0 +1,53 @@
+//! What the commands that read logs share.
+
+use crate::text;
+use anyhow::Result;
+use clap::builder::FalseyValueParser;
+use cuwake_analysis::{Log, find_logs};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Smaller inputs are read before a progress bar could be seen.
+const PROGRESS_FROM_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+#[group(id = "input")]
+pub struct Arguments {
+    /// Log files, or folders of them
+    #[arg(required = true)]
+    pub logs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON, with times in nanoseconds
+    #[arg(long, env = "CUWAKE_JSON", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    pub json: bool,
+}
+
+/// Hands each log to `read`. A file that is no log is named on stderr and makes the status a
+/// failure, but does not keep the others from being read.
+pub fn read_each(paths: &[PathBuf], mut read: impl FnMut(Log) -> Result<()>) -> Result<ExitCode> {
+    let logs = find_logs(paths)?;
+    let total =
+        logs.iter().filter_map(|log| log.metadata().ok()).map(|metadata| metadata.len()).sum();
+    let progress =
+        if total < PROGRESS_FROM_BYTES { ProgressBar::hidden() } else { ProgressBar::new(total) }
+            .with_style(ProgressStyle::with_template("reading {wide_bar} {percent}%")?)
+            .with_finish(ProgressFinish::AndClear);
+
+    let mut status = ExitCode::SUCCESS;
+    for path in &logs {
+        match Log::open_through(path, |file| progress.wrap_read(file)) {
+            Ok(log) => read(log)?,
+            Err(error) => {
+                progress.suspend(|| text::tell(error));
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(status)
+}

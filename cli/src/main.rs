@@ -1,0 +1,56 @@
+//! The `cuwake` command.
+
+mod caveats;
+mod child;
+mod doctor;
+mod dump;
+mod info;
+mod input;
+mod report;
+mod run;
+mod settings;
+mod text;
+
+use clap::Parser;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// A flight recorder for CUDA. Start with: cuwake run -- python train.py
+#[derive(Parser)]
+#[command(name = "cuwake", version)]
+enum Command {
+    /// Record a command and every process that it starts
+    Run(run::Arguments),
+    /// Show where the time went: kernels, copies and calls
+    Report(report::Arguments),
+    /// Show what each log is of, what it holds and what it lacks
+    Info(input::Arguments),
+    /// Print every record as a line of JSON
+    Dump(input::Arguments),
+    /// Check that this machine can record, and say what to do if it cannot
+    Doctor(doctor::Arguments),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let outcome = match command {
+        Command::Run(arguments) => Ok(run::run(arguments)),
+        Command::Report(arguments) => report::run(&arguments, &mut out),
+        Command::Info(arguments) => info::run(&arguments, &mut out),
+        Command::Dump(arguments) => dump::run(&arguments, &mut out),
+        Command::Doctor(arguments) => doctor::run(&arguments, &mut out),
+    };
+    match outcome.and_then(|status| Ok(out.flush().map(|()| status)?)) {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            text::tell(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

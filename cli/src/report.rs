@@ -1,0 +1,146 @@
+//! `cuwake report`.
+
+use crate::text::{self, counted, duration, number};
+use crate::{caveats, input};
+use anyhow::Result;
+use clap::builder::FalseyValueParser;
+use cuwake_analysis::{Report, Tally, Times, names};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: input::Arguments,
+    /// How many rows each table shows; JSON always has them all
+    #[arg(
+        long,
+        env = "CUWAKE_TOP",
+        hide_env_values = true,
+        value_name = "N",
+        default_value_t = 15
+    )]
+    top: usize,
+    /// Show kernel names whole, with their namespaces
+    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    full_names: bool,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let mut tally = Tally::default();
+    let status = input::read_each(&arguments.input.logs, |mut log| {
+        while let Some(batch) = log.next_batch()? {
+            tally.add(batch);
+        }
+        Ok(tally.end_log(log.finish()?))
+    })?;
+    let report = tally.finish();
+    if arguments.input.format.json {
+        text::write_json(out, &report)?;
+    } else if !report.logs.is_empty() {
+        write_summary(out, &report)?;
+        write_tables(out, &report, arguments)?;
+    }
+    Ok(status)
+}
+
+fn write_summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    for caveat in report.logs.iter().flat_map(caveats::with_path) {
+        writeln!(out, "warning: {}", text::plain(caveat))?;
+    }
+    let calls = match report.operations_without_call {
+        _ if report.operations == 0 => String::new(),
+        None => "; level gpu records no calls".into(),
+        Some(0) => "; none lacks its call".into(),
+        Some(count) => format!("; {} without a call in the log", number(count)),
+    };
+    let processes = counted(report.logs.len() as u64, "process", "processes");
+    writeln!(out, "{} in {processes}{calls}", counted(report.operations, "operation", "operations"))
+}
+
+/// One line of a table: its times, one more number if the table has a column for it, and its label.
+struct Row<'a>(&'a Times, Option<String>, String);
+
+fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) -> io::Result<()> {
+    let unnamed = || "(unnamed)".to_owned();
+    let kernels = report.kernels.iter().map(|row| {
+        let name = row.readable_name.clone().unwrap_or_else(unnamed);
+        Row(&row.times, None, if arguments.full_names { name } else { names::shortened(&name) })
+    });
+    let copies = report.copies.iter().map(|row| {
+        let label =
+            format!("{} ({} to {})", row.direction, row.source, row.destination).replace('_', " ");
+        Row(&row.times, Some(text::bytes(row.bytes)), label)
+    });
+    let memsets = report
+        .memsets
+        .iter()
+        .map(|row| Row(&row.times, Some(text::bytes(row.bytes)), row.memory.to_string()));
+    let calls = report.calls.iter().map(|row| {
+        Row(&row.times, Some(number(row.failed)), row.readable_name.clone().unwrap_or_else(unnamed))
+    });
+
+    const ON_DEVICE: &str = "on the device, summed over streams";
+    write_table(out, ["Kernels", ON_DEVICE], &["kernel"], kernels.collect(), arguments)?;
+    write_table(out, ["Copies", ON_DEVICE], &["bytes", "direction"], copies.collect(), arguments)?;
+    write_table(out, ["Memsets", ON_DEVICE], &["bytes", "memory"], memsets.collect(), arguments)?;
+    let on_host = "on the host, summed over threads; a launch's time is not its kernel's";
+    write_table(out, ["Calls", on_host], &["failed", "call"], calls.collect(), arguments)
+}
+
+fn write_table(
+    out: &mut impl Write,
+    [title, place]: [&str; 2],
+    last_columns: &[&str],
+    rows: Vec<Row>,
+    arguments: &Arguments,
+) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let sum = |rows: &[Row], part: fn(&Times) -> u64| {
+        rows.iter().fold(0u64, |sum, row| sum.saturating_add(part(row.0)))
+    };
+    let timed_total = |rows: &[Row]| {
+        rows.iter().any(|row| row.0.max_ns.is_some()).then(|| sum(rows, |times| times.total_ns))
+    };
+    let total_ns = timed_total(&rows);
+    writeln!(
+        out,
+        "\n{title}: {}, taking {} {place}",
+        number(sum(&rows, |times| times.count)),
+        duration(total_ns)
+    )?;
+
+    let (shown, rest) = rows.split_at(arguments.top.min(rows.len()));
+    let cells = shown.iter().map(|row @ Row(times, extra, label)| {
+        let own_ns = timed_total(std::slice::from_ref(row));
+        let share = own_ns
+            .zip(total_ns)
+            .map(|(own, total)| format!("{:.1}%", 100.0 * own as f64 / total.max(1) as f64));
+        let untimed = if times.untimed > 0 {
+            format!(" ({} untimed)", number(times.untimed))
+        } else {
+            String::new()
+        };
+        let numbers = [
+            duration(own_ns),
+            share.unwrap_or_else(|| "-".into()),
+            number(times.count) + &untimed,
+            duration(times.mean_ns()),
+            duration(times.max_ns),
+        ];
+        numbers.into_iter().chain(extra.clone()).chain([label.clone()]).collect()
+    });
+    let header = [&["total", "share", "count", "mean", "max"], last_columns].concat();
+    write!(out, "{}", text::table(&header, cells, arguments.full_names))?;
+    if !rest.is_empty() {
+        writeln!(
+            out,
+            " and {} more, taking {} (--top N shows them)",
+            rest.len(),
+            duration(timed_total(rest))
+        )?;
+    }
+    Ok(())
+}

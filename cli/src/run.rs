@@ -1,0 +1,174 @@
+//! `cuwake run`.
+
+use crate::settings::SettingFlags;
+use crate::text::{self, counted, tell};
+use crate::{caveats, child, input};
+use anyhow::{Context, Result, bail};
+use cuwake::internal::{self, CUDA_INJECTION, Driver, NVTX_INJECTION, RUN_ID_VARIABLE};
+use cuwake_analysis::{Info, Log, find_logs};
+use nix::unistd::{AccessFlags, access};
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{self, Path, PathBuf};
+use std::process::{self, Command, ExitCode};
+use std::{env, fs};
+
+const COLLECTOR: &str = "libcuwake.so";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    settings: SettingFlags,
+    /// The program to record, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+struct Run {
+    id: String,
+    folder: PathBuf,
+    made_folder: bool,
+}
+
+/// Statuses of our own follow the shell's: 2 for bad usage, 126 and 127 for a command that cannot run.
+pub fn run(arguments: Arguments) -> ExitCode {
+    let (run, mut command) = match prepare(&arguments) {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            tell(format_args!("{error:#}"));
+            return ExitCode::from(2);
+        }
+    };
+    let outcome = child::run(&mut command);
+    if run.made_folder {
+        // This succeeds only if the folder is empty.
+        _ = fs::remove_dir(&run.folder);
+    }
+    match outcome {
+        Ok(status) => {
+            summarize(&run).unwrap_or_else(|error| tell(format_args!("{error:#}")));
+            child::exit_like(status)
+        }
+        Err(error) => {
+            tell(format_args!("cannot run {}: {error}", command.get_program().display()));
+            ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+        }
+    }
+}
+
+fn prepare(arguments: &Arguments) -> Result<(Run, Command)> {
+    let mut settings = arguments.settings.read()?;
+    let collector = find_collector()?;
+    refuse_other_profiler()?;
+
+    let now = jiff::ZonedDateTime::now();
+    let id = format!("{}-{}", now.timestamp().as_nanosecond(), process::id());
+    let made_folder = settings.output.is_none();
+    let folder = match settings.output {
+        Some(folder) => folder,
+        None => path::absolute(now.strftime("cuwake-%Y%m%d-%H%M%S").to_string())?,
+    };
+    fs::create_dir_all(&folder)
+        .and_then(|()| Ok(access(&folder, AccessFlags::W_OK)?))
+        .with_context(|| format!("cannot write logs in {}", folder.display()))?;
+    settings.output = Some(folder.clone());
+
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]);
+    command.envs(settings.in_force().map(|(setting, value)| (setting.variable, value)));
+    command
+        .env(CUDA_INJECTION, &collector)
+        .env(NVTX_INJECTION, &collector)
+        .env(RUN_ID_VARIABLE, &id);
+    Ok((Run { id, folder, made_folder }, command))
+}
+
+/// The library lies beside the command, as Cargo builds them, or in `../lib`, as they are installed.
+pub fn find_collector() -> Result<PathBuf> {
+    let program = env::current_exe()?;
+    let places =
+        [program.with_file_name(COLLECTOR), program.with_file_name("../lib").join(COLLECTOR)];
+    let found = places.iter().find_map(|place| place.canonicalize().ok());
+    found.with_context(|| {
+        format!("{COLLECTOR} is neither beside {} nor in ../lib from there", program.display())
+    })
+}
+
+pub fn refuse_other_profiler() -> Result<()> {
+    match env::var_os(CUDA_INJECTION).map(PathBuf::from) {
+        Some(other) if other.file_name().is_some_and(|name| name != COLLECTOR) => {
+            bail!(
+                "another profiler is attached: {CUDA_INJECTION} is {}; unset it to record",
+                other.display()
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+fn summarize(run: &Run) -> Result<()> {
+    let in_folder = find_logs(std::slice::from_ref(&run.folder)).unwrap_or_default();
+    let ours: Vec<_> =
+        in_folder.iter().filter(|log| run_id_of(log).as_ref() == Some(&run.id)).cloned().collect();
+    if ours.is_empty() {
+        tell(format_args!("nothing was recorded: {}", why_nothing()));
+        return Ok(());
+    }
+
+    let mut logs = Vec::new();
+    input::read_each(&ours, |log| Ok(logs.push(log.finish()?)))?;
+    logs.iter().flat_map(caveats::with_path).for_each(tell);
+    if logs.iter().all(|log| log.windows.is_empty()) {
+        tell("nothing was recorded, for the reason above");
+        return Ok(());
+    }
+    tell(totals(&logs));
+    let to_read =
+        if ours.len() == in_folder.len() { std::slice::from_ref(&run.folder) } else { &ours };
+    let here = env::current_dir().unwrap_or_default();
+    let to_read: Vec<_> = to_read.iter().map(|path| as_typed(path, &here)).collect();
+    tell(format_args!(
+        "next: cuwake report {}",
+        text::shell_words(to_read.iter().map(String::as_str))
+    ));
+    Ok(())
+}
+
+fn run_id_of(path: &Path) -> Option<String> {
+    let mut log = Log::open(path).ok()?;
+    log.next_batch().ok()?;
+    log.info().process.as_ref()?.run_id.clone()
+}
+
+fn why_nothing() -> String {
+    match Driver::load() {
+        Err(error) => format!("{error}; see `cuwake doctor`"),
+        Ok(_) => format!(
+            "no process left a log. Either the command never started CUDA, or it ran CUDA in a container, \
+             on another host or without {CUDA_INJECTION} and {} in its environment",
+            internal::OUTPUT.variable
+        ),
+    }
+}
+
+fn totals(logs: &[Info]) -> String {
+    let kinds = [
+        ("kernel", "kernel", "kernels"),
+        ("memcpy", "copy", "copies"),
+        ("memset", "memset", "memsets"),
+        ("call", "call", "calls"),
+        ("range", "range", "ranges"),
+    ];
+    let counts = kinds
+        .map(|(kind, one, many)| counted(logs.iter().map(|log| log.count(kind)).sum(), one, many));
+    let processes = counted(logs.len() as u64, "process", "processes");
+    let size = text::bytes(logs.iter().map(|log| log.bytes).sum());
+    format!("recorded {} from {processes} in {size}", counts.join(", "))
+}
+
+fn as_typed(path: &Path, here: &Path) -> String {
+    match path.strip_prefix(here).unwrap_or(path).to_string_lossy() {
+        relative if relative.is_empty() || relative.starts_with('-') => format!("./{relative}"),
+        other => other.into(),
+    }
+}

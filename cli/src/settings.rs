@@ -1,0 +1,43 @@
+//! The collector's settings as flags.
+
+use clap::{Arg, ArgMatches, Args, FromArgMatches, error::Error, value_parser};
+use cuwake::internal::{SETTINGS, SettingError, Settings};
+use std::ffi::OsString;
+
+pub struct SettingFlags(ArgMatches);
+
+impl SettingFlags {
+    pub fn read(&self) -> Result<Settings, SettingError> {
+        Settings::read(|setting| self.0.get_one::<OsString>(setting.flag).cloned())
+    }
+}
+
+impl Args for SettingFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(SETTINGS.map(|setting| {
+            Arg::new(setting.flag)
+                .long(setting.flag)
+                .short(setting.short)
+                .env(setting.variable)
+                .hide_env_values(true)
+                .value_name(setting.value_name)
+                .help(setting.help)
+                .value_parser(value_parser!(OsString))
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SettingFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
