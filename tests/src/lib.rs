@@ -1,0 +1,90 @@
+//! Runs the real collector without a GPU: builds the workspace, and sets up the stand-in driver and
+//! CUPTI around a raw recording.
+
+use anyhow::{Context, Result, ensure};
+use raw_recording::Header;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+use tempfile::TempDir;
+
+pub fn workspace_root() -> PathBuf {
+    let package =
+        env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
+    package.parent().expect("packages lie in the workspace").into()
+}
+
+pub fn recording(name: &str) -> PathBuf {
+    workspace_root().join(format!("tests/recordings/{name}.cupti.xz"))
+}
+
+/// The programs and libraries of the workspace, as Cargo left them.
+pub struct Built(PathBuf);
+
+impl Built {
+    pub fn debug() -> Result<Self> {
+        Self::with_profile("dev", "debug")
+    }
+
+    pub fn release() -> Result<Self> {
+        Self::with_profile("release", "release")
+    }
+
+    /// `cargo test` builds neither shared libraries nor other packages' programs, so we ask for them.
+    fn with_profile(profile: &str, folder: &str) -> Result<Self> {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo
+            .args(["build", "--workspace", "--exclude", "xtask", "--profile", profile])
+            .current_dir(workspace_root());
+        ensure!(cargo.status().context("cannot run cargo")?.success(), "the build failed");
+        Ok(Self(target_dir()?.join(folder)))
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+}
+
+/// Cargo's output folder, wherever it has been configured to be: the running program lies in it.
+pub fn target_dir() -> Result<PathBuf> {
+    let program = env::current_exe()?;
+    let profile =
+        program.ancestors().find(|folder| folder.ends_with("debug") || folder.ends_with("release"));
+    Ok(profile.and_then(Path::parent).context("not run from Cargo's target folder")?.into())
+}
+
+/// A temporary folder with the stand-in libraries under NVIDIA's names.
+pub struct StandIn {
+    folder: TempDir,
+    recording: PathBuf,
+    pub cupti: PathBuf,
+}
+
+impl StandIn {
+    pub fn new(built: &Built, recording: &Path) -> Result<Self> {
+        let header = Header::read(recording)
+            .with_context(|| format!("cannot replay {}", recording.display()))?;
+        let folder = tempfile::tempdir()?;
+        let major = if header.cupti_version >= 130_000 { 13 } else { 12 };
+        let cupti = folder.path().join(format!("cupti/libcupti.so.{major}"));
+        fs::create_dir(folder.path().join("cupti"))?;
+        std::os::unix::fs::symlink(built.file("libstand_in_cupti.so"), &cupti)?;
+        std::os::unix::fs::symlink(
+            built.file("libstand_in_driver.so"),
+            folder.path().join("libcuda.so.1"),
+        )?;
+        Ok(Self { folder, recording: path::absolute(recording)?, cupti })
+    }
+
+    pub fn driver_folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Makes the command and its children use the stand-ins, also where NVIDIA's are installed.
+    pub fn surround<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("LD_LIBRARY_PATH", self.driver_folder())
+            .env("CUWAKE_CUPTI", &self.cupti)
+            .env("STAND_IN_RECORDING", &self.recording)
+    }
+}

@@ -1,0 +1,125 @@
+//! Stands in for a CUDA program, on the stand-in driver. It does what its arguments say, in order;
+//! with none, `cuda nvtx work`.
+//!
+//! | Argument | Does |
+//! |---|---|
+//! | `cuda` | starts CUDA |
+//! | `nvtx` | starts NVTX |
+//! | `work` | plays the recording |
+//! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
+//! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
+//! | `cd=PATH` | changes directory |
+//! | `fork` | forks a child that exits normally, and prints its status |
+//! | `threads` | prints each thread's name and blocked signals |
+//! | `pause` | prints `paused` and waits for stdin to close |
+//! | `exit=N` | exits with that status |
+
+use anyhow::{Result, bail};
+use cupti_sys::*;
+use libloading::Library;
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::{env, fs, io, process, ptr};
+
+fn main() -> Result<()> {
+    let mut actions: Vec<_> = env::args().skip(1).collect();
+    if actions.is_empty() {
+        actions = ["cuda", "nvtx", "work"].map(Into::into).into();
+    }
+    actions.iter().try_for_each(|action| perform(action))
+}
+
+fn perform(action: &str) -> Result<()> {
+    // SAFETY: each function is called with the type that its library gives it.
+    unsafe {
+        match action.split_once('=').unwrap_or((action, "")) {
+            ("cuda", _) => {
+                _ = load("libcuda.so.1")?.get::<unsafe extern "C" fn(c_uint) -> c_int>("cuInit")?(0)
+            }
+            ("work", _) => load("libcuda.so.1")?.get::<unsafe extern "C" fn()>("stand_in_work")?(),
+            ("nvtx", _) => start_nvtx()?,
+            ("load", path) => _ = load(path)?,
+            ("subscribe", path) => subscribe(load(path)?)?,
+            ("cd", path) => env::set_current_dir(path)?,
+            ("fork", _) => fork(),
+            ("threads", _) => print_threads()?,
+            ("pause", _) => {
+                println!("paused");
+                io::read_to_string(io::stdin())?;
+            }
+            ("exit", status) => process::exit(status.parse()?),
+            _ => bail!("unknown action {action}"),
+        }
+    }
+    Ok(())
+}
+
+fn load(path: &str) -> Result<&'static Library> {
+    // SAFETY: only the tests' own libraries are named.
+    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
+}
+
+/// Like NVTX, this unloads a library that declines.
+fn start_nvtx() -> Result<()> {
+    let Some(path) = env::var_os("NVTX_INJECTION64_PATH") else { return Ok(()) };
+    // SAFETY: an NVTX injection library has this entry point, and the stand-in ignores its argument.
+    unsafe {
+        let library = Library::new(path)?;
+        if library.get::<unsafe extern "C" fn(*mut c_void) -> c_int>("InitializeInjectionNvtx2")?(
+            ptr::null_mut(),
+        ) != 0
+        {
+            std::mem::forget(library);
+        }
+    }
+    Ok(())
+}
+
+fn subscribe(cupti: &Library) -> Result<()> {
+    unsafe extern "C" fn print_call(
+        _: *mut c_void,
+        _: CUpti_CallbackDomain,
+        _: u32,
+        data: *const c_void,
+    ) {
+        // SAFETY: in the API domains, the data is a `CUpti_CallbackData` with a name.
+        let (data, name) = unsafe {
+            let data = &*data.cast::<CUpti_CallbackData>();
+            (data, CStr::from_ptr(data.functionName))
+        };
+        let site = if data.callbackSite == CUPTI_API_ENTER { "enter" } else { "exit" };
+        println!("{site} {} {}", name.to_string_lossy(), data.correlationId);
+    }
+    type Subscribe =
+        unsafe extern "C" fn(*mut usize, CUpti_CallbackFunc, *mut c_void) -> CUptiResult;
+    type EnableDomain = unsafe extern "C" fn(u32, usize, CUpti_CallbackDomain) -> CUptiResult;
+    let mut handle = 0;
+    // SAFETY: the types are those of CUPTI's headers.
+    unsafe {
+        cupti.get::<Subscribe>("cuptiSubscribe")?(&mut handle, Some(print_call), ptr::null_mut());
+        cupti.get::<EnableDomain>("cuptiEnableDomain")?(1, handle, CUPTI_CB_DOMAIN_RUNTIME_API);
+    }
+    Ok(())
+}
+
+fn fork() {
+    let mut status = 0;
+    // SAFETY: the child only exits, which runs the exit handlers under test.
+    unsafe {
+        match libc::fork() {
+            0 => libc::exit(0),
+            child => libc::waitpid(child, &mut status, 0),
+        }
+    };
+    println!("child {status}");
+}
+
+fn print_threads() -> Result<()> {
+    for task in fs::read_dir("/proc/self/task")? {
+        let status = fs::read_to_string(task?.path().join("status"))?;
+        let field = |name| {
+            status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
+        };
+        println!("{} {}", field("Name:"), field("SigBlk:"));
+    }
+    Ok(())
+}

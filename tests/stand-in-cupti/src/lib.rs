@@ -1,0 +1,222 @@
+//! A stand-in for libcupti that delivers a raw recording through CUPTI's own interface. It aborts
+//! the process where the real one is known to crash.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `STAND_IN_RECORDING` | the recording |
+//! | `STAND_IN_REPEAT` | play it this many times, each later and with new ids |
+//! | `STAND_IN_REFUSE` | refuse to enable this kind |
+//! | `STAND_IN_DROPPED` | claim to have dropped this many records |
+//! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
+
+mod player;
+mod script;
+
+use cupti_sys::*;
+use player::{SCRIPT, option, state};
+use std::collections::HashMap;
+use std::ffi::{CString, c_char, c_void};
+use std::sync::LazyLock;
+
+type Table = HashMap<u32, CString>;
+
+static DRIVER_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("driver-calls.txt")));
+static RUNTIME_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("runtime-calls.txt")));
+
+fn table(lines: &str) -> Table {
+    let entries = lines.lines().filter_map(|line| line.split_once(' '));
+    entries.map(|(id, name)| (id.parse().unwrap(), CString::new(name).unwrap())).collect()
+}
+
+fn call_name(domain: CUpti_CallbackDomain, id: u32) -> Option<&'static CString> {
+    match domain {
+        CUPTI_CB_DOMAIN_DRIVER_API => DRIVER_CALLS.get(&id),
+        CUPTI_CB_DOMAIN_RUNTIME_API => RUNTIME_CALLS.get(&id),
+        _ => None,
+    }
+}
+
+fn switch<T: Ord>(set: &mut std::collections::BTreeSet<T>, item: T, on: bool) -> CUptiResult {
+    _ = if on { set.insert(item) } else { set.remove(&item) };
+    CUPTI_SUCCESS
+}
+
+fn attach_to_driver() {
+    // SAFETY: the stand-in driver has this function, with this type.
+    unsafe {
+        let driver = libloading::os::unix::Library::open(
+            Some("libcuda.so.1"),
+            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+        );
+        let driver = driver.expect("the driver is loaded before CUPTI is used");
+        driver.get::<unsafe extern "C" fn(extern "C" fn())>("stand_in_attach").unwrap()(
+            player::play,
+        );
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiGetVersion(version: &mut u32) -> CUptiResult {
+    attach_to_driver();
+    *version = SCRIPT.cupti_version;
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiGetResultString(code: CUptiResult, name: &mut *const c_char) -> CUptiResult {
+    *name = if code == CUPTI_ERROR_INVALID_KIND {
+        c"CUPTI_ERROR_INVALID_KIND"
+    } else {
+        c"CUPTI_ERROR_UNKNOWN"
+    }
+    .as_ptr();
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiGetTimestamp(time: &mut u64) -> CUptiResult {
+    *time = state().now;
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiGetCallbackName(
+    domain: CUpti_CallbackDomain,
+    id: u32,
+    name: &mut *const c_char,
+) -> CUptiResult {
+    call_name(domain, id).map_or(CUPTI_ERROR_INVALID_PARAMETER, |found| {
+        *name = found.as_ptr();
+        CUPTI_SUCCESS
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiSetThreadIdType(kind: CUpti_ActivityThreadIdType) -> CUptiResult {
+    assert_eq!(kind, CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM, "recordings hold system thread ids");
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityRegisterCallbacks(
+    request: CUpti_BuffersCallbackRequestFunc,
+    complete: CUpti_BuffersCallbackCompleteFunc,
+) -> CUptiResult {
+    (state().request, state().complete) = (request, complete);
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiNvtxInitialize2(_get_export_table: *mut c_void) -> CUptiResult {
+    let mut state = state();
+    assert!(state.request.is_some(), "the buffer callbacks are registered before NVTX is hooked");
+    state.nvtx_hooked = true;
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
+    if option("STAND_IN_REFUSE") == Some(kind.into()) {
+        return CUPTI_ERROR_INVALID_KIND;
+    }
+    switch(&mut state().kinds, kind, true)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
+    switch(&mut state().kinds, kind, false)
+}
+
+fn allow_call(kind: CUpti_ActivityKind, id: u32, on: u8) -> CUptiResult {
+    assert!(SCRIPT.cupti_version >= FIRST_WITH_ALLOW_LIST, "this version has no allow-list");
+    switch(&mut state().allowed_calls, (kind, id), on != 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) -> CUptiResult {
+    allow_call(CUPTI_ACTIVITY_KIND_RUNTIME, id, on)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
+    allow_call(CUPTI_ACTIVITY_KIND_DRIVER, id, on)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityFlushAll(_flags: u32) -> CUptiResult {
+    state().complete_buffer();
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityGetNumDroppedRecords(
+    _: CUcontext,
+    _stream: u32,
+    dropped: &mut usize,
+) -> CUptiResult {
+    *dropped = std::mem::take(&mut state().dropped);
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuptiActivityGetNextRecord(
+    buffer: *mut u8,
+    filled: usize,
+    record: &mut *mut u8,
+) -> CUptiResult {
+    // SAFETY: the caller passes a buffer that we filled, and null or our last answer.
+    unsafe {
+        let size_of_record = |record: *mut u8| {
+            raw_recording::layout::size(*record.cast(), SCRIPT.cupti_version).unwrap()
+        };
+        let next = if record.is_null() { buffer } else { record.add(size_of_record(*record)) };
+        if next >= buffer.add(filled) {
+            player::buffer_was_read();
+            return CUPTI_ERROR_MAX_LIMIT_REACHED;
+        }
+        *record = next;
+    }
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiSubscribe(
+    handle: &mut usize,
+    callback: CUpti_CallbackFunc,
+    user_data: *mut c_void,
+) -> CUptiResult {
+    attach_to_driver();
+    let mut state = state();
+    if state.subscriber.is_some() {
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    }
+    (*handle, state.subscriber, state.user_data) = (1, callback, user_data.expose_provenance());
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiUnsubscribe(_handle: usize) -> CUptiResult {
+    let mut state = state();
+    state.subscriber = None;
+    state.callbacks.clear();
+    CUPTI_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiEnableCallback(
+    on: u32,
+    _handle: usize,
+    domain: CUpti_CallbackDomain,
+    id: u32,
+) -> CUptiResult {
+    switch(&mut state().callbacks, (domain, Some(id)), on != 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuptiEnableDomain(
+    on: u32,
+    _handle: usize,
+    domain: CUpti_CallbackDomain,
+) -> CUptiResult {
+    switch(&mut state().callbacks, (domain, None), on != 0)
+}

@@ -1,0 +1,70 @@
+//! A stand-in for `libcuda.so.1`. It has the GPU of the recording in `STAND_IN_RECORDING`.
+
+use libloading::Library;
+use raw_recording::Header;
+use std::env;
+use std::ffi::{CString, c_char, c_int, c_uint};
+use std::sync::{LazyLock, Once, OnceLock};
+
+const INVALID_DEVICE: c_int = 101;
+
+static HEADER: LazyLock<Header> = LazyLock::new(|| {
+    let path = env::var_os("STAND_IN_RECORDING").expect("STAND_IN_RECORDING is set");
+    Header::read(path.as_ref()).expect("a readable recording")
+});
+
+static PLAY: OnceLock<extern "C" fn()> = OnceLock::new();
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_flags: c_uint) -> c_int {
+    static INJECTION: Once = Once::new();
+    INJECTION.call_once(|| {
+        let Some(path) = env::var_os("CUDA_INJECTION64_PATH") else { return };
+        // SAFETY: an injection library has this entry point, and is kept for good.
+        unsafe {
+            let library =
+                Box::leak(Box::new(Library::new(path).expect("a loadable injection library")));
+            assert_eq!(
+                library.get::<unsafe extern "C" fn() -> c_int>("InitializeInjection").unwrap()(),
+                1
+            );
+        }
+    });
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(version: &mut c_int) -> c_int {
+    *version = HEADER.driver_version.cast_signed();
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorName(_code: c_int, name: &mut *const c_char) -> c_int {
+    *name = c"CUDA_ERROR_UNKNOWN".as_ptr();
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: c_int, device: c_int) -> c_int {
+    if device != 0 {
+        return INVALID_DEVICE;
+    }
+    let gpu = CString::new(HEADER.gpu.as_str()).unwrap();
+    assert!(gpu.count_bytes() < room as usize);
+    // SAFETY: the caller gave that much room.
+    unsafe { name.copy_from_nonoverlapping(gpu.as_ptr(), gpu.count_bytes() + 1) };
+    0
+}
+
+/// How the stand-in CUPTI hooks into the driver, from whichever path it was loaded.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_attach(play: extern "C" fn()) {
+    PLAY.get_or_init(|| play);
+}
+
+/// Does the recorded program's CUDA work. With no CUPTI attached there is nothing to see of it.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_work() {
+    PLAY.get().inspect(|play| play());
+}

@@ -1,0 +1,58 @@
+//! Development tasks: `cargo xtask --help`.
+
+mod bindings;
+mod dist;
+mod layouts;
+mod replay;
+mod wheels;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use std::process::{Command, ExitCode};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Record an example and print its report; without a GPU, replay a real recording instead
+    Demo,
+    /// Build a folder that works wherever it is moved
+    Dist(dist::Arguments),
+    /// Run a raw recording through the real collector, without a GPU
+    Replay(replay::Arguments),
+    /// Check record layouts against NVIDIA's headers and libraries (downloads wheels with pip)
+    Layouts(layouts::Arguments),
+    /// Regenerate cupti-sys from NVIDIA's headers (needs pip and libclang)
+    Bindings,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo => replay::demo(),
+        Task::Dist(arguments) => dist::build(&arguments),
+        Task::Replay(arguments) => replay::replay(&arguments),
+        Task::Layouts(arguments) => layouts::check(&arguments),
+        Task::Bindings => bindings::regenerate(),
+    };
+    outcome
+        .inspect_err(|error| eprintln!("xtask: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed ({status})");
+    Ok(())
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed ({}): {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,67 @@
+//! Replays, and the demo.
+
+use crate::run;
+use anyhow::Result;
+use cuwake_tests::{Built, StandIn, recording, target_dir};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A .cupti.xz file, such as those in tests/recordings
+    recording: PathBuf,
+    /// The folder for the log
+    #[arg(short, long, env = "CUWAKE_OUTPUT", value_name = "DIR")]
+    output: PathBuf,
+    /// gpu, standard, full or all
+    #[arg(short, long)]
+    level: Option<String>,
+    /// Play it this many times, one after another
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+}
+
+pub fn replay(arguments: &Arguments) -> Result<()> {
+    replay_with(&Built::release()?, arguments)
+}
+
+/// The rest of the environment passes through, and with it `CUWAKE_*` and the rank.
+fn replay_with(built: &Built, arguments: &Arguments) -> Result<()> {
+    let stand_in = StandIn::new(built, &arguments.recording)?;
+    let mut cuwake = Command::new(built.file("cuwake"));
+    cuwake.args(["run", "--output"]).arg(&arguments.output);
+    cuwake.args(arguments.level.iter().flat_map(|level| ["--level", level]));
+    cuwake.arg("--").arg(built.file("player")).env("STAND_IN_REPEAT", arguments.repeat.to_string());
+    run(stand_in.surround(&mut cuwake))
+}
+
+pub fn demo() -> Result<()> {
+    let built = Built::release()?;
+    let cuwake = || Command::new(built.file("cuwake"));
+    let output = target_dir()?.join("demo");
+    if output.exists() {
+        fs::remove_dir_all(&output)?;
+    }
+
+    if cuwake().arg("doctor").status()?.success() {
+        println!("\nRecording examples/saxpy.rs on the GPU.\n");
+        run(cuwake().args(["run", "--output"]).arg(&output).arg("--").arg(built.file("saxpy")))?;
+    } else {
+        println!(
+            "\nNo GPU can be recorded here, so this is a replay: CUPTI's buffers from a real PyTorch"
+        );
+        println!("training run on an H200 go through the real collector.\n");
+        replay_with(
+            &built,
+            &Arguments {
+                recording: recording("torch-train"),
+                output: output.clone(),
+                level: None,
+                repeat: 1,
+            },
+        )?;
+    }
+    println!();
+    run(cuwake().arg("report").arg(&output))
+}
