@@ -57,9 +57,18 @@ fn lost(cause: LossCause, losses: &[&Loss]) -> String {
         LossCause::CollectorBehind => "the collector could not keep up",
         LossCause::DiskBehind => "the disk could not keep up",
         LossCause::NotUnderstood => "CUPTI gave them in a form that cuwake does not know",
+        LossCause::OtherProfiler => {
+            "another profiler in the process, such as torch.profiler, took CUPTI over"
+        }
         _ => "a newer cuwake can tell why",
     };
     let first = losses.iter().filter_map(|loss| loss.start_ns).min();
     let last = losses.iter().filter_map(|loss| loss.end_ns).max();
-    format!("lost {count} between {} and {}: {why}", moment(first), moment(last))
+    let when = match (first, last) {
+        (None, None) => String::new(),
+        (None, _) => format!(" before {}", moment(last)),
+        (_, None) => format!(" after {}", moment(first)),
+        _ => format!(" between {} and {}", moment(first), moment(last)),
+    };
+    format!("lost {count}{when}: {why}")
 }

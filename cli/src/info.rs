@@ -8,8 +8,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let mut logs = Vec::new();
-    let status = input::read_each(&arguments.logs, |log| Ok(logs.push(log.finish()?)))?;
+    let (logs, status) = input::infos(&arguments.logs)?;
     if arguments.format.json {
         #[derive(serde::Serialize)]
         struct Json {

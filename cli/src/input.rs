@@ -3,7 +3,7 @@
 use crate::text;
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
-use cuwake_analysis::{Log, find_logs};
+use cuwake_analysis::{Info, Log, find_logs};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,6 +26,16 @@ pub struct Format {
     /// Print JSON, with times in nanoseconds
     #[arg(long, env = "CUWAKE_JSON", hide_env_values = true, value_parser = FalseyValueParser::new())]
     pub json: bool,
+}
+
+/// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.
+pub fn infos(paths: &[PathBuf]) -> Result<(Vec<Info>, ExitCode)> {
+    let mut infos = Vec::new();
+    let status = read_each(paths, |log| {
+        infos.push(log.finish()?);
+        Ok(())
+    })?;
+    Ok((infos, status))
 }
 
 /// Hands each log to `read`. A file that is no log is named on stderr and makes the status a

@@ -4,7 +4,8 @@ use crate::text::{self, counted, duration, number};
 use crate::{caveats, input};
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
-use cuwake_analysis::{Report, Tally, Times, names};
+use cuwake_analysis::{CopyRow, Report, Tally, Times, names};
+use cuwake_format::Memory;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -32,7 +33,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         while let Some(batch) = log.next_batch()? {
             tally.add(batch);
         }
-        Ok(tally.end_log(log.finish()?))
+        tally.end_log(log.finish()?);
+        Ok(())
     })?;
     let report = tally.finish();
     if arguments.input.format.json {
@@ -67,11 +69,10 @@ fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) ->
         let name = row.readable_name.clone().unwrap_or_else(unnamed);
         Row(&row.times, None, if arguments.full_names { name } else { names::shortened(&name) })
     });
-    let copies = report.copies.iter().map(|row| {
-        let label =
-            format!("{} ({} to {})", row.direction, row.source, row.destination).replace('_', " ");
-        Row(&row.times, Some(text::bytes(row.bytes)), label)
-    });
+    let copies = report
+        .copies
+        .iter()
+        .map(|row| Row(&row.times, Some(text::bytes(row.bytes)), copy_label(row)));
     let memsets = report
         .memsets
         .iter()
@@ -86,6 +87,19 @@ fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) ->
     write_table(out, ["Memsets", ON_DEVICE], &["bytes", "memory"], memsets.collect(), arguments)?;
     let on_host = "on the host, summed over threads; a launch's time is not its kernel's";
     write_table(out, ["Calls", on_host], &["failed", "call"], calls.collect(), arguments)
+}
+
+/// Names the memory only where the direction does not already tell it.
+fn copy_label(row: &CopyRow) -> String {
+    let label = match (row.source, row.destination) {
+        (Memory::DEVICE, Memory::DEVICE) => row.direction.to_string(),
+        (Memory::DEVICE, host @ (Memory::PAGEABLE | Memory::PINNED))
+        | (host @ (Memory::PAGEABLE | Memory::PINNED), Memory::DEVICE) => {
+            format!("{} ({host})", row.direction)
+        }
+        (source, destination) => format!("{} ({source} to {destination})", row.direction),
+    };
+    label.replace('_', " ")
 }
 
 fn write_table(
@@ -105,12 +119,9 @@ fn write_table(
         rows.iter().any(|row| row.0.max_ns.is_some()).then(|| sum(rows, |times| times.total_ns))
     };
     let total_ns = timed_total(&rows);
-    writeln!(
-        out,
-        "\n{title}: {}, taking {} {place}",
-        number(sum(&rows, |times| times.count)),
-        duration(total_ns)
-    )?;
+    let taking =
+        total_ns.map_or("all untimed".into(), |_| format!("taking {} {place}", duration(total_ns)));
+    writeln!(out, "\n{title}: {}, {taking}", number(sum(&rows, |times| times.count)))?;
 
     let (shown, rest) = rows.split_at(arguments.top.min(rows.len()));
     let cells = shown.iter().map(|row @ Row(times, extra, label)| {

@@ -115,8 +115,7 @@ fn summarize(run: &Run) -> Result<()> {
         return Ok(());
     }
 
-    let mut logs = Vec::new();
-    input::read_each(&ours, |log| Ok(logs.push(log.finish()?)))?;
+    let (logs, _) = input::infos(&ours)?;
     logs.iter().flat_map(caveats::with_path).for_each(tell);
     if logs.iter().all(|log| log.windows.is_empty()) {
         tell("nothing was recorded, for the reason above");

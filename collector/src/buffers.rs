@@ -2,12 +2,12 @@
 //! back. CUPTI calls in on the program's threads, under a lock of its own.
 
 use crate::cuda::cupti::{Cupti, CuptiError};
+use crate::drain;
 use crossbeam_queue::ArrayQueue;
 use cupti_sys::CUcontext;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::Thread;
 
 /// Just under 1 MiB. The odd size tells our buffers from those that another profiler lent to CUPTI.
 const BUFFER_BYTES: usize = (1 << 20) - 8 * 37;
@@ -21,7 +21,8 @@ struct Queues {
 }
 
 static QUEUES: OnceLock<Queues> = OnceLock::new();
-static DRAIN: OnceLock<Thread> = OnceLock::new();
+static LENT: AtomicU64 = AtomicU64::new(0);
+static RETURNED: AtomicU64 = AtomicU64::new(0);
 static DROPPED_RECORDS: AtomicU64 = AtomicU64::new(0);
 static IN_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
 
@@ -74,11 +75,6 @@ pub fn register(cupti: &'static Cupti) -> Result<(), CuptiError> {
     cupti.register_buffer_callbacks(Some(lend), Some(take_back))
 }
 
-/// Has `drain` unparked whenever a buffer is complete.
-pub fn wake_on_completion(drain: Thread) {
-    _ = DRAIN.set(drain);
-}
-
 /// The buffers that are complete now, and none that complete later, so that the caller is never kept busy for good.
 pub fn completed() -> impl Iterator<Item = Buffer> {
     queues()
@@ -91,8 +87,16 @@ pub fn take_dropped_count() -> u64 {
     DROPPED_RECORDS.swap(0, Relaxed)
 }
 
+pub fn lent_count() -> u64 {
+    LENT.load(Relaxed)
+}
+
+pub fn returned_count() -> u64 {
+    RETURNED.load(Relaxed)
+}
+
 /// A thread that did not survive the fork may have left a queue half changed, so a child avoids them.
-pub extern "C" fn abandon_after_fork() {
+pub fn abandon_after_fork() {
     IN_FORKED_CHILD.store(true, Relaxed);
 }
 
@@ -109,6 +113,7 @@ unsafe extern "C" fn lend(start: *mut *mut u8, size: *mut usize, max_records: *m
         *size = if buffer.is_some() { BUFFER_BYTES } else { 0 };
         *max_records = 0;
     }
+    LENT.fetch_add(buffer.is_some().into(), Relaxed);
     std::mem::forget(buffer);
 }
 
@@ -121,13 +126,12 @@ unsafe extern "C" fn take_back(
 ) {
     let Some(start) = NonNull::new(start).filter(|_| size == BUFFER_BYTES) else { return };
     let buffer = Buffer { start, filled: filled.min(size) };
+    RETURNED.fetch_add(1, Relaxed);
     let Some(queues) = queues() else { return };
     if let Err(refused) = queues.waiting.push(buffer) {
         let records = queues.cupti.records(refused.filled()).count();
         DROPPED_RECORDS.fetch_add(records as u64, Relaxed);
         refused.recycle();
     }
-    if let Some(drain) = DRAIN.get() {
-        drain.unpark();
-    }
+    drain::wake();
 }

@@ -5,16 +5,12 @@ use crate::cuda::cupti::{Cupti, CuptiError};
 use cupti_sys::*;
 use cuwake_format::Level;
 
+pub const NVTX_LEVEL: Level = Level::Standard;
+
 /// One thing that CUPTI can record, with the lowest level that wants it and its name for messages.
 struct Kind(CUpti_ActivityKind, Level, &'static str);
 
-const NVTX_KINDS: &[Kind] = &[
-    Kind(CUPTI_ACTIVITY_KIND_MARKER, Level::Standard, "NVTX ranges"),
-    Kind(CUPTI_ACTIVITY_KIND_MARKER_DATA, Level::Standard, "NVTX payloads"),
-    Kind(CUPTI_ACTIVITY_KIND_NAME, Level::Standard, "NVTX names"),
-];
-
-const CUDA_KINDS: &[Kind] = &[
+const KINDS: &[Kind] = &[
     Kind(CUPTI_ACTIVITY_KIND_DEVICE, Level::Gpu, "devices"),
     Kind(CUPTI_ACTIVITY_KIND_CONTEXT, Level::Gpu, "contexts"),
     Kind(CUPTI_ACTIVITY_KIND_STREAM, Level::Gpu, "streams"),
@@ -24,6 +20,9 @@ const CUDA_KINDS: &[Kind] = &[
     Kind(CUPTI_ACTIVITY_KIND_MEMCPY2, Level::Gpu, "peer copies"),
     Kind(CUPTI_ACTIVITY_KIND_MEMSET, Level::Gpu, "memsets"),
     Kind(CUPTI_ACTIVITY_KIND_OVERHEAD, Level::Gpu, "its own overhead"),
+    Kind(CUPTI_ACTIVITY_KIND_MARKER, NVTX_LEVEL, "NVTX ranges"),
+    Kind(CUPTI_ACTIVITY_KIND_MARKER_DATA, NVTX_LEVEL, "NVTX payloads"),
+    Kind(CUPTI_ACTIVITY_KIND_NAME, NVTX_LEVEL, "NVTX names"),
     Kind(CUPTI_ACTIVITY_KIND_CUDA_EVENT, Level::Full, "CUDA events"),
     Kind(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, Level::Full, "synchronisation"),
     Kind(CUPTI_ACTIVITY_KIND_MEMORY2, Level::Full, "allocations"),
@@ -42,40 +41,27 @@ pub struct Refusal {
     error: CuptiError,
 }
 
-pub fn wants_nvtx(level: Level) -> bool {
-    NVTX_KINDS.iter().any(|kind| kind.1 <= level)
-}
-
-/// Switches on the part that can precede CUDA. [`switch`] repeats it, and reports any refusal.
-pub fn enable_nvtx(cupti: &Cupti, level: Level) {
-    switch_kinds(cupti, NVTX_KINDS, level, true);
-}
-
 /// Switches all of a level on or off. What CUPTI refuses does not stop the rest.
 pub fn switch(cupti: &Cupti, calls: &Calls, level: Level, on: bool) -> Vec<Refusal> {
-    let mut refusals = switch_kinds(cupti, NVTX_KINDS, level, on);
-    refusals.extend(switch_kinds(cupti, CUDA_KINDS, level, on));
-    for (kind, domain, what) in APIS {
-        let outcome = match level {
-            Level::Gpu => Ok(()),
-            // Leaving out the other calls is what makes these levels cheap.
-            Level::Standard | Level::Full if cupti.has_allow_list() => {
-                let outcomes: Vec<_> =
-                    calls.that_matter(domain).map(|id| cupti.switch_call(domain, id, on)).collect();
-                outcomes.into_iter().collect()
-            }
-            _ => cupti.switch_kind(kind, on),
-        };
-        refusals.extend(outcome.err().map(|error| Refusal { what, error }));
-    }
-    refusals
-}
-
-fn switch_kinds(cupti: &Cupti, kinds: &[Kind], level: Level, on: bool) -> Vec<Refusal> {
-    let wanted = kinds.iter().filter(|kind| kind.1 <= level);
-    wanted
-        .filter_map(|&Kind(kind, _, what)| {
-            Some(Refusal { what, error: cupti.switch_kind(kind, on).err()? })
-        })
+    let kinds = KINDS
+        .iter()
+        .filter(|kind| kind.1 <= level)
+        .map(|&Kind(kind, _, what)| (what, cupti.switch_kind(kind, on)));
+    let apis = APIS.map(|(kind, domain, what)| match level {
+        Level::Gpu => (what, Ok(())),
+        // Leaving out the other calls is what makes these levels cheap.
+        Level::Standard | Level::Full if cupti.has_allow_list() => {
+            // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
+            let outcomes = calls.that_matter(domain).map(|id| cupti.switch_call(domain, id, on));
+            (
+                what,
+                outcomes.reduce(Result::or).unwrap_or(Err(CuptiError::Missing("names of calls"))),
+            )
+        }
+        _ => (what, cupti.switch_kind(kind, on)),
+    });
+    kinds
+        .chain(apis)
+        .filter_map(|(what, outcome)| Some(Refusal { what, error: outcome.err()? }))
         .collect()
 }

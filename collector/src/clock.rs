@@ -14,6 +14,20 @@ pub fn sample(time_ns: Timestamp) -> ClockSample {
     }
 }
 
+pub fn wall_now() -> Timestamp {
+    read(libc::CLOCK_REALTIME).try_into().ok()
+}
+
+/// Whether CUPTI's clock has jumped to something that is no wall clock. torch.profiler does that
+/// when it starts, by giving CUPTI the processor's cycle counter.
+pub fn was_replaced(before: Timestamp, now: Timestamp) -> bool {
+    const YEAR_NS: u64 = 365 * 24 * 3600 * 1_000_000_000;
+    let is_far_from = |other: Timestamp| {
+        now.zip(other).is_some_and(|(now, other)| now.get().abs_diff(other.get()) > YEAR_NS)
+    };
+    is_far_from(before) && is_far_from(wall_now())
+}
+
 fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is valid for the call.

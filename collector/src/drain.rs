@@ -4,11 +4,13 @@ use crate::buffers::{self, Buffer};
 use crate::cuda::cupti::Cupti;
 use crate::decode::{Decoded, Decoder};
 use crate::log::Log;
-use crate::messages;
 use crate::worker::Worker;
+use crate::{messages, nvtx};
 use cuwake_format::{LossCause, Note, Timestamp};
+use std::io;
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::{io, thread};
+use std::thread::{self, Thread};
 
 /// Each order is carried out after the buffers that were complete when it was given.
 pub enum Order {
@@ -19,6 +21,13 @@ pub enum Order {
         dropped_by_cupti: u64,
     },
     Finish,
+}
+
+static THREAD: OnceLock<Thread> = OnceLock::new();
+
+/// Tells the drain thread that there is work. It takes no lock.
+pub fn wake() {
+    THREAD.get().inspect(|thread| thread.unpark());
 }
 
 pub struct Drain {
@@ -36,14 +45,14 @@ impl Drain {
                 ));
             }
         })?;
-        buffers::wake_on_completion(worker.thread.clone());
+        _ = THREAD.set(worker.thread.clone());
         Ok(Self { orders, worker })
     }
 
     /// An order to a thread that has ended is dropped: the thread said why it ended.
     pub fn order(&self, order: Order) {
         _ = self.orders.send(order);
-        self.worker.thread.unpark();
+        wake();
     }
 }
 
@@ -58,17 +67,20 @@ fn run(
         for buffer in buffers::completed() {
             encode(cupti, &buffer, &mut decoder, &mut log)?;
             buffer.recycle();
-            if log.encoder.has_full_block() {
-                log.ship()?;
-            }
+            log.ship_if_full()?;
         }
+        nvtx::take().try_for_each(|record| log.encoder.push(&record))?;
+        log.ship_if_full()?;
         for order in given {
             match order {
                 Order::Note(note) => log.encoder.note(&note)?,
                 Order::Ship { now, dropped_by_cupti } => {
                     log.advance_to(now);
                     log.lose(LossCause::CuptiDropped, Some(dropped_by_cupti));
-                    log.lose(LossCause::CollectorBehind, Some(buffers::take_dropped_count()));
+                    log.lose(
+                        LossCause::CollectorBehind,
+                        Some(buffers::take_dropped_count() + nvtx::take_dropped_count()),
+                    );
                     log.ship_losses()?;
                 }
                 Order::Finish => return log.finish(),

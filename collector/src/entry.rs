@@ -1,7 +1,8 @@
 //! The functions through which the loader, the CUDA driver and NVTX enter the library.
 
 use crate::cuda::file_holding;
-use crate::{messages, recorder, settings};
+use crate::recorder::{self, NvtxTaker};
+use crate::{messages, nvtx, settings};
 use std::env;
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +20,13 @@ extern "C" fn InitializeInjection() -> c_int {
 /// Called by each copy of NVTX in the process on its first use, which can be before CUDA starts.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtx2(get_export_table: *mut c_void) -> c_int {
-    let cupti = messages::contain_panic(recorder::prepare_for_nvtx).flatten();
-    // SAFETY: NVTX passes its export table getter, and CUPTI has its buffer callbacks by now.
-    cupti.is_some_and(|cupti| unsafe { cupti.hook_nvtx(get_export_table) }.is_ok()).into()
+    let hooked = messages::contain_panic(|| match recorder::nvtx_taker()? {
+        // SAFETY: NVTX passes its export table getter, and a running CUPTI has its buffer callbacks.
+        NvtxTaker::Cupti(cupti) => Some(unsafe { cupti.hook_nvtx(get_export_table) }.is_ok()),
+        // SAFETY: NVTX passes its export table getter.
+        NvtxTaker::OwnHooks => Some(unsafe { nvtx::install(get_export_table) }),
+    });
+    (hooked == Some(Some(true))).into()
 }
 
 #[unsafe(no_mangle)]

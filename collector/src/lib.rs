@@ -17,6 +17,7 @@ mod drain;
 mod entry;
 mod log;
 mod messages;
+mod nvtx;
 mod process;
 mod recorder;
 mod settings;

@@ -15,8 +15,8 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(writer: SyncSender<Vec<u8>>, now: Timestamp) -> Self {
-        Self { encoder: Encoder::new(), writer, losses: BTreeMap::new(), times: [now; 2] }
+    pub fn new(writer: SyncSender<Vec<u8>>) -> Self {
+        Self { encoder: Encoder::new(), writer, losses: BTreeMap::new(), times: [None; 2] }
     }
 
     /// `records` is `None` if their number is unknown.
@@ -32,9 +32,13 @@ impl Log {
         self.times = [self.times[1], now];
     }
 
+    pub fn ship_if_full(&mut self) -> io::Result<()> {
+        if self.encoder.has_full_block() { self.ship() } else { Ok(()) }
+    }
+
     /// Hands everything so far to the writer, or drops it if the writer is behind. Never waits.
     /// Fails with `BrokenPipe` once the writer has given up.
-    pub fn ship(&mut self) -> io::Result<()> {
+    fn ship(&mut self) -> io::Result<()> {
         let chunk = self.encoder.cut()?;
         if !chunk.bytes.is_empty() && !self.offer(chunk.bytes)? {
             self.lose(LossCause::DiskBehind, Some(chunk.activities));
@@ -89,7 +93,7 @@ mod tests {
         let kernel =
             |name: &str| Activity::from(Kernel { name: Some(name.into()), ..Kernel::default() });
         let (sender, chunks) = mpsc::sync_channel(1);
-        let mut log = Log::new(sender, Timestamp::Some(10.try_into().unwrap()));
+        let mut log = Log::new(sender);
         for (now, name) in [(20, "written"), (30, "dropped"), (40, "dropped")] {
             log.encoder.push(&kernel(name)).unwrap();
             log.advance_to(now.try_into().ok());

@@ -1,7 +1,7 @@
 //! The life of a recording: attach to CUPTI, open the window, flush on a timer, close at exit.
 //!
 //! No lock is held while starting. The driver and NVTX call in on any thread, perhaps inside the
-//! loader's lock or inside one of our own calls to CUPTI, so waiting for one another could deadlock.
+//! loader's lock, so waiting for one another could deadlock.
 
 use crate::cuda::calls::Calls;
 use crate::cuda::cupti::Cupti;
@@ -12,9 +12,10 @@ use crate::drain::{Drain, Order};
 use crate::log::Log;
 use crate::settings::{self, Settings};
 use crate::worker::Worker;
-use crate::{buffers, capture, clock, messages, process, writer};
-use cuwake_format::{Note, Timestamp, Trouble, Window};
+use crate::{buffers, capture, clock, messages, nvtx, process, writer};
+use cuwake_format::{Level, Loss, LossCause, Note, Timestamp, Trouble, Window};
 use std::error::Error;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -26,29 +27,35 @@ const CLOCK_PERIOD: Duration = Duration::from_secs(5);
 /// The longest that the program's exit waits for us.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
-struct Attachment {
-    cupti: Cupti,
-    since: Timestamp,
+struct Running {
+    pid: u32,
+    cupti: &'static Cupti,
+    level: Level,
+    flusher: Worker,
 }
 
+static RUNNING: OnceLock<Running> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
-/// The process that is recorded, and its flush thread.
-static RUNNING: OnceLock<(u32, Worker)> = OnceLock::new();
 
-/// Makes CUPTI ready to take NVTX calls. A program that uses NVTX may never use CUDA, so this makes
-/// no thread, file or message: ranges wait in their buffers until [`start`].
-pub fn prepare_for_nvtx() -> Option<&'static Cupti> {
-    static ENABLED: AtomicBool = AtomicBool::new(false);
-    let settings = Settings::from_environment().ok()?;
-    if settings.output.is_none() || !capture::wants_nvtx(settings.level) {
-        return None;
-    }
-    messages::enable_diagnostics(settings.log);
-    let cupti = &attach(&settings, &Driver::load().ok()?).ok()?.cupti;
-    if RUNNING.get().is_none() && !ENABLED.swap(true, SeqCst) {
-        capture::enable_nvtx(cupti, settings.level);
-    }
-    Some(cupti)
+/// Who turns NVTX calls into records. The [`nvtx`] module says why there are two.
+#[derive(Clone, Copy)]
+pub enum NvtxTaker {
+    Cupti(&'static Cupti),
+    OwnHooks,
+}
+
+/// `None` if NVTX is not to be recorded. The first answer holds for every library in the process.
+pub fn nvtx_taker() -> Option<NvtxTaker> {
+    static TAKER: OnceLock<NvtxTaker> = OnceLock::new();
+    let (level, taker) = match RUNNING.get() {
+        Some(running) if running.pid != std::process::id() => return None,
+        Some(running) => (running.level, NvtxTaker::Cupti(running.cupti)),
+        None if settings::recording_is_wanted() => {
+            (Settings::from_environment().ok()?.level, NvtxTaker::OwnHooks)
+        }
+        None => return None,
+    };
+    (level >= capture::NVTX_LEVEL).then(|| *TAKER.get_or_init(|| taker))
 }
 
 /// Starts the recording that the environment asks for, once.
@@ -58,6 +65,7 @@ pub fn start() {
         && !STARTED.swap(true, SeqCst)
         && let Err(error) = try_start()
     {
+        nvtx::discard();
         messages::complain(format_args!("{error}; the program runs untraced"));
     }
 }
@@ -68,19 +76,14 @@ fn try_start() -> Result<(), Box<dyn Error>> {
     messages::enable_diagnostics(settings.log);
 
     let driver = Driver::load()?;
-    let attachment = attach(&settings, &driver);
-    let process = process::describe(
-        &settings,
-        &driver,
-        attachment.as_ref().ok().map(|attachment| &attachment.cupti),
-    );
+    let cupti = attach(&settings, &driver);
+    let process = process::describe(&settings, &driver, cupti.as_ref().ok().copied());
     let (chunks, writer) = writer::spawn(folder, &process)?;
-    let mut log =
-        Log::new(chunks, attachment.as_ref().ok().and_then(|attachment| attachment.since));
+    let mut log = Log::new(chunks);
     log.encoder.note(&Note::Process(Box::new(process)))?;
 
-    match attachment {
-        Ok(attachment) => Ok(Recording::open(attachment, &settings, log, writer)?),
+    match cupti {
+        Ok(cupti) => Ok(Recording::open(cupti, settings.level, log, writer)?),
         Err(error) => {
             let message = format!("{error} (`cuwake doctor` says what to do)");
             log.encoder.note(&Note::Trouble(Trouble { message: message.clone() }))?;
@@ -91,18 +94,14 @@ fn try_start() -> Result<(), Box<dyn Error>> {
     }
 }
 
-/// Loads CUPTI and gives it our buffers. Threads that race here both do the work, which is harmless.
-fn attach(settings: &Settings, driver: &Driver) -> Result<&'static Attachment, Box<dyn Error>> {
-    static ATTACHED: OnceLock<&Attachment> = OnceLock::new();
-    if let Some(attachment) = ATTACHED.get() {
-        return Ok(attachment);
-    }
+/// Loads CUPTI and gives it our buffers.
+fn attach(settings: &Settings, driver: &Driver) -> Result<&'static Cupti, Box<dyn Error>> {
     let (cupti, source) = load_cupti(settings.cupti.as_deref(), driver)?;
     tracing::info!("using CUPTI {} from {source}: {}", cupti.version, cupti.path.display());
+    let cupti = &*Box::leak(Box::new(cupti));
     cupti.use_system_thread_ids()?;
-    let attachment = &*Box::leak(Box::new(Attachment { since: cupti.now(), cupti }));
-    buffers::register(&attachment.cupti)?;
-    Ok(ATTACHED.get_or_init(|| attachment))
+    buffers::register(cupti)?;
+    Ok(cupti)
 }
 
 /// Owned by the flush thread. That is not the drain thread, because a flush can deliver buffers
@@ -111,72 +110,95 @@ struct Recording {
     cupti: &'static Cupti,
     calls: Arc<Calls>,
     window: Window,
+    /// CUPTI's time at the last flush.
+    now: Timestamp,
     drain: Drain,
     writer: Worker,
 }
 
 impl Recording {
-    fn open(
-        attachment: &'static Attachment,
-        settings: &Settings,
-        log: Log,
-        writer: Worker,
-    ) -> io::Result<()> {
-        let (cupti, level) = (&attachment.cupti, settings.level);
+    fn open(cupti: &'static Cupti, level: Level, log: Log, writer: Worker) -> io::Result<()> {
         let calls = Arc::new(Calls::known_to(cupti));
         let drain = Drain::spawn(cupti, Decoder::new(Arc::clone(&calls)), log)?;
-        let window = Window { index: 0, level, start_ns: attachment.since, end_ns: None };
-        let recording = Self { cupti, calls: Arc::clone(&calls), window, drain, writer };
+        let now = cupti.now();
+        let window = Window { index: 0, level, start_ns: now, end_ns: None };
+        let recording = Self { cupti, calls: Arc::clone(&calls), window, now, drain, writer };
 
         recording.note(Note::Window(recording.window.clone()));
-        for refusal in capture::switch(cupti, &calls, level, true) {
-            recording.report(&refusal);
-        }
         recording.sample_clocks();
+        for refusal in capture::switch(cupti, &calls, level, true) {
+            recording.report(refusal);
+        }
         recording.ship();
         tracing::info!("recording at level {level}");
 
         let flusher = Worker::spawn("cuwake-flush", move || recording.run());
         let flusher = flusher.inspect_err(|_| _ = capture::switch(cupti, &calls, level, false))?;
-        _ = RUNNING.set((std::process::id(), flusher));
+        _ = RUNNING.set(Running { pid: std::process::id(), cupti, level, flusher });
         // SAFETY: both handlers stay valid, as this library is never unloaded. Registered from
         // inside `cuInit`, the exit handler runs before the driver and CUPTI shut down.
         unsafe {
-            libc::pthread_atfork(None, None, Some(buffers::abandon_after_fork));
+            libc::pthread_atfork(None, None, Some(in_forked_child));
             libc::atexit(on_exit);
         }
         Ok(())
     }
 
-    fn run(self) {
+    fn run(mut self) {
         let mut last_sample = Instant::now();
         loop {
             thread::park_timeout(FLUSH_PERIOD);
-            if EXITING.load(SeqCst) {
-                return self.close();
-            }
             if self.drain.worker.is_finished() || self.writer.is_finished() {
                 capture::switch(self.cupti, &self.calls, self.window.level, false);
-                return;
+                return nvtx::discard();
             }
-            if let Err(error) = self.cupti.flush() {
-                tracing::warn!("{error}");
+            let is_last = EXITING.load(SeqCst);
+            let lent = buffers::lent_count();
+            if !is_last {
+                _ = self.cupti.flush().inspect_err(|error| tracing::warn!("{error}"));
+            } else if let Err(error) = self.cupti.flush_forced() {
+                self.report(format_args!("the last records may be missing: {error}"));
+                return self.finish();
             }
-            if last_sample.elapsed() >= CLOCK_PERIOD {
+
+            let now = self.cupti.now();
+            if clock::was_replaced(self.now, now) {
+                let since = self.now;
+                return self.give_way(since);
+            }
+            self.now = now;
+            // A forced flush returns every buffer to whoever has the callbacks. Since when, it does not tell.
+            if is_last && buffers::returned_count() < lent {
+                return self.give_way(None);
+            }
+            if is_last || last_sample.elapsed() >= CLOCK_PERIOD {
                 last_sample = Instant::now();
                 self.sample_clocks();
+            }
+            if is_last {
+                return self.finish();
             }
             self.ship();
         }
     }
 
-    fn close(self) {
-        if let Err(error) = self.cupti.flush_forced() {
-            self.report(&format_args!("the last records may be missing: {error}"));
-        }
-        self.sample_clocks();
+    /// CUPTI serves one profiler at a time, and another has taken our place. It is theirs now, so
+    /// nothing is switched off.
+    fn give_way(self, since: Timestamp) {
+        messages::complain("another profiler took CUPTI over; the log lacks what came after");
+        self.note(Note::Loss(Loss {
+            cause: LossCause::OtherProfiler,
+            records: None,
+            start_ns: since,
+            end_ns: None,
+        }));
+        self.finish();
+    }
+
+    fn finish(self) {
+        nvtx::discard();
         self.ship();
-        self.note(Note::Window(Window { end_ns: self.cupti.now(), ..self.window }));
+        self.note(Note::Window(Window { end_ns: self.now, ..self.window }));
         self.drain.order(Order::Finish);
         self.writer.wait(Duration::MAX);
     }
@@ -185,8 +207,8 @@ impl Recording {
         self.drain.order(Order::Note(note));
     }
 
-    fn report(&self, trouble: &dyn std::fmt::Display) {
-        messages::complain(trouble);
+    fn report(&self, trouble: impl Display) {
+        messages::complain(&trouble);
         self.note(Note::Trouble(Trouble { message: trouble.to_string() }));
     }
 
@@ -195,21 +217,29 @@ impl Recording {
     }
 
     fn ship(&self) {
-        let dropped_by_cupti = self.cupti.take_dropped_count();
-        self.drain.order(Order::Ship { now: self.cupti.now(), dropped_by_cupti });
+        self.drain.order(Order::Ship {
+            now: self.now,
+            dropped_by_cupti: self.cupti.take_dropped_count(),
+        });
     }
+}
+
+extern "C" fn in_forked_child() {
+    buffers::abandon_after_fork();
+    nvtx::discard();
 }
 
 /// The flush thread does the closing, so that neither CUPTI nor the disk can hang the exit.
 extern "C" fn on_exit() {
     messages::contain_panic(|| {
         // A forked child has none of our threads, and would hang in CUPTI.
-        let Some((_, flusher)) = RUNNING.get().filter(|(pid, _)| *pid == std::process::id()) else {
+        let Some(running) = RUNNING.get().filter(|running| running.pid == std::process::id())
+        else {
             return;
         };
         EXITING.store(true, SeqCst);
-        flusher.thread.unpark();
-        if !flusher.wait(EXIT_LIMIT) {
+        running.flusher.thread.unpark();
+        if !running.flusher.wait(EXIT_LIMIT) {
             messages::complain("gave up on the end of the log, so as not to delay the exit");
         }
     });

@@ -6,7 +6,7 @@
 //! `cargo xtask bindings` regenerates `bindings.rs`.
 
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, unsafe_op_in_unsafe_fn)]
-#[allow(clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks)]
+#[allow(clippy::missing_safety_doc, clippy::type_complexity, clippy::undocumented_unsafe_blocks)]
 mod bindings;
 
 pub use bindings::*;
@@ -19,7 +19,7 @@ pub const FIRST_WITH_ALLOW_LIST: u32 = 23;
 /// # Safety
 /// `T` must be one of this crate's record structs, for which every bit pattern is valid.
 #[inline]
-pub unsafe fn read_record<T: Copy>(record: &[u8]) -> T {
+pub unsafe fn read_record<T>(record: &[u8]) -> T {
     let mut value = std::mem::MaybeUninit::<T>::zeroed();
     let length = record.len().min(size_of::<T>());
     // SAFETY: `length` fits both sides, and the caller vouches that any bytes make a valid `T`.

@@ -95,6 +95,7 @@ activities! {
         category: u32 = Shape,
         /// ARGB.
         color: Option<u32> = Shape,
+        /// CUPTI reports an absent payload as an unsigned 0.
         payload_type: Option<PayloadType> = Shape,
         payload_bits: u64 = Delta,
     }
@@ -212,6 +213,18 @@ impl Activity {
             }
             _ => None,
         }
+    }
+
+    /// Roughly the memory that holding this record takes. Only NVTX names count: other names are
+    /// few, and shared.
+    pub fn footprint(&self) -> usize {
+        let length = |name: &Option<Name>| name.as_ref().map_or(0, |name| name.as_bytes().len());
+        size_of::<Self>()
+            + match self {
+                Self::Marker(marker) => length(&marker.name) + length(&marker.domain),
+                Self::ObjectName(named) => length(&named.name),
+                _ => 0,
+            }
     }
 
     /// The record's start and end. They are equal for a moment, and absent where it has no time.

@@ -131,6 +131,8 @@ pub enum LossCause {
     DiskBehind,
     /// CUPTI delivered them in a form that this cuwake does not know.
     NotUnderstood,
+    /// Another profiler in the process took CUPTI over.
+    OtherProfiler,
     /// A cause that a later cuwake added.
     #[serde(other)]
     Other,

@@ -1,7 +1,6 @@
 //! What each segment must restate so that it can be read alone.
 
 use crate::activity::{Activity, Marker, ObjectName, Status};
-use crate::name::Name;
 use crate::note::Note;
 use crate::values::*;
 use std::collections::BTreeMap;
@@ -98,29 +97,18 @@ impl Standing {
 
     fn insert(&mut self, key: Key, activity: &Activity) {
         self.remove(key);
-        self.bytes += weight(activity);
+        self.bytes += activity.footprint();
         self.activities.insert(key, activity.clone());
         while self.bytes > BUDGET_BYTES
             && let Some((_, oldest)) = self.activities.pop_first()
         {
-            self.bytes -= weight(&oldest);
+            self.bytes -= oldest.footprint();
         }
     }
 
     fn remove(&mut self, key: Key) -> bool {
         let removed = self.activities.remove(&key);
-        self.bytes -= removed.as_ref().map_or(0, weight);
+        self.bytes -= removed.as_ref().map_or(0, Activity::footprint);
         removed.is_some()
     }
-}
-
-/// Kernel names are left out: there are few of them, and their records share them.
-fn weight(activity: &Activity) -> usize {
-    let length = |name: &Option<Name>| name.as_ref().map_or(0, |name| name.as_bytes().len());
-    let names = match activity {
-        Activity::Marker(marker) => length(&marker.name) + length(&marker.domain),
-        Activity::ObjectName(named) => length(&named.name),
-        _ => 0,
-    };
-    size_of::<(Key, Activity)>() + names
 }

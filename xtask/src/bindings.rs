@@ -55,6 +55,9 @@ pub fn regenerate() -> Result<()> {
         .clang_args(release.include_flags()?)
         .allowlist_function(FUNCTIONS.join("|"))
         .allowlist_type(TYPES.join("|"))
+        // A byte of bit fields that we do not read, and that would bring hundreds of lines.
+        .blocklist_type("CUpti_ActivityKernel9__bindgen_ty_1.*")
+        .raw_line("pub type CUpti_ActivityKernel9__bindgen_ty_1 = u8;")
         .dynamic_library_name("Cupti")
         .dynamic_link_require_all(false)
         .prepend_enum_name(false)

@@ -1,6 +1,6 @@
 //! Checks what cuwake assumes about CUPTI against NVIDIA's releases, with no GPU.
 //!
-//! For each release it compiles a C program against the headers and links it to the library. The
+//! For each release it compiles a C program against the headers, which loads the library. The
 //! program prints facts, one `key=value` to a line, and they are compared with ours.
 
 use crate::{output_of, wheels};
@@ -96,7 +96,8 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     for release in &arguments.releases {
         let facts = facts_of(release).with_context(|| format!("CUPTI {release}"))?;
         let version = facts.get("version").context("no version")?.parse()?;
-        let assumed = assumptions(version, &facts);
+        let library_answers = facts.get("answers").is_some_and(|answers| answers == "1");
+        let assumed = assumptions(version, library_answers);
         let wrong: Vec<_> =
             assumed.iter().filter(|&(key, value)| facts.get(key) != Some(value)).collect();
         for (key, value) in &wrong {
@@ -105,13 +106,13 @@ pub fn check(arguments: &Arguments) -> Result<()> {
                 facts.get(*key).map_or("none", |fact| fact)
             );
         }
-        let walked = if facts.contains_key("walked") {
-            "the library's walk"
+        let skipped = if library_answers {
+            ""
         } else {
-            "the library's size query"
+            "; calls into the library SKIPPED, as it needs a driver"
         };
         println!(
-            "CUPTI {release} (API {version}): {} facts from the headers and {walked}, {} wrong",
+            "CUPTI {release} (API {version}): {} facts checked, {} wrong{skipped}",
             assumed.len(),
             wrong.len()
         );
@@ -123,12 +124,14 @@ pub fn check(arguments: &Arguments) -> Result<()> {
 
 type Facts = BTreeMap<String, String>;
 
-fn assumptions(version: u32, facts: &Facts) -> Facts {
+fn assumptions(version: u32, library_answers: bool) -> Facts {
     let mut assumed = Facts::new();
     for Record { kind, family, fields } in records() {
         let size = layout::size(kind, version).unwrap_or(0);
         assumed.insert(format!("sizeof {family}"), size.to_string());
-        assumed.insert(format!("stride {family}"), size.to_string());
+        if library_answers {
+            assumed.insert(format!("stride {family}"), size.to_string());
+        }
         // A field past the end of an old record reads as zero.
         for field in fields.iter().filter(|field| field.offset < size) {
             assumed.insert(
@@ -141,12 +144,12 @@ fn assumptions(version: u32, facts: &Facts) -> Facts {
         let is_there = !function.ends_with("Api") || version >= FIRST_WITH_ALLOW_LIST;
         assumed.insert(format!("has {function}"), u8::from(is_there).to_string());
     }
-    if facts.contains_key("walked") {
+    if library_answers {
         assumed.insert("end of walk".into(), CUPTI_ERROR_MAX_LIMIT_REACHED.to_string());
+        assumed.insert("runtime call 211".into(), "cudaLaunchKernel_v7000".into());
+        assumed.insert("driver call 307".into(), "cuLaunchKernel".into());
+        assumed.insert("calls from id 1500".into(), "0".into());
     }
-    assumed.insert("runtime call 211".into(), "cudaLaunchKernel_v7000".into());
-    assumed.insert("driver call 307".into(), "cuLaunchKernel".into());
-    assumed.insert("calls from id 1500".into(), "0".into());
     assumed
 }
 
