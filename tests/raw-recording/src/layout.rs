@@ -14,16 +14,16 @@ pub const SIZES: &[(CUpti_ActivityKind, &[(u32, usize)])] = &[
     (CUPTI_ACTIVITY_KIND_DRIVER, &[(0, 40)]),
     (CUPTI_ACTIVITY_KIND_RUNTIME, &[(0, 40)]),
     (CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, &[(0, 40)]),
-    (CUPTI_ACTIVITY_KIND_DEVICE, &[(0, 184)]),
-    (CUPTI_ACTIVITY_KIND_CONTEXT, &[(0, 32)]),
+    (CUPTI_ACTIVITY_KIND_DEVICE, &[(0, 176), (20, 184), (130200, 192)]),
+    (CUPTI_ACTIVITY_KIND_CONTEXT, &[(0, 16), (22, 24), (23, 32), (130100, 40)]),
     (CUPTI_ACTIVITY_KIND_STREAM, &[(0, 24)]),
     (CUPTI_ACTIVITY_KIND_NAME, &[(0, 32)]),
     (CUPTI_ACTIVITY_KIND_MARKER, &[(0, 56)]),
     (CUPTI_ACTIVITY_KIND_MARKER_DATA, &[(0, 32), (130000, 40)]),
-    (CUPTI_ACTIVITY_KIND_OVERHEAD, &[(0, 56)]),
+    (CUPTI_ACTIVITY_KIND_OVERHEAD, &[(0, 40), (21, 48), (22, 56)]),
     (CUPTI_ACTIVITY_KIND_CUDA_EVENT, &[(0, 24), (26, 56), (130500, 80)]),
     (CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, &[(0, 40), (26, 56)]),
-    (CUPTI_ACTIVITY_KIND_MEMORY2, &[(0, 128)]),
+    (CUPTI_ACTIVITY_KIND_MEMORY2, &[(0, 120), (24, 128)]),
 ];
 
 pub fn size(kind: CUpti_ActivityKind, cupti_version: u32) -> Option<usize> {

@@ -5,14 +5,20 @@
 //! |---|---|
 //! | `cuda` | starts CUDA |
 //! | `nvtx` | starts NVTX |
+//! | `annotate` | makes NVTX calls of every sort |
+//! | `marks=N` | makes that many NVTX marks |
+//! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, as torch.profiler does |
 //! | `work` | plays the recording |
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
 //! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
 //! | `cd=PATH` | changes directory |
 //! | `fork` | forks a child that exits normally, and prints its status |
+//! | `become-child` | forks, and leaves the other arguments to the child |
 //! | `threads` | prints each thread's name and blocked signals |
 //! | `pause` | prints `paused` and waits for stdin to close |
 //! | `exit=N` | exits with that status |
+
+mod nvtx;
 
 use anyhow::{Result, bail};
 use cupti_sys::*;
@@ -36,11 +42,15 @@ fn perform(action: &str) -> Result<()> {
                 _ = load("libcuda.so.1")?.get::<unsafe extern "C" fn(c_uint) -> c_int>("cuInit")?(0)
             }
             ("work", _) => load("libcuda.so.1")?.get::<unsafe extern "C" fn()>("stand_in_work")?(),
-            ("nvtx", _) => start_nvtx()?,
+            ("nvtx", _) => nvtx::start()?,
+            ("annotate", _) => nvtx::annotate(),
+            ("marks", count) => (0..count.parse()?).for_each(nvtx::mark_number),
+            ("take-over", path) => take_over(load(path)?)?,
             ("load", path) => _ = load(path)?,
             ("subscribe", path) => subscribe(load(path)?)?,
             ("cd", path) => env::set_current_dir(path)?,
-            ("fork", _) => fork(),
+            ("fork", _) => println!("child {}", fork().unwrap_or_else(|| process::exit(0))),
+            ("become-child", _) => _ = fork().inspect(|&status| process::exit(status.min(1))),
             ("threads", _) => print_threads()?,
             ("pause", _) => {
                 println!("paused");
@@ -56,22 +66,6 @@ fn perform(action: &str) -> Result<()> {
 fn load(path: &str) -> Result<&'static Library> {
     // SAFETY: only the tests' own libraries are named.
     Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
-}
-
-/// Like NVTX, this unloads a library that declines.
-fn start_nvtx() -> Result<()> {
-    let Some(path) = env::var_os("NVTX_INJECTION64_PATH") else { return Ok(()) };
-    // SAFETY: an NVTX injection library has this entry point, and the stand-in ignores its argument.
-    unsafe {
-        let library = Library::new(path)?;
-        if library.get::<unsafe extern "C" fn(*mut c_void) -> c_int>("InitializeInjectionNvtx2")?(
-            ptr::null_mut(),
-        ) != 0
-        {
-            std::mem::forget(library);
-        }
-    }
-    Ok(())
 }
 
 fn subscribe(cupti: &Library) -> Result<()> {
@@ -101,16 +95,25 @@ fn subscribe(cupti: &Library) -> Result<()> {
     Ok(())
 }
 
-fn fork() {
+fn take_over(cupti: &Library) -> Result<()> {
+    unsafe extern "C" fn ignore(_: CUcontext, _: u32, _: *mut u8, _: usize, _: usize) {}
+    type Register = unsafe extern "C" fn(
+        CUpti_BuffersCallbackRequestFunc,
+        CUpti_BuffersCallbackCompleteFunc,
+    ) -> CUptiResult;
+    // SAFETY: the type is that of CUPTI's header.
+    unsafe { cupti.get::<Register>("cuptiActivityRegisterCallbacks")?(None, Some(ignore)) };
+    Ok(())
+}
+
+/// Returns the child's status to the parent, and `None` to the child.
+fn fork() -> Option<c_int> {
     let mut status = 0;
-    // SAFETY: the child only exits, which runs the exit handlers under test.
+    // SAFETY: the child goes on with this thread alone, which is what the tests are about.
     unsafe {
-        match libc::fork() {
-            0 => libc::exit(0),
-            child => libc::waitpid(child, &mut status, 0),
-        }
-    };
-    println!("child {status}");
+        let child = libc::fork();
+        (child != 0).then(|| libc::waitpid(child, &mut status, 0)).map(|_| status)
+    }
 }
 
 fn print_threads() -> Result<()> {

@@ -7,6 +7,8 @@
 //! | `STAND_IN_REPEAT` | play it this many times, each later and with new ids |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
+//! | `STAND_IN_NEW_CLOCK` | end the play with the clock at this value, as if it had been replaced |
+//! | `STAND_IN_WITHHOLD` | give up a buffer that is not full only to a forced flush |
 //! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
 
 mod player;
@@ -22,6 +24,8 @@ type Table = HashMap<u32, CString>;
 
 static DRIVER_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("driver-calls.txt")));
 static RUNTIME_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("runtime-calls.txt")));
+
+static WITHHOLDS: LazyLock<bool> = LazyLock::new(|| option("STAND_IN_WITHHOLD").is_some());
 
 fn table(lines: &str) -> Table {
     let entries = lines.lines().filter_map(|line| line.split_once(' '));
@@ -143,8 +147,10 @@ extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuptiActivityFlushAll(_flags: u32) -> CUptiResult {
-    state().complete_buffer();
+extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
+    if flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0 || !*WITHHOLDS {
+        state().complete_buffer();
+    }
     CUPTI_SUCCESS
 }
 

@@ -123,6 +123,7 @@ pub extern "C" fn play() {
         }
         state().now = SCRIPT.start + (round + 1) * SCRIPT.length;
     }
+    option("STAND_IN_NEW_CLOCK").inspect(|&time| state().now = time);
     state().dropped = option("STAND_IN_DROPPED").unwrap_or(0) as usize;
     FLOODING.store(false, SeqCst);
 }

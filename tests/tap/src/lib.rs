@@ -93,9 +93,7 @@ unsafe extern "C" fn save(_: CUcontext, _stream: u32, start: *mut u8, _size: usi
 
 extern "C" fn finish() {
     // SAFETY: takes no pointers.
-    assert_eq!(
-        unsafe { start().cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) },
-        CUPTI_SUCCESS
-    );
+    let code = unsafe { start().cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) };
+    assert_eq!(code, CUPTI_SUCCESS);
     WRITER.lock().unwrap().take().unwrap().finish().unwrap();
 }

@@ -1,0 +1,203 @@
+use cuwake_tests::{Built, StandIn, recording};
+use raw_recording::Recording;
+use serde_json::Value;
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+pub static BUILT: LazyLock<Built> = LazyLock::new(|| Built::debug().unwrap());
+
+/// A recording to play, and an empty working directory whose `logs` folder is the output.
+pub struct Scene {
+    pub stand_in: StandIn,
+    pub home: TempDir,
+}
+
+impl Scene {
+    pub fn of(name: &str) -> Self {
+        Self {
+            stand_in: StandIn::new(&BUILT, &recording(name)).unwrap(),
+            home: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn of_edited(name: &str, edit: impl FnOnce(Recording) -> Recording) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let path = home.path().join("edited.cupti.xz");
+        edit(Recording::read(&recording(name)).unwrap()).write(&path).unwrap();
+        Self { stand_in: StandIn::new(&BUILT, &path).unwrap(), home }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// A command with the stand-ins, and with nothing from the developer's environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.home.path())
+            .current_dir(self.home.path());
+        command.env("PLAYER", BUILT.file("player")).stdin(Stdio::null());
+        self.stand_in.surround(&mut command);
+        command
+    }
+
+    pub fn cuwake(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(BUILT.file("cuwake"));
+        command.args(arguments);
+        command
+    }
+
+    /// `cuwake run` of a shell script, in which `$PLAYER` is the CUDA program.
+    pub fn run_script(&self, script: &str) -> Command {
+        self.cuwake(&["run", "-o", "logs", "--", "sh", "-c", script])
+    }
+
+    pub fn preloaded(&self, actions: &[&str]) -> Command {
+        let mut command = self.command(BUILT.file("player"));
+        command
+            .args(actions)
+            .env("LD_PRELOAD", BUILT.file("libcuwake.so"))
+            .env("CUWAKE_OUTPUT", "logs");
+        command
+    }
+
+    pub fn recorded(self, level: &str) -> Self {
+        assert_eq!(self.preloaded(&[]).env("CUWAKE_LEVEL", level).succeeds().stderr, "");
+        self
+    }
+
+    pub fn logs(&self) -> Vec<PathBuf> {
+        std::fs::read_dir(self.path("logs"))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+            .collect()
+    }
+
+    pub fn json(&self, command: &str) -> Value {
+        serde_json::from_str(&self.cuwake(&[command, "--json", "logs"]).succeeds().stdout).unwrap()
+    }
+
+    /// The `info` of the only log.
+    pub fn info(&self) -> Value {
+        let mut info = self.json("info");
+        assert_eq!(info["logs"].as_array().unwrap().len(), 1);
+        info["logs"][0].take()
+    }
+
+    pub fn dump(&self) -> Dump {
+        let text = self.cuwake(&["dump", "logs"]).succeeds().stdout;
+        Dump(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    }
+
+    /// Waits until a running process's log shows this many kernels.
+    pub fn wait_for_kernels(&self, count: u64) {
+        wait_until(|| {
+            let info: Value =
+                serde_json::from_str(&self.cuwake(&["info", "--json", "logs"]).ends().stdout)
+                    .unwrap_or_default();
+            info["logs"][0]["counts"]["kernel"] == count
+        });
+    }
+}
+
+pub struct Dump(pub Vec<Value>);
+
+impl Dump {
+    /// The lines of one kind, earliest first.
+    pub fn of(&self, kind: &str) -> Vec<&Value> {
+        let mut lines: Vec<_> = self.0.iter().filter(|line| line["kind"] == kind).collect();
+        lines.sort_by_key(|line| line["start_ns"].as_u64());
+        lines
+    }
+
+    /// For each line of one kind, an array of these fields.
+    pub fn pick(&self, kind: &str, fields: &[&str]) -> Value {
+        self.of(kind).iter().map(|line| pick(line, fields)).collect()
+    }
+}
+
+pub fn pick(line: &Value, fields: &[&str]) -> Value {
+    fields
+        .iter()
+        .map(|&field| line.get(field).unwrap_or_else(|| panic!("no {field} in {line}")).clone())
+        .collect()
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: std::process::ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ended {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        Self {
+            status,
+            stdout: String::from_utf8(stdout).unwrap(),
+            stderr: String::from_utf8(stderr).unwrap(),
+        }
+    }
+}
+
+pub trait Execute {
+    fn ends(&mut self) -> Ended;
+    /// Starts a command and returns once it has printed `paused`.
+    fn pauses(&mut self) -> Child;
+
+    #[track_caller]
+    fn succeeds(&mut self) -> Ended {
+        let ended = self.ends();
+        assert!(ended.status.success(), "{ended:?}");
+        ended
+    }
+}
+
+impl Execute for Command {
+    fn ends(&mut self) -> Ended {
+        self.output().unwrap().into()
+    }
+
+    fn pauses(&mut self) -> Child {
+        let mut child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap() == "paused"));
+        child
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn copy_to(built: &str, destination: &Path) -> PathBuf {
+    std::fs::create_dir_all(destination.parent().unwrap()).unwrap();
+    // Not `fs::copy`: a fork in another test would inherit the open file, and keep it from running.
+    Command::new("cp").arg(BUILT.file(built)).arg(destination).succeeds();
+    destination.into()
+}

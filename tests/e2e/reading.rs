@@ -1,0 +1,127 @@
+//! What `info`, `report` and `dump` show, also for bad input.
+
+use crate::harness::*;
+use serde_json::json;
+use std::fs;
+use std::process::Stdio;
+
+#[test]
+fn reports_read_well() {
+    for name in ["copies", "fault", "torch-train"] {
+        let scene = Scene::of(name).recorded("standard");
+        fs::rename(&scene.logs()[0], scene.path("a.cuwake")).unwrap();
+        insta::assert_snapshot!(
+            name,
+            scene.cuwake(&["report", "--top", "4", "a.cuwake"]).succeeds().stdout
+        );
+    }
+}
+
+#[test]
+fn the_json_fields_of_every_kind_stay_as_they_are() {
+    let dump = Scene::of("ddp-rank0").recorded("full").dump();
+    let fields = dump.0.iter().map(|line| {
+        let names: Vec<_> = line.as_object().unwrap().keys().map(String::as_str).collect();
+        format!("{}: {}\n", line["kind"].as_str().unwrap(), names.join(" "))
+    });
+    insta::assert_snapshot!(
+        "dump-fields",
+        fields.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<String>()
+    );
+}
+
+#[test]
+fn info_shows_the_metadata() {
+    let scene = Scene::of("streams-12.8");
+    scene
+        .preloaded(&[])
+        .envs([("RANK", "1"), ("WORLD_SIZE", "2"), ("CUWAKE_HOST", "node")])
+        .succeeds();
+    let said = scene.cuwake(&["info", "logs"]).succeeds().stdout;
+    for part in [
+        "on node, rank 1 of 2",
+        "12.8 (API 26)",
+        "NVIDIA H200, sm_90",
+        "level standard, from 20",
+        "10 kernel",
+    ] {
+        assert_has(&said, part);
+    }
+}
+
+#[test]
+fn text_from_a_log_stays_text() {
+    const NAME: &std::ffi::CStr = c"evil\x1b[2J\n\"\xff";
+    let scene = Scene::of_edited("window", |mut recording| {
+        recording
+            .records
+            .iter_mut()
+            .filter(|record| record.kind() == 10)
+            .for_each(|kernel| kernel.set_name(104, Some(NAME)));
+        recording
+    });
+    scene.preloaded(&[]).env("CUWAKE_HOST", "\x1b[31mred").succeeds();
+    assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "evil\\u{1b}[2J\\n\"\u{fffd}");
+    assert!(!scene.cuwake(&["info", "logs"]).succeeds().stdout.contains('\x1b'));
+    assert_eq!(scene.dump().of("kernel")[0]["name"], "evil\x1b[2J\n\"\u{fffd}");
+}
+
+#[test]
+fn a_failure_is_one_line_that_names_the_file_and_the_cause() {
+    let scene = Scene::of("window");
+    fs::write(scene.path("empty.cuwake"), "").unwrap();
+    fs::write(scene.path("trace.json"), "{\"traceEvents\": []}").unwrap();
+    fs::create_dir(scene.path("folder")).unwrap();
+    for command in ["info", "report", "dump"] {
+        for (path, cause) in [
+            ("missing", "No such file or directory (os error 2)"),
+            ("empty.cuwake", "the file is empty"),
+            ("trace.json", "not a cuwake log"),
+            ("folder", "no .cuwake file is in this folder"),
+        ] {
+            let ended = scene.cuwake(&[command, path]).ends();
+            assert_eq!((ended.status.code(), ended.stdout.as_str()), (Some(1), ""));
+            assert_eq!(ended.stderr, format!("cuwake: {path}: {cause}\n"));
+        }
+    }
+}
+
+#[test]
+fn one_bad_file_does_not_hide_the_others_and_none_counts_twice() {
+    let scene = Scene::of("window").recorded("standard");
+    let log = scene.logs().remove(0);
+    fs::write(scene.path("logs/a.cuwake"), "").unwrap();
+    let ended = scene.cuwake(&["report", "logs"]).arg(log).ends();
+    assert_eq!(
+        (ended.status.code(), ended.stderr.as_str()),
+        (Some(1), "cuwake: logs/a.cuwake: the file is empty\n")
+    );
+    assert_has(&ended.stdout, "4 operations in 1 process");
+}
+
+#[test]
+fn damage_is_skipped_and_told() {
+    let scene = Scene::of("torch-train").recorded("standard");
+    let mut bytes = fs::read(&scene.logs()[0]).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(&scene.logs()[0], bytes).unwrap();
+    let info = scene.info();
+    assert!(
+        info["damaged_bytes"].as_u64() > Some(0) && info["counts"]["kernel"].as_u64() > Some(0)
+    );
+    assert_eq!(info["ended_cleanly"], json!(true));
+    assert_has(
+        &scene.cuwake(&["dump", "logs"]).stdout(Stdio::null()).succeeds().stderr,
+        "could not be read",
+    );
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let scene = Scene::of("threads").recorded("all");
+    for arguments in [&["dump", "logs"][..], &["info", "logs"], &["report", "--json", "logs"]] {
+        let (_, closed) = std::io::pipe().unwrap();
+        assert_eq!(scene.cuwake(arguments).stdout(closed).succeeds().stderr, "");
+    }
+}

@@ -1,0 +1,186 @@
+//! `cuwake run`.
+
+use crate::harness::*;
+use serde_json::json;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::FromRawFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Stdio};
+use std::ptr;
+
+fn send(child: &Child, signal: i32) {
+    // SAFETY: this signals a process that the test started.
+    assert_eq!(unsafe { libc::kill(child.id().cast_signed(), signal) }, 0);
+}
+
+#[test]
+fn it_follows_children_and_ends_with_a_summary() {
+    let scene = Scene::of("streams");
+    let ended = scene.run_script("for rank in 10 2; do RANK=$rank $PLAYER & done; wait").succeeds();
+    let [summary, next] = ended.stderr.lines().collect::<Vec<_>>()[..] else { panic!("{ended:?}") };
+    assert_has(
+        summary,
+        "cuwake: recorded 20 kernels, 0 copies, 0 memsets, 40 calls, 6 ranges from 2 processes in",
+    );
+    assert_eq!(next, "cuwake: next: cuwake report logs");
+    assert_eq!(scene.dump().pick("process", &["rank", "log"]), json!([[2, 0], [10, 1]]));
+}
+
+#[test]
+fn the_summary_leaves_out_earlier_runs_in_the_same_folder() {
+    let scene = Scene::of("streams").recorded("standard");
+    let ended = scene.run_script("CUWAKE_HOST=second $PLAYER").succeeds();
+    assert_has(&ended.stderr, "recorded 10 kernels");
+    assert_has(&ended.stderr, "next: cuwake report logs/second-");
+}
+
+#[test]
+fn the_default_folder_is_new_and_stays_only_if_it_has_logs() {
+    let scene = Scene::of("streams");
+    let ended = scene.cuwake(&["run", "true"]).succeeds();
+    assert_has(
+        &ended.stderr,
+        "nothing was recorded: no process left a log. Either the command never started CUDA",
+    );
+    assert_eq!(fs::read_dir(scene.home.path()).unwrap().count(), 0);
+
+    let ended = scene.cuwake(&["run"]).arg(BUILT.file("player")).succeeds();
+    let folder = ended.stderr.trim_end().rsplit(' ').next().unwrap();
+    assert!(folder.starts_with("cuwake-2"), "{folder}");
+    scene.cuwake(&["report", folder]).succeeds();
+}
+
+#[test]
+fn it_says_so_when_the_driver_or_cupti_is_unusable() {
+    let scene = Scene::of("streams");
+    fs::write(scene.path("libcupti.so.13"), "").unwrap();
+    let ended = scene.run_script("$PLAYER").env("CUWAKE_CUPTI", "libcupti.so.13").succeeds();
+    assert_has(&ended.stderr, "no usable CUPTI was found");
+    assert_has(&ended.stderr, "nothing was recorded, for the reason above");
+    assert_has(
+        scene.info()["troubles"][0]["message"].as_str().unwrap(),
+        "libcupti.so.13: file too short",
+    );
+
+    fs::write(scene.path("libcuda.so.1"), "").unwrap();
+    let ended = scene.run_script("true").env("LD_LIBRARY_PATH", scene.home.path()).succeeds();
+    assert_has(&ended.stderr, "nothing was recorded: no NVIDIA driver was found");
+}
+
+#[test]
+fn stdio_and_the_exit_status_pass_through() {
+    let scene = Scene::of("streams");
+    fs::write(scene.path("input"), "typed").unwrap();
+    let ended = scene
+        .run_script("cat; echo said >&2; exit 42")
+        .stdin(File::open(scene.path("input")).unwrap())
+        .ends();
+    assert_eq!((ended.status.code(), ended.stdout.as_str()), (Some(42), "typed"));
+    assert!(ended.stderr.starts_with("said\n"));
+    assert_eq!(scene.run_script("kill -SEGV $$").ends().status.signal(), Some(libc::SIGSEGV));
+    assert_eq!(scene.cuwake(&["run", "echo", "-o", "--level"]).succeeds().stdout, "-o --level\n");
+}
+
+#[test]
+fn a_signal_reaches_the_program_and_the_summary_still_comes() {
+    let scene = Scene::of("streams");
+    let mut cuwake = scene.run_script("exec $PLAYER cuda work pause").pauses();
+    scene.wait_for_kernels(10);
+    let _stdin = cuwake.stdin.take();
+    send(&cuwake, libc::SIGTERM);
+    let ended = Ended::from(cuwake.wait_with_output().unwrap());
+    assert_eq!(ended.status.signal(), Some(libc::SIGTERM));
+    assert_has(&ended.stderr, "no clean end");
+    assert_has(&ended.stderr, "recorded 10 kernels");
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_is_not_sent_a_second_time() {
+    let (mut keyboard, mut terminal) = (0, 0);
+    // SAFETY: `openpty` gives two new descriptors, which the files then own.
+    let [mut keyboard, terminal] = unsafe {
+        assert_eq!(
+            libc::openpty(&mut keyboard, &mut terminal, ptr::null_mut(), ptr::null(), ptr::null()),
+            0
+        );
+        [keyboard, terminal].map(|descriptor| File::from_raw_fd(descriptor))
+    };
+    // The script leaves the terminal's session, so any SIGINT that it gets came from cuwake.
+    let script = "trap 'exit 1' INT; trap 'exit 0' TERM; echo paused; for _ in $(seq 600); do sleep 0.1; done";
+    let scene = Scene::of("streams");
+    let mut command = scene.cuwake(&["run", "setsid", "sh", "-c", script]);
+    // SAFETY: both calls are async-signal-safe.
+    unsafe {
+        command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::null()).pre_exec(|| {
+            libc::setsid();
+            libc::ioctl(0, libc::TIOCSCTTY, 0);
+            Ok(())
+        })
+    };
+    let mut cuwake = command.spawn().unwrap();
+    BufReader::new(cuwake.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+
+    keyboard.write_all(b"\x03").unwrap();
+    BufReader::new(&keyboard).read_until(b'C', &mut Vec::new()).unwrap();
+    send(&cuwake, libc::SIGTERM);
+    assert_eq!(cuwake.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn the_program_inherits_ignored_signals_and_no_blocked_ones() {
+    let scene = Scene::of("streams");
+    let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
+    let mut shell = scene.command("sh");
+    shell
+        .args(["-c", &format!("trap '' HUP; {show}; \"$0\" run {show}")])
+        .arg(BUILT.file("cuwake"));
+    let stdout = shell.succeeds().stdout;
+    let (direct, recorded) = stdout.split_at(stdout.len() / 2);
+    assert_eq!(recorded, direct);
+}
+
+#[test]
+fn flags_win_over_variables() {
+    let scene = Scene::of("streams");
+    let mut cuwake = scene.cuwake(&["run", "--level", " GPU "]);
+    cuwake
+        .arg(BUILT.file("player"))
+        .envs([("CUWAKE_LEVEL", "all"), ("CUWAKE_OUTPUT", "logs"), ("CUWAKE_HOST", "h")])
+        .succeeds();
+    assert_eq!(pick(&scene.info()["process"]["settings"], &["level", "host"]), json!(["gpu", "h"]));
+}
+
+#[test]
+fn it_refuses_before_it_starts_anything() {
+    let scene = Scene::of("streams");
+    for (variable, value, message) in [
+        (
+            "CUWAKE_LEVEL",
+            "most",
+            "CUWAKE_LEVEL (--level) is \"most\", but must be one of gpu, standard, full, all",
+        ),
+        ("CUWAKE_LOG", "loud", "must be one of off, error, warn, info, debug, trace"),
+        ("CUWAKE_CUPTI", "nowhere", "must be a file or folder that exists"),
+        ("CUWAKE_OUTPUT", "/dev/null/logs", "cannot write logs in /dev/null/logs: Not a directory"),
+        ("CUDA_INJECTION64_PATH", "/opt/libother.so", "another profiler is attached"),
+    ] {
+        let ended = scene.cuwake(&["run", "touch", "started"]).env(variable, value).ends();
+        assert_eq!((ended.status.code(), ended.stderr.lines().count()), (Some(2), 1));
+        assert_has(&ended.stderr, message);
+    }
+    let ended = scene.cuwake(&["run", "no-such-program"]).ends();
+    assert_eq!(ended.status.code(), Some(127));
+    assert_has(&ended.stderr, "cannot run no-such-program: No such file");
+    assert_eq!(fs::read_dir(scene.home.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn an_installed_copy_finds_its_own_library() {
+    let scene = Scene::of("streams");
+    let cuwake = copy_to("cuwake", &scene.path("moved here/bin/cuwake"));
+    let run = || scene.command(&cuwake).args(["run", "printenv", "CUDA_INJECTION64_PATH"]).ends();
+    assert_has(&run().stderr, "libcuwake.so is neither beside");
+    let library = copy_to("libcuwake.so", &scene.path("moved here/lib/libcuwake.so"));
+    assert_eq!(run().stdout.trim(), library.to_str().unwrap());
+}

@@ -1,0 +1,89 @@
+"""Records programs with the built files that this folder lies among."""
+
+import collections
+import dataclasses
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PROGRAMS = HERE / "programs"
+DIST = HERE.parents[2]
+CUWAKE = DIST / "bin/cuwake"
+LIBRARY = DIST / "lib/libcuwake.so"
+OPERATIONS = ("kernel", "memcpy", "memset")
+WAYS = ("run", "preload", "injection")
+
+SCRATCH = tempfile.TemporaryDirectory(prefix="cuwake-gpu-tests-")
+
+
+def execute(*command, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done
+
+
+@functools.cache
+def cases():
+    """The program of programs/cases.cu. Like any that nvcc builds, it has the runtime linked in."""
+    if not shutil.which("nvcc"):
+        raise unittest.SkipTest("nvcc is not on PATH")
+    program = Path(SCRATCH.name) / "cases"
+    execute("nvcc", "-arch=native", "-cudart=static", PROGRAMS / "cases.cu", "-lcuda", "-o", program)
+    return program
+
+
+@dataclasses.dataclass
+class Recorded:
+    folder: Path
+    stdout: str
+    stderr: str
+
+    def json(self, command):
+        return json.loads(execute(CUWAKE, command, "--json", self.folder).stdout)
+
+    @functools.cached_property
+    def lines(self):
+        return [json.loads(line) for line in execute(CUWAKE, "dump", self.folder).stdout.splitlines()]
+
+    def of(self, *kinds, **fields):
+        """The records of these kinds that have these fields, earliest first."""
+        found = [line for line in self.lines if line["kind"] in kinds and fields.items() <= line.items()]
+        return sorted(found, key=lambda line: line.get("start_ns") or 0)
+
+    def counts(self):
+        return dict(collections.Counter(line["kind"] for line in self.of(*OPERATIONS)))
+
+    def without_call(self):
+        called = {(call["log"], call["correlation"]) for call in self.of("call")}
+        return [line for line in self.of(*OPERATIONS) if (line["log"], line["correlation"]) not in called]
+
+
+def record(*command, way="run", **variables):
+    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    if way == "run":
+        command = (CUWAKE, "run", "--", *command)
+    elif way == "preload":
+        variables["LD_PRELOAD"] = LIBRARY
+    else:
+        variables |= {"CUDA_INJECTION64_PATH": LIBRARY, "NVTX_INJECTION64_PATH": LIBRARY}
+    done = execute(*command, CUWAKE_OUTPUT=folder, **variables)
+    return Recorded(folder, done.stdout, done.stderr)
+
+
+class GpuTest(unittest.TestCase):
+    def whole(self, *command, **options):
+        """Records a command, and checks that nothing is missing from its logs."""
+        recorded = record(*command, **options)
+        self.assertTrue(any(recorded.folder.iterdir()), recorded.stderr)
+        for log in recorded.json("info")["logs"]:
+            self.assertEqual((log["ended_cleanly"], log["losses"], log["troubles"]), (True, [], []))
+            self.assertEqual(log["untimed_operations"], 0)
+        self.assertEqual(recorded.without_call(), [])
+        return recorded

@@ -1,0 +1,106 @@
+//! The program's side of NVTX: a table of functions that an injection library fills in.
+
+use anyhow::Result;
+use libloading::Library;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+use std::{env, ptr};
+
+const CORE: usize = 1;
+const CORE2: usize = 5;
+
+static SLOTS: [[AtomicPtr<c_void>; 16]; 7] =
+    [const { [const { AtomicPtr::new(ptr::null_mut()) }; 16] }; 7];
+
+#[repr(C)]
+struct Callbacks(usize, extern "C" fn(u32, &mut *const *mut *mut c_void, &mut c_uint) -> c_int);
+
+extern "C" fn get_export_table(_id: u32) -> &'static Callbacks {
+    extern "C" fn get_slots(
+        module: u32,
+        slots: &mut *const *mut *mut c_void,
+        count: &mut c_uint,
+    ) -> c_int {
+        let pointers: Vec<_> = SLOTS[module as usize].iter().map(AtomicPtr::as_ptr).collect();
+        (*count, *slots) = (pointers.len() as c_uint, pointers.leak().as_ptr());
+        1
+    }
+    &Callbacks(size_of::<Callbacks>(), get_slots)
+}
+
+/// Like NVTX, this unloads a library that declines.
+pub fn start() -> Result<()> {
+    let Some(path) = env::var_os("NVTX_INJECTION64_PATH") else { return Ok(()) };
+    // SAFETY: an NVTX injection library has this entry point.
+    unsafe {
+        let library = Library::new(path)?;
+        let initialize =
+            library.get::<unsafe extern "C" fn(*const ()) -> c_int>("InitializeInjectionNvtx2")?;
+        if initialize(get_export_table as *const ()) != 0 {
+            std::mem::forget(library);
+        }
+    }
+    Ok(())
+}
+
+/// Calls the function in a slot, or gives the default value if the slot is empty.
+macro_rules! nvtx {
+    ($module:ident[$id:literal]($($argument:expr => $type:ty),*) -> $result:ty) => {{
+        type Function = Option<extern "C" fn($($type),*) -> $result>;
+        // SAFETY: the types are those of nvToolsExt.h.
+        let function = unsafe { std::mem::transmute::<*mut c_void, Function>(SLOTS[$module][$id].load(SeqCst)) };
+        function.map(|function| function($($argument),*)).unwrap_or_default()
+    }};
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Attributes {
+    version_and_size: [u16; 2],
+    category: u32,
+    color_type_and_color: [u32; 2],
+    payload_type: [u32; 2],
+    payload: u64,
+    message_type: u32,
+    message: usize,
+}
+
+fn labelled(message: &'static CStr) -> Attributes {
+    let message = message.as_ptr().expose_provenance();
+    Attributes { version_and_size: [3, 48], message_type: 1, message, ..Attributes::default() }
+}
+
+pub fn mark_number(number: u32) {
+    let name = CString::new(number.to_string()).unwrap();
+    nvtx!(CORE[2](name.as_ptr() => *const c_char) -> ());
+}
+
+/// Prints the depths that the pushes and pops return.
+pub fn annotate() {
+    nvtx!(CORE[14](std::process::id() => u32, c"main".as_ptr() => *const c_char) -> ());
+    let create_domain = || nvtx!(CORE2[12](c"solver".as_ptr() => *const c_char) -> usize);
+    let message = nvtx!(CORE2[10](create_domain() => usize, c"registered".as_ptr() => *const c_char) -> usize);
+    let registered = Attributes { message_type: 3, message, category: 3, ..labelled(c"") };
+    let wide = ['\u{3c0}' as u32, 0];
+
+    // The two domains' ranges cross, as each domain has its own stack.
+    let depths = [
+        nvtx!(CORE[9](c"outer \"\x1b\xff".as_ptr() => *const c_char) -> c_int),
+        nvtx!(CORE[10](wide.as_ptr() => *const u32) -> c_int),
+        nvtx!(CORE2[4](create_domain() => usize, &registered => &Attributes) -> c_int),
+        nvtx!(CORE[11]() -> c_int),
+        nvtx!(CORE[11]() -> c_int),
+        nvtx!(CORE[11]() -> c_int),
+        nvtx!(CORE2[5](create_domain() => usize) -> c_int),
+    ];
+    println!("{depths:?}");
+
+    let small =
+        Attributes { payload_type: [5, 0], payload: u64::from(-2i32 as u32), ..labelled(c"small") };
+    let green = Attributes { color_type_and_color: [1, 0xFF00FF00], ..labelled(c"green") };
+    for attributes in [&small, &green] {
+        nvtx!(CORE[1](attributes => &Attributes) -> ());
+    }
+    let handed_over = nvtx!(CORE[5](c"across threads".as_ptr() => *const c_char) -> u64);
+    std::thread::spawn(move || nvtx!(CORE[7](handed_over => u64) -> ())).join().unwrap();
+}
