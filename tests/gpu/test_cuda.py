@@ -103,8 +103,9 @@ class Records(GpuTest):
                 self.assertEqual(bool(recorded.of("call", name="cudaEventCreate_v3020")), every_call)
 
     def test_nvtx_before_and_after_cuda_starts_by_each_way_in(self):
-        # CUPTI, which takes NVTX once CUDA has started, reports an absent payload as 0.
-        for (case, no_payload), way in itertools.product([("nvtx", None), ("nvtx-after-cuda", 0)], WAYS):
+        for case, way in itertools.product(["nvtx", "nvtx-after-cuda"], WAYS):
+            # CUPTI reports an absent payload as 0, and ignores wide strings.
+            by_cupti = case == "nvtx-after-cuda"
             with self.subTest(case=case, way=way):
                 recorded = self.whole(cases(), case, way=way)
                 marked = recorded.of("range", "mark")
@@ -115,7 +116,8 @@ class Records(GpuTest):
                         ("range", "iteration", "solver", -42, 3, None),
                         ("mark", "residual", None, 0.25, None, None),
                         ("mark", "registered", "solver", 7, None, None),
-                        ("mark", "green", None, no_payload, None, 0xFF00FF00),
+                        ("mark", "green", None, 0 if by_cupti else None, None, 0xFF00FF00),
+                        *([] if by_cupti else [("mark", "wide", None, None, None, None)]),
                         ("range", "across threads", None, None, None, None),
                     ],
                 )

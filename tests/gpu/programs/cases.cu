@@ -137,7 +137,7 @@ nvtxEventAttributes_t labelled(const char *message) {
 // NVTX of every sort.
 void nvtx() {
     nvtxNameOsThreadA(syscall(SYS_gettid), "main thread");
-    nvtxRangePushW(L"launch");
+    nvtxRangePushA("launch");
     nvtxDomainHandle_t domain = nvtxDomainCreateA("solver");
     spin<<<1, 1>>>(10);
     nvtxRangePop();
@@ -165,6 +165,8 @@ void nvtx() {
     green.colorType = NVTX_COLOR_ARGB;
     green.color = 0xFF00FF00;
     nvtxMarkEx(&green);
+
+    nvtxMarkW(L"wide");
 
     nvtxRangeId_t handed_over = nvtxRangeStartA("across threads");
     std::thread([=] { nvtxRangeEnd(handed_over); }).join();
