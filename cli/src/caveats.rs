@@ -10,6 +10,17 @@ pub fn with_path(info: &Info) -> impl Iterator<Item = String> {
     of(info).into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
 }
 
+/// Run ids alone do not tell, since under `srun cuwake run` each rank has its own.
+pub fn mixes_runs(logs: &[Info]) -> bool {
+    let mut run_of_rank = BTreeMap::new();
+    let mut processes = logs.iter().filter_map(|info| info.process.as_ref());
+    processes.any(|process| {
+        run_of_rank
+            .insert(process.rank, &process.run_id)
+            .is_some_and(|other| *other != process.run_id)
+    })
+}
+
 pub fn of(info: &Info) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     info.losses.iter().for_each(|loss| by_cause.entry(loss.cause).or_default().push(loss));
@@ -29,6 +40,7 @@ pub fn of(info: &Info) -> Vec<String> {
         caveats.push(format!("{} could not be read and were skipped", bytes(unreadable)));
     }
     for (count, [one, many], what) in [
+        (condition.missing_blocks, ["block is", "blocks are"], "missing"),
         (condition.unknown_records, ["record needs", "records need"], "a newer cuwake"),
         (
             info.untimed_operations,
@@ -54,7 +66,7 @@ fn lost(cause: LossCause, losses: &[&Loss]) -> String {
         .map_or("an unknown number of records".into(), |count| counted(count, "record", "records"));
     let why = match cause {
         LossCause::CuptiDropped => "CUPTI had no room for them",
-        LossCause::CollectorBehind => "the collector could not keep up",
+        LossCause::CollectorBehind => "the collector had no room for them",
         LossCause::DiskBehind => "the disk could not keep up",
         LossCause::NotUnderstood => "CUPTI gave them in a form that cuwake does not know",
         LossCause::OtherProfiler => {
@@ -62,8 +74,8 @@ fn lost(cause: LossCause, losses: &[&Loss]) -> String {
         }
         _ => "a newer cuwake can tell why",
     };
-    let first = losses.iter().filter_map(|loss| loss.start_ns).min();
-    let last = losses.iter().filter_map(|loss| loss.end_ns).max();
+    let first = losses.first().and_then(|loss| loss.start_ns);
+    let last = losses.last().and_then(|loss| loss.end_ns);
     let when = match (first, last) {
         (None, None) => String::new(),
         (None, _) => format!(" before {}", moment(last)),

@@ -50,6 +50,9 @@ fn write_summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for caveat in report.logs.iter().flat_map(caveats::with_path) {
         writeln!(out, "warning: {}", text::plain(caveat))?;
     }
+    if caveats::mixes_runs(&report.logs) {
+        writeln!(out, "warning: these logs are from more than one run, and are added together")?;
+    }
     let calls = match report.operations_without_call {
         _ if report.operations == 0 => String::new(),
         None => "; level gpu records no calls".into(),

@@ -143,7 +143,7 @@ fn why_nothing() -> String {
     match Driver::load() {
         Err(error) => format!("{error}; see `cuwake doctor`"),
         Ok(_) => format!(
-            "no process left a log. Either the command never started CUDA, or it ran CUDA in a container, \
+            "no process left a log. Unless a message above says why, either the command never started CUDA, or it ran CUDA in a container, \
              on another host or without {CUDA_INJECTION} and {} in its environment",
             internal::OUTPUT.variable
         ),

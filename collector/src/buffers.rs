@@ -24,7 +24,7 @@ static QUEUES: OnceLock<Queues> = OnceLock::new();
 static LENT: AtomicU64 = AtomicU64::new(0);
 static RETURNED: AtomicU64 = AtomicU64::new(0);
 static DROPPED_RECORDS: AtomicU64 = AtomicU64::new(0);
-static IN_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
+static ABANDONED: AtomicBool = AtomicBool::new(false);
 
 /// Mapped rather than allocated, so that the program's allocator is never entered under CUPTI's lock.
 pub struct Buffer {
@@ -77,9 +77,7 @@ pub fn register(cupti: &'static Cupti) -> Result<(), CuptiError> {
 
 /// The buffers that are complete now, and none that complete later, so that the caller is never kept busy for good.
 pub fn completed() -> impl Iterator<Item = Buffer> {
-    queues()
-        .into_iter()
-        .flat_map(|queues| (0..queues.waiting.len()).map_while(|_| queues.waiting.pop()))
+    (0..queues().map_or(0, |queues| queues.waiting.len())).map_while(|_| queues()?.waiting.pop())
 }
 
 /// How many records found the queue full since the last call.
@@ -95,13 +93,13 @@ pub fn returned_count() -> u64 {
     RETURNED.load(Relaxed)
 }
 
-/// A thread that did not survive the fork may have left a queue half changed, so a child avoids them.
-pub fn abandon_after_fork() {
-    IN_FORKED_CHILD.store(true, Relaxed);
+/// From now on the queues are not touched, and no buffer reaches the drain thread.
+pub fn abandon() {
+    ABANDONED.store(true, Relaxed);
 }
 
 fn queues() -> Option<&'static Queues> {
-    QUEUES.get().filter(|_| !IN_FORKED_CHILD.load(Relaxed))
+    QUEUES.get().filter(|_| !ABANDONED.load(Relaxed))
 }
 
 /// Declines only when the system has no memory left: CUPTI before 12.9 crashes on that.

@@ -65,3 +65,17 @@ pub fn switch(cupti: &Cupti, calls: &Calls, level: Level, on: bool) -> Vec<Refus
         .filter_map(|(what, outcome)| Some(Refusal { what, error: outcome.err()? }))
         .collect()
 }
+
+/// Switches off what torch.profiler does not use. It would never switch these off, and their records
+/// would pile up in its buffers. The rest is its own to switch now.
+pub fn hand_over(cupti: &Cupti) {
+    for kind in [
+        CUPTI_ACTIVITY_KIND_MARKER,
+        CUPTI_ACTIVITY_KIND_MARKER_DATA,
+        CUPTI_ACTIVITY_KIND_NAME,
+        CUPTI_ACTIVITY_KIND_STREAM,
+        CUPTI_ACTIVITY_KIND_MEMORY2,
+    ] {
+        _ = cupti.switch_kind(kind, false);
+    }
+}

@@ -1,16 +1,27 @@
 //! Samples of the host's clocks, which let a reader bound the error between logs.
 
 use cuwake_format::{ClockSample, TimeService, Timestamp};
+use std::sync::LazyLock;
+use std::{env, fs};
 
 /// What CUPTI stamps its records with on Linux. Device times are interpolated onto it.
 pub const NAME: &str = "CLOCK_REALTIME";
+
+/// systemd's usual system-call filter kills a service that calls `adjtimex`. The environment must be
+/// read on one of the program's threads, so the first sample has to be taken there.
+static MAY_ASK_TIME_SERVICE: LazyLock<bool> = LazyLock::new(|| {
+    let is_filtered = || {
+        fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"))
+    };
+    env::var_os("INVOCATION_ID").is_none() || !is_filtered()
+});
 
 pub fn sample(time_ns: Timestamp) -> ClockSample {
     ClockSample {
         time_ns,
         wall_ns: read(libc::CLOCK_REALTIME),
         monotonic_ns: read(libc::CLOCK_MONOTONIC),
-        time_service: time_service(),
+        time_service: MAY_ASK_TIME_SERVICE.then(time_service).flatten(),
     }
 }
 

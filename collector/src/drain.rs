@@ -81,7 +81,7 @@ fn run(
                         LossCause::CollectorBehind,
                         Some(buffers::take_dropped_count() + nvtx::take_dropped_count()),
                     );
-                    log.ship_losses()?;
+                    log.ship()?;
                 }
                 Order::Finish => return log.finish(),
             }

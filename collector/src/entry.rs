@@ -63,6 +63,12 @@ fn ask_for_injection() {
         return;
     }
 
+    if cuda_has_started() {
+        messages::complain(
+            "CUDA started before the preload could act; use `cuwake run` or CUDA_INJECTION64_PATH",
+        );
+    }
+
     // Children that change directory must agree with us on these paths.
     let output = env::var_os(settings::OUTPUT.variable).unwrap_or_default();
     let (Ok(library), Ok(output)) =
@@ -77,13 +83,19 @@ fn ask_for_injection() {
     }
 }
 
+/// The constructors of the program's own libraries run before ours.
+fn cuda_has_started() -> bool {
+    let mut files = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    files.any(|file| file.path().read_link().is_ok_and(|target| target.ends_with("nvidia-uvm")))
+}
+
 /// Goes to the C library's own `setenv`. Bash defines another, which is not ready before `main`.
 fn set_variable(name: &str, value: &OsStr) {
     type SetEnv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
     let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value.as_bytes())) else {
         return;
     };
-    // SAFETY: the symbol is null or `setenv`, and a preload runs before the program has threads.
+    // SAFETY: the symbol is null or `setenv`. This is before `main`, when libraries may set variables.
     unsafe {
         let symbol = libc::dlsym(libc::RTLD_NEXT, c"setenv".as_ptr());
         if let Some(setenv) = std::mem::transmute::<*mut c_void, Option<SetEnv>>(symbol) {

@@ -32,53 +32,46 @@ impl Log {
         self.times = [self.times[1], now];
     }
 
+    /// Between flushes, when the end of a loss is not known.
     pub fn ship_if_full(&mut self) -> io::Result<()> {
-        if self.encoder.has_full_block() { self.ship() } else { Ok(()) }
+        if self.encoder.has_full_block() { self.ship_with_losses_until(None) } else { Ok(()) }
     }
 
     /// Hands everything so far to the writer, or drops it if the writer is behind. Never waits.
     /// Fails with `BrokenPipe` once the writer has given up.
-    fn ship(&mut self) -> io::Result<()> {
-        let chunk = self.encoder.cut()?;
-        if !chunk.bytes.is_empty() && !self.offer(chunk.bytes)? {
-            self.lose(LossCause::DiskBehind, Some(chunk.activities));
-        }
-        Ok(())
-    }
-
-    /// Notes the losses up to the last [`advance_to`](Self::advance_to), in a chunk of their own.
-    pub fn ship_losses(&mut self) -> io::Result<()> {
-        self.ship()?;
-        if !self.losses.is_empty() {
-            self.note_losses()?;
-            let chunk = self.encoder.cut()?;
-            if self.offer(chunk.bytes)? {
-                self.losses.clear();
-            }
-        }
-        Ok(())
+    pub fn ship(&mut self) -> io::Result<()> {
+        self.ship_with_losses_until(self.times[1])
     }
 
     /// Ends the log. This waits for room in the writer's queue.
     pub fn finish(mut self) -> io::Result<()> {
-        self.note_losses()?;
+        self.note_losses(self.times[1])?;
         self.writer.send(self.encoder.finish()?.bytes).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
-    fn note_losses(&mut self) -> io::Result<()> {
-        let end_ns = self.times[1];
+    /// Losses travel with the data, so the first chunk that gets through tells of those that did not.
+    fn ship_with_losses_until(&mut self, end_ns: Timestamp) -> io::Result<()> {
+        self.note_losses(end_ns)?;
+        let chunk = self.encoder.cut()?;
+        if chunk.bytes.is_empty() {
+            return Ok(());
+        }
+        match self.writer.try_send(chunk.bytes) {
+            Ok(()) => self.losses.clear(),
+            Err(TrySendError::Full(_)) => {
+                self.lose(LossCause::DiskBehind, Some(chunk.activities));
+                // Later blocks must not lean on the names in this one.
+                self.encoder.start_segment()?;
+            }
+            Err(TrySendError::Disconnected(_)) => return Err(io::ErrorKind::BrokenPipe.into()),
+        }
+        Ok(())
+    }
+
+    fn note_losses(&mut self, end_ns: Timestamp) -> io::Result<()> {
         self.losses
             .values()
             .try_for_each(|loss| self.encoder.note(&Note::Loss(Loss { end_ns, ..*loss })))
-    }
-
-    fn offer(&mut self, bytes: Vec<u8>) -> io::Result<bool> {
-        match self.writer.try_send(bytes) {
-            Ok(()) => Ok(true),
-            // Later blocks must not lean on the names in this one.
-            Err(TrySendError::Full(_)) => self.encoder.start_segment().map(|()| false),
-            Err(TrySendError::Disconnected(_)) => Err(io::ErrorKind::BrokenPipe.into()),
-        }
     }
 }
 
@@ -97,12 +90,12 @@ mod tests {
         for (now, name) in [(20, "written"), (30, "dropped"), (40, "dropped")] {
             log.encoder.push(&kernel(name)).unwrap();
             log.advance_to(now.try_into().ok());
-            log.ship_losses().unwrap();
+            log.ship().unwrap();
         }
         let mut bytes = [FILE_HEADER.to_vec(), chunks.recv().unwrap()].concat();
         log.encoder.push(&kernel("dropped")).unwrap();
-        log.finish().unwrap();
-        bytes.extend(chunks.iter().flatten());
+        log.ship().unwrap();
+        bytes.extend(chunks.recv().unwrap());
 
         let (mut reader, mut notes, mut activities) =
             (Reader::new(bytes.as_slice()).unwrap(), vec![], vec![]);
@@ -110,6 +103,7 @@ mod tests {
             notes.extend_from_slice(&batch.notes);
             activities.extend_from_slice(&batch.activities);
         }
+        assert!(reader.condition().missing_blocks > 0);
         assert_eq!(activities, [kernel("written"), kernel("dropped")]);
         let [start_ns, end_ns] = [20, 40].map(|time| time.try_into().ok());
         assert_eq!(

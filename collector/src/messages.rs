@@ -1,21 +1,39 @@
 //! What the collector says on stderr.
 
+use crate::worker::Worker;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
-/// Tells the user of the first trouble. Later ones go to the diagnostics only.
+/// How long a message may wait for stderr.
+pub const WRITE_LIMIT: Duration = Duration::from_millis(200);
+
+/// Tells of trouble that the recording survives.
+pub fn warn(trouble: impl Display) {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    say_once(&SAID, trouble);
+}
+
+/// Tells of trouble that ends the recording.
 pub fn complain(trouble: impl Display) {
-    static COMPLAINED: AtomicBool = AtomicBool::new(false);
-    if COMPLAINED.swap(true, Ordering::Relaxed) {
-        tracing::warn!("{trouble}");
-    } else {
-        // One write, so that the lines of several ranks do not mix. A closed stderr is not our affair.
-        _ = io::stderr().write_all(format!("cuwake[{}]: {trouble}\n", process::id()).as_bytes());
+    static SAID: AtomicBool = AtomicBool::new(false);
+    say_once(&SAID, trouble);
+}
+
+fn say_once(said: &AtomicBool, trouble: impl Display) {
+    if said.swap(true, Ordering::Relaxed) {
+        return tracing::warn!("{trouble}");
     }
+    // One write, so that the lines of several ranks do not mix. It has a thread of its own, because
+    // a closed stderr would raise SIGPIPE in the program and a full one would hang it.
+    let line = format!("cuwake[{}]: {trouble}\n", process::id());
+    let writer =
+        Worker::spawn("cuwake-message", move || _ = io::stderr().write_all(line.as_bytes()));
+    _ = writer.map(|writer| writer.wait(WRITE_LIMIT));
 }
 
 /// Keeps a panic from unwinding into the program.

@@ -24,8 +24,8 @@ use std::{io, thread};
 /// CUPTI's own periodic flush delivers only full buffers, so we keep the time.
 const FLUSH_PERIOD: Duration = Duration::from_millis(250);
 const CLOCK_PERIOD: Duration = Duration::from_secs(5);
-/// The longest that the program's exit waits for us.
-const EXIT_LIMIT: Duration = Duration::from_secs(2);
+/// With the message that follows it, the program's exit waits two seconds at most.
+const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages::WRITE_LIMIT);
 
 struct Running {
     pid: u32,
@@ -146,6 +146,7 @@ impl Recording {
 
     fn run(mut self) {
         let mut last_sample = Instant::now();
+        let mut complete_until = self.now;
         loop {
             thread::park_timeout(FLUSH_PERIOD);
             if self.drain.worker.is_finished() || self.writer.is_finished() {
@@ -162,15 +163,15 @@ impl Recording {
             }
 
             let now = self.cupti.now();
-            if clock::was_replaced(self.now, now) {
-                let since = self.now;
-                return self.give_way(since);
+            let all_returned = buffers::returned_count() >= lent;
+            // A forced flush returns every buffer, to whoever has the callbacks.
+            if clock::was_replaced(self.now, now) || (is_last && !all_returned) {
+                return self.give_way(complete_until);
+            }
+            if all_returned {
+                complete_until = self.now;
             }
             self.now = now;
-            // A forced flush returns every buffer to whoever has the callbacks. Since when, it does not tell.
-            if is_last && buffers::returned_count() < lent {
-                return self.give_way(None);
-            }
             if is_last || last_sample.elapsed() >= CLOCK_PERIOD {
                 last_sample = Instant::now();
                 self.sample_clocks();
@@ -182,9 +183,9 @@ impl Recording {
         }
     }
 
-    /// CUPTI serves one profiler at a time, and another has taken our place. It is theirs now, so
-    /// nothing is switched off.
+    /// CUPTI serves one profiler at a time, and another has taken our place.
     fn give_way(self, since: Timestamp) {
+        capture::hand_over(self.cupti);
         messages::complain("another profiler took CUPTI over; the log lacks what came after");
         self.note(Note::Loss(Loss {
             cause: LossCause::OtherProfiler,
@@ -208,7 +209,7 @@ impl Recording {
     }
 
     fn report(&self, trouble: impl Display) {
-        messages::complain(&trouble);
+        messages::warn(&trouble);
         self.note(Note::Trouble(Trouble { message: trouble.to_string() }));
     }
 
@@ -225,7 +226,8 @@ impl Recording {
 }
 
 extern "C" fn in_forked_child() {
-    buffers::abandon_after_fork();
+    // A thread that did not survive the fork may have left a queue half changed.
+    buffers::abandon();
     nvtx::discard();
 }
 
@@ -240,6 +242,8 @@ extern "C" fn on_exit() {
         EXITING.store(true, SeqCst);
         running.flusher.thread.unpark();
         if !running.flusher.wait(EXIT_LIMIT) {
+            // CUPTI is about to be torn down.
+            buffers::abandon();
             messages::complain("gave up on the end of the log, so as not to delay the exit");
         }
     });

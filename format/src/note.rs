@@ -125,7 +125,7 @@ pub struct Loss {
 pub enum LossCause {
     /// CUPTI had no room for them.
     CuptiDropped,
-    /// They came faster than the collector could encode them.
+    /// The collector's queue was full.
     CollectorBehind,
     /// The disk did not keep up.
     DiskBehind,

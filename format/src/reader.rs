@@ -46,6 +46,8 @@ pub struct Condition {
     pub damaged_bytes: u64,
     /// Bytes at its end that make no whole block.
     pub cut_bytes: u64,
+    /// Blocks that the numbering shows to be absent, through damage or because the writer dropped them.
+    pub missing_blocks: u64,
     /// Records and blocks that only a later cuwake can read.
     pub unknown_records: u64,
 }
@@ -119,7 +121,9 @@ impl<R: Read> Reader<R> {
         if last.is_some_and(|last| last.segment != label.segment) {
             self.names = NameList::default();
         }
-        if label.number != last.map_or(0, |last| last.number.wrapping_add(1)) {
+        let expected = last.map_or(0, |last| last.number.wrapping_add(1));
+        if label.number != expected {
+            self.condition.missing_blocks += u64::from(label.number.saturating_sub(expected));
             self.behind = true;
         } else if last.is_some_and(|last| last.restates) && !label.restates {
             self.behind = false;

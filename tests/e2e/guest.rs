@@ -36,9 +36,22 @@ fn an_unusable_folder_costs_one_message() {
 }
 
 #[test]
+fn a_message_to_a_closed_stderr_does_not_kill_the_program() {
+    let scene = Scene::of("streams");
+    let (_, closed) = std::io::pipe().unwrap();
+    scene
+        .preloaded(&["default-sigpipe", "cuda"])
+        .env("CUWAKE_LEVEL", "bad")
+        .stderr(closed)
+        .succeeds();
+}
+
+#[test]
 fn a_failing_write_does_not_kill_the_program() {
     let scene = Scene::of("torch-train");
-    let ended = scene.run_script("ulimit -f 20; exec $PLAYER").succeeds();
+    let ended =
+        scene.run_script("ulimit -f 20; exec $PLAYER").env("STAND_IN_REFUSE", "17").succeeds();
+    assert_has(&ended.stderr, "CUPTI refused");
     assert_has(&ended.stderr, "File too large");
     assert_has(&ended.stderr, "no clean end");
 }

@@ -33,16 +33,14 @@ fn the_summary_leaves_out_earlier_runs_in_the_same_folder() {
     let ended = scene.run_script("CUWAKE_HOST=second $PLAYER").succeeds();
     assert_has(&ended.stderr, "recorded 10 kernels");
     assert_has(&ended.stderr, "next: cuwake report logs/second-");
+    assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "from more than one run");
 }
 
 #[test]
 fn the_default_folder_is_new_and_stays_only_if_it_has_logs() {
     let scene = Scene::of("streams");
     let ended = scene.cuwake(&["run", "true"]).succeeds();
-    assert_has(
-        &ended.stderr,
-        "nothing was recorded: no process left a log. Either the command never started CUDA",
-    );
+    assert_has(&ended.stderr, "nothing was recorded: no process left a log.");
     assert_eq!(fs::read_dir(scene.home.path()).unwrap().count(), 0);
 
     let ended = scene.cuwake(&["run"]).arg(BUILT.file("player")).succeeds();
@@ -95,8 +93,8 @@ fn a_signal_reaches_the_program_and_the_summary_still_comes() {
     assert_has(&ended.stderr, "recorded 10 kernels");
 }
 
-#[test]
-fn ctrl_c_at_a_terminal_is_not_sent_a_second_time() {
+/// Presses Ctrl-C at cuwake's terminal, and returns how many SIGINTs the program got.
+fn interrupts_after_ctrl_c(wrapper: &[&str]) -> Option<i32> {
     let (mut keyboard, mut terminal) = (0, 0);
     // SAFETY: `openpty` gives two new descriptors, which the files then own.
     let [mut keyboard, terminal] = unsafe {
@@ -106,25 +104,37 @@ fn ctrl_c_at_a_terminal_is_not_sent_a_second_time() {
         );
         [keyboard, terminal].map(|descriptor| File::from_raw_fd(descriptor))
     };
-    // The script leaves the terminal's session, so any SIGINT that it gets came from cuwake.
-    let script = "trap 'exit 1' INT; trap 'exit 0' TERM; echo paused; for _ in $(seq 600); do sleep 0.1; done";
+    let script = "trap 'n=$((n + 1)); echo' INT; trap 'exit $n' TERM; n=0; echo; \
+        for _ in $(seq 600); do sleep 0.1; done";
     let scene = Scene::of("streams");
-    let mut command = scene.cuwake(&["run", "setsid", "sh", "-c", script]);
+    let mut command = scene.cuwake(&[&["run"], wrapper, &["sh", "-c", script]].concat());
+    command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::null());
     // SAFETY: both calls are async-signal-safe.
     unsafe {
-        command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::null()).pre_exec(|| {
+        command.pre_exec(|| {
             libc::setsid();
             libc::ioctl(0, libc::TIOCSCTTY, 0);
             Ok(())
         })
     };
     let mut cuwake = command.spawn().unwrap();
-    BufReader::new(cuwake.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let mut lines = BufReader::new(cuwake.stdout.take().unwrap()).lines();
+    lines.next();
 
+    // cuwake is held until the program has taken the terminal's signal, so that two cannot merge.
+    if wrapper.is_empty() {
+        send(&cuwake, libc::SIGSTOP);
+    }
     keyboard.write_all(b"\x03").unwrap();
-    BufReader::new(&keyboard).read_until(b'C', &mut Vec::new()).unwrap();
+    lines.next();
+    send(&cuwake, libc::SIGCONT);
     send(&cuwake, libc::SIGTERM);
-    assert_eq!(cuwake.wait().unwrap().code(), Some(0));
+    cuwake.wait().unwrap().code()
+}
+
+#[test]
+fn ctrl_c_arrives_once_also_if_the_program_left_the_process_group() {
+    assert_eq!([interrupts_after_ctrl_c(&[]), interrupts_after_ctrl_c(&["setsid"])], [Some(1); 2]);
 }
 
 #[test]
@@ -133,7 +143,7 @@ fn the_program_inherits_ignored_signals_and_no_blocked_ones() {
     let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
     let mut shell = scene.command("sh");
     shell
-        .args(["-c", &format!("trap '' HUP; {show}; \"$0\" run {show}")])
+        .args(["-c", &format!("trap '' HUP PIPE; {show}; \"$0\" run {show}")])
         .arg(BUILT.file("cuwake"));
     let stdout = shell.succeeds().stdout;
     let (direct, recorded) = stdout.split_at(stdout.len() / 2);

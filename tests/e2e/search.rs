@@ -43,7 +43,7 @@ fn each_place_wins_over_those_after_it() {
     variables.push(("VIRTUAL_ENV", scene.path("venv [a]").into()));
     assert_eq!(found(&[], &variables), in_wheel);
 
-    let loaded = cupti_in("private");
+    let loaded = copy_to("libstand_in_cupti.so", &scene.path("private/libcupti-ae79a72e.so.13"));
     let actions = [&format!("load={}", loaded.display()), "cuda", "work"];
     assert_eq!(found(&actions, &variables), loaded);
 

@@ -148,6 +148,10 @@ class Guest(GpuTest):
         kernels = record(cases(), "resets", CUWAKE_LEVEL="full").of("kernel")
         self.assertEqual(pick(kernels, "name"), [("_Z4spini",)] * 2)
 
+    def test_names_outlive_their_modules(self):
+        kernels = self.whole(cases(), "modules").of("kernel")
+        self.assertEqual([kernel["name"] for kernel in kernels], [f"kernel_{index}" for index in range(500)])
+
     def test_exit_with_a_kernel_running(self):
         self.assertEqual(pick(record(cases(), "unfinished").of("kernel"), "name", "end_ns"), [("_Z4spini", None)])
 

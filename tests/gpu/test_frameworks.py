@@ -38,8 +38,11 @@ class Frameworks(GpuTest):
 
     @needs("torch")
     def test_torch_profiler_still_works_and_the_log_says_what_it_missed(self):
-        recorded = record(sys.executable, PROGRAMS / "under_profiler.py", PROGRAMS / "training.py")
-        self.assertGreater(json.loads(recorded.stdout.splitlines()[-1])["kernel"], 0)
+        recorded = record(sys.executable, PROGRAMS / "profiles_twice.py")
+        seen = json.loads(recorded.stdout.splitlines()[-1])
+        self.assertEqual(seen["kernels"], [50, 50])
+        self.assertLess(seen["growth_mib"], 16)
+        self.assertEqual(len(recorded.of("range")), 100)
         self.assertEqual([loss["cause"] for loss in recorded.of("loss")], ["other_profiler"])
 
     @needs("torch")

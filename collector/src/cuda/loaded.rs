@@ -21,6 +21,12 @@ impl LoadedFiles {
         Self(files)
     }
 
+    /// By path, since some wheels bundle CUPTI under a name such as `libcupti-ae79a72e.so.12`.
+    pub fn cuptis(&self) -> Vec<PathBuf> {
+        let is_cupti = |name: &OsStr| name.as_bytes().starts_with(b"libcupti");
+        self.0.iter().filter(|file| file.file_name().is_some_and(is_cupti)).cloned().collect()
+    }
+
     /// The Python package folders that loaded libraries came from.
     pub fn site_packages(&self) -> impl Iterator<Item = &Path> {
         self.0.iter().filter_map(|file| site_packages_of(file))

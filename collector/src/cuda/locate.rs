@@ -74,7 +74,7 @@ pub fn candidates(setting: Option<&Path>, driver: Option<&Driver>) -> Vec<Candid
     let majors =
         majors(driver.map(|driver| driver.cuda_version), loaded.runtime_version().as_deref());
     let names: Vec<_> = majors.iter().map(|major| format!("libcupti.so.{major}")).collect();
-    let bare = || names.iter().map(PathBuf::from).collect();
+
     let within = |folders: &[PathBuf]| -> Vec<PathBuf> {
         let files =
             names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
@@ -87,10 +87,10 @@ pub fn candidates(setting: Option<&Path>, driver: Option<&Driver>) -> Vec<Candid
         }
         Some(file) => vec![(Source::Setting, vec![file.into()])],
         None => vec![
-            (Source::AlreadyLoaded, bare()),
+            (Source::AlreadyLoaded, loaded.cuptis()),
             (Source::Wheel, within(&wheel_folders(&loaded))),
             (Source::Toolkit, within(&toolkit_folders())),
-            (Source::LoaderPath, bare()),
+            (Source::LoaderPath, names.iter().map(Into::into).collect()),
         ],
     };
     places

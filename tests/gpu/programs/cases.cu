@@ -237,6 +237,22 @@ void resets() {
     }
 }
 
+// Loads, launches and unloads 500 modules, with one kernel each, named kernel_0 and so on.
+void modules() {
+    CHECK(cudaFree(nullptr));
+    for (int index = 0; index < 500; index++) {
+        std::string name = "kernel_" + std::to_string(index);
+        std::string ptx = ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry " + name + "() { ret; }";
+        CUmodule module;
+        CUfunction kernel;
+        CHECK(cuModuleLoadData(&module, ptx.c_str()));
+        CHECK(cuModuleGetFunction(&kernel, module, name.c_str()));
+        CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+        CHECK(cuCtxSynchronize());
+        CHECK(cuModuleUnload(module));
+    }
+}
+
 void unfinished() { spin<<<1, 1>>>(1000 * MILLISECOND); }
 
 void fault() {
@@ -258,6 +274,7 @@ int main(int argc, char **argv) {
         {"forks", forks},
         {"fork-first", fork_first},
         {"resets", resets},
+        {"modules", modules},
         {"unfinished", unfinished},
         {"fault", fault},
     };

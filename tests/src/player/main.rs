@@ -11,6 +11,7 @@
 //! | `work` | plays the recording |
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
 //! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
+//! | `default-sigpipe` | lets SIGPIPE kill it, as it does a C program |
 //! | `cd=PATH` | changes directory |
 //! | `fork` | forks a child that exits normally, and prints its status |
 //! | `become-child` | forks, and leaves the other arguments to the child |
@@ -48,6 +49,7 @@ fn perform(action: &str) -> Result<()> {
             ("take-over", path) => take_over(load(path)?)?,
             ("load", path) => _ = load(path)?,
             ("subscribe", path) => subscribe(load(path)?)?,
+            ("default-sigpipe", _) => _ = libc::signal(libc::SIGPIPE, libc::SIG_DFL),
             ("cd", path) => env::set_current_dir(path)?,
             ("fork", _) => println!("child {}", fork().unwrap_or_else(|| process::exit(0))),
             ("become-child", _) => _ = fork().inspect(|&status| process::exit(status.min(1))),
