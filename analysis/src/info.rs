@@ -26,10 +26,45 @@ pub struct Info {
     pub provisional_records: u64,
     /// The latest time that the log tells of.
     pub last_ns: Timestamp,
+    /// From this time on, CUPTI may have given a kernel the name of one that was unloaded.
+    pub kernel_names_in_doubt_from_ns: Timestamp,
+    #[serde(skip)]
+    pub(crate) unloads: Unloads,
     pub losses: Vec<Loss>,
     pub troubles: Vec<Trouble>,
     #[serde(flatten)]
     pub condition: Condition,
+}
+
+/// The releases that keep a kernel's name by its address, which a module loaded later can reuse.
+const STALE_NAMES: std::ops::Range<u32> = 130_000..130_401;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Unloads {
+    first_ns: Timestamp,
+    last_kernel_ns: Timestamp,
+}
+
+impl Unloads {
+    /// Returns the time of the first unload, if a kernel ran after it.
+    fn add(&mut self, batch: &Batch) -> Timestamp {
+        let is_unload = |name: &Name| {
+            let starts = ["cuModuleUnload", "cuLibraryUnload", "cudaLibraryUnload"];
+            starts.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        };
+        for activity in &batch.activities {
+            match activity {
+                Activity::Kernel(kernel) => {
+                    self.last_kernel_ns = self.last_kernel_ns.max(kernel.start_ns)
+                }
+                Activity::Call(call) if call.name.as_ref().is_some_and(is_unload) => {
+                    self.first_ns = self.first_ns.into_iter().chain(call.start_ns).min();
+                }
+                _ => {}
+            }
+        }
+        self.first_ns.filter(|_| self.last_kernel_ns > self.first_ns)
+    }
 }
 
 fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -47,6 +82,11 @@ impl Info {
 
     pub(crate) fn add(&mut self, batch: &Batch) {
         batch.notes.iter().for_each(|note| self.add_note(note));
+
+        let cupti_version = self.process.as_ref().and_then(|process| process.cupti_version);
+        if cupti_version.is_some_and(|version| STALE_NAMES.contains(&version)) {
+            self.kernel_names_in_doubt_from_ns = self.unloads.add(batch);
+        }
 
         self.records += batch.activities.len() as u64;
         if batch.provisional {

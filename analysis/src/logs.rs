@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub enum Error {
     #[error("{}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: ReadError },
-    #[error("{}: no .{EXTENSION} file is in this folder", .0.display())]
+    #[error("{}: no .{EXTENSION} file is directly in this folder", .0.display())]
     NoLogs(PathBuf),
 }
 
@@ -20,23 +20,19 @@ fn at<Cause: Into<ReadError>>(path: &Path) -> impl Fn(Cause) -> Error {
     |cause| Error::Unreadable { path: path.into(), cause: cause.into() }
 }
 
-/// The files named, and the logs directly in the folders named, each once.
-pub fn find_logs(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
-    let mut logs = Vec::new();
+/// The files named, and the logs directly in the folders named, each once; and why any folder gave none.
+pub fn find_logs(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<Error>) {
+    let (mut logs, mut errors) = (Vec::new(), Vec::new());
     for path in paths {
-        if fs::metadata(path).map_err(at(path))?.is_dir() {
-            let found = logs_in(path).map_err(at(path))?;
-            if found.is_empty() {
-                return Err(Error::NoLogs(path.clone()));
-            }
-            logs.extend(found);
-        } else {
-            logs.push(path.clone());
+        match if path.is_dir() { logs_in(path) } else { Ok(vec![path.clone()]) } {
+            Ok(found) if found.is_empty() => errors.push(Error::NoLogs(path.clone())),
+            Ok(found) => logs.extend(found),
+            Err(cause) => errors.push(at(path)(cause)),
         }
     }
     let mut seen = HashSet::new();
     logs.retain(|log| seen.insert(log.canonicalize().unwrap_or_else(|_| log.clone())));
-    Ok(logs)
+    (logs, errors)
 }
 
 fn logs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -28,10 +28,19 @@ pub fn of(info: &Info) -> Vec<String> {
         by_cause.into_iter().map(|(cause, losses)| lost(cause, &losses)).collect();
     caveats.extend(info.troubles.iter().map(|trouble| trouble.message.clone()));
 
+    if info.kernel_names_in_doubt_from_ns.is_some() {
+        caveats.push(format!(
+            "the program unloaded a module, so this CUPTI may give kernels loaded after {} the name of an unloaded one; \
+             12.x and those from 13.4 Update 1 do not",
+            moment(info.kernel_names_in_doubt_from_ns)
+        ));
+    }
+
     let condition = &info.condition;
     if !condition.ended_cleanly {
         caveats.push(format!(
-            "no clean end: the process is still running, or was killed, or the file was cut; the log reaches {}",
+            "no clean end: the process is still running, or ended without its exit handlers (a signal, Ctrl-C, a forked \
+             multiprocessing worker), or the file was cut; the log reaches {}",
             moment(info.last_ns)
         ));
     }

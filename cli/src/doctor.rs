@@ -62,7 +62,12 @@ struct Findings {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let checks = examine(&arguments.settings.read()?);
+    let checks = match arguments.settings.read() {
+        Ok(settings) => examine(&settings),
+        Err(error) => {
+            vec![Check::problem("settings", error, "Correct or unset it, and ask again.")]
+        }
+    };
     let findings =
         Findings { can_record: checks.iter().all(|check| check.status != Status::Problem), checks };
     if arguments.format.json {

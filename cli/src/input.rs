@@ -2,7 +2,7 @@
 
 use crate::text;
 use anyhow::Result;
-use clap::builder::FalseyValueParser;
+
 use cuwake_analysis::{Info, Log, find_logs};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
@@ -24,8 +24,17 @@ pub struct Arguments {
 #[derive(clap::Args)]
 pub struct Format {
     /// Print JSON, with times in nanoseconds
-    #[arg(long, env = "CUWAKE_JSON", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    #[arg(long, env = "CUWAKE_JSON", hide_env_values = true, value_parser = yes_or_no)]
     pub json: bool,
+}
+
+/// Reads a switch's variable. As with every setting, a blank one counts as none.
+pub fn yes_or_no(value: &str) -> Result<bool, &'static str> {
+    match value.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" | "" => Ok(false),
+        _ => Err("its CUWAKE_ variable must be 1, true, yes, on, 0, false, no or off"),
+    }
 }
 
 /// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.
@@ -38,10 +47,12 @@ pub fn infos(paths: &[PathBuf]) -> Result<(Vec<Info>, ExitCode)> {
     Ok((infos, status))
 }
 
-/// Hands each log to `read`. A file that is no log is named on stderr and makes the status a
+/// Hands each log to `read`. A path that is no log is named on stderr and makes the status a
 /// failure, but does not keep the others from being read.
 pub fn read_each(paths: &[PathBuf], mut read: impl FnMut(Log) -> Result<()>) -> Result<ExitCode> {
-    let logs = find_logs(paths)?;
+    let (logs, errors) = find_logs(paths);
+    let mut status = if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    errors.iter().for_each(text::tell);
     let total =
         logs.iter().filter_map(|log| log.metadata().ok()).map(|metadata| metadata.len()).sum();
     let progress =
@@ -49,7 +60,6 @@ pub fn read_each(paths: &[PathBuf], mut read: impl FnMut(Log) -> Result<()>) -> 
             .with_style(ProgressStyle::with_template("reading {wide_bar} {percent}%")?)
             .with_finish(ProgressFinish::AndClear);
 
-    let mut status = ExitCode::SUCCESS;
     for path in &logs {
         match Log::open_through(path, |file| progress.wrap_read(file)) {
             Ok(log) => read(log)?,

@@ -3,7 +3,7 @@
 use crate::text::{self, counted, duration, number};
 use crate::{caveats, input};
 use anyhow::Result;
-use clap::builder::FalseyValueParser;
+
 use cuwake_analysis::{CopyRow, Report, Tally, Times, names};
 use cuwake_format::Memory;
 use std::io::{self, Write};
@@ -19,12 +19,21 @@ pub struct Arguments {
         env = "CUWAKE_TOP",
         hide_env_values = true,
         value_name = "N",
-        default_value_t = 15
+        default_value_t = USUAL_ROWS, value_parser = row_count
     )]
     top: usize,
     /// Show kernel names whole, with their namespaces
-    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = input::yes_or_no)]
     full_names: bool,
+}
+
+const USUAL_ROWS: usize = 15;
+
+fn row_count(value: &str) -> Result<usize, &'static str> {
+    match value.trim() {
+        "" => Ok(USUAL_ROWS),
+        number => number.parse().map_err(|_| "--top and CUWAKE_TOP take a number of rows"),
+    }
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {

@@ -50,7 +50,11 @@ pub fn run(arguments: Arguments) -> ExitCode {
             child::exit_like(status)
         }
         Err(error) => {
-            tell(format_args!("cannot run {}: {error}", command.get_program().display()));
+            let program = Path::new(command.get_program());
+            let is_script_here = error.kind() == ErrorKind::NotFound && program.is_file();
+            let hint =
+                if is_script_here { "; name its interpreter too, or put ./ in front" } else { "" };
+            tell(format_args!("cannot run {}: {error}{hint}", program.display()));
             ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
     }
@@ -63,11 +67,12 @@ fn prepare(arguments: &Arguments) -> Result<(Run, Command)> {
 
     let now = jiff::ZonedDateTime::now();
     let id = format!("{}-{}", now.timestamp().as_nanosecond(), process::id());
-    let made_folder = settings.output.is_none();
-    let folder = match settings.output {
+
+    let folder = match settings.output.clone() {
         Some(folder) => folder,
         None => path::absolute(now.strftime("cuwake-%Y%m%d-%H%M%S").to_string())?,
     };
+    let made_folder = settings.output.is_none() && !folder.exists();
     fs::create_dir_all(&folder)
         .and_then(|()| Ok(access(&folder, AccessFlags::W_OK)?))
         .with_context(|| format!("cannot write logs in {}", folder.display()))?;
@@ -107,7 +112,7 @@ pub fn refuse_other_profiler() -> Result<()> {
 }
 
 fn summarize(run: &Run) -> Result<()> {
-    let in_folder = find_logs(std::slice::from_ref(&run.folder)).unwrap_or_default();
+    let (in_folder, _) = find_logs(std::slice::from_ref(&run.folder));
     let ours: Vec<_> =
         in_folder.iter().filter(|log| run_id_of(log).as_ref() == Some(&run.id)).cloned().collect();
     if ours.is_empty() {

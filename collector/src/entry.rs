@@ -70,13 +70,12 @@ fn ask_for_injection() {
     }
 
     // Children that change directory must agree with us on these paths.
-    let output = env::var_os(settings::OUTPUT.variable).unwrap_or_default();
-    let (Ok(library), Ok(output)) =
-        (settings::absolute(library.as_os_str()), settings::absolute(&output))
-    else {
-        return;
-    };
-    set_variable(settings::OUTPUT.variable, output.as_os_str());
+    for variable in [settings::OUTPUT.variable, settings::CUPTI.variable] {
+        let path = env::var_os(variable).filter(|value| !settings::is_blank(value));
+        path.and_then(|path| settings::absolute(&path).ok())
+            .inspect(|path| set_variable(variable, path.as_os_str()));
+    }
+    let Ok(library) = settings::absolute(library.as_os_str()) else { return };
     set_variable(CUDA_INJECTION, library.as_os_str());
     if !is_set(NVTX_INJECTION) {
         set_variable(NVTX_INJECTION, library.as_os_str());

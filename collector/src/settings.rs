@@ -131,7 +131,7 @@ pub(crate) fn recording_is_wanted() -> bool {
     env::var_os(OUTPUT.variable).is_some_and(|value| !is_blank(&value))
 }
 
-fn is_blank(value: &OsStr) -> bool {
+pub(crate) fn is_blank(value: &OsStr) -> bool {
     value.as_encoded_bytes().trim_ascii().is_empty()
 }
 

@@ -77,7 +77,7 @@ fn a_failure_is_one_line_that_names_the_file_and_the_cause() {
             ("missing", "No such file or directory (os error 2)"),
             ("empty.cuwake", "the file is empty"),
             ("trace.json", "not a cuwake log"),
-            ("folder", "no .cuwake file is in this folder"),
+            ("folder", "no .cuwake file is directly in this folder"),
         ] {
             let ended = scene.cuwake(&[command, path]).ends();
             assert_eq!((ended.status.code(), ended.stdout.as_str()), (Some(1), ""));
@@ -97,6 +97,25 @@ fn one_bad_file_does_not_hide_the_others_and_none_counts_twice() {
         (Some(1), "cuwake: logs/a.cuwake: the file is empty\n")
     );
     assert_has(&ended.stdout, "4 operations in 1 process");
+}
+
+#[test]
+fn a_missing_path_does_not_hide_the_others() {
+    let ended =
+        Scene::of("window").recorded("standard").cuwake(&["report", "missing", "logs"]).ends();
+    assert_eq!(ended.status.code(), Some(1));
+    assert_has(&ended.stdout, "4 operations");
+}
+
+#[test]
+fn variables_stand_for_flags_whatever_their_case_and_spaces() {
+    let scene = Scene::of("window").recorded("standard");
+    let report = |variable, value| scene.cuwake(&["report", "logs"]).env(variable, value).ends();
+    assert!(report("CUWAKE_JSON", " True ").stdout.starts_with('{'));
+    assert_has(&report("CUWAKE_TOP", " 1 ").stdout, "and 3 more");
+    assert_eq!(report("CUWAKE_TOP", "").stdout, report("CUWAKE_JSON", "").stdout);
+    assert_has(&report("CUWAKE_JSON", "flase").stderr, "must be 1, true");
+    assert_has(&report("CUWAKE_TOP", "many").stderr, "CUWAKE_TOP");
 }
 
 #[test]

@@ -240,6 +240,35 @@ fn nccl_keeps_its_kernels_domain_and_thread_name() {
 }
 
 #[test]
+fn a_module_unload_puts_later_names_in_doubt_on_the_versions_that_get_them_wrong() {
+    const CU_MODULE_UNLOAD: u32 = 22;
+    for (version, is_before_kernels, in_doubt) in
+        [(130_001, true, true), (130_001, false, false), (26, true, false), (130_501, true, false)]
+    {
+        let scene = Scene::of_edited("window", |mut recording| {
+            let starts = recording
+                .records
+                .iter()
+                .filter(|record| record.kind() == 10)
+                .map(|kernel| kernel.u64(16));
+            let time = if is_before_kernels {
+                starts.min().unwrap() - 9
+            } else {
+                starts.max().unwrap() + 9
+            };
+            let mut unload = Record::zeroed(4, version);
+            unload.set_u32(4, CU_MODULE_UNLOAD);
+            [8, 16].iter().for_each(|&offset| unload.set_u64(offset, time));
+            recording.records.push(unload);
+            recording.resized_for(version)
+        });
+        let report = scene.recorded("standard").cuwake(&["report", "logs"]).succeeds().stdout;
+        assert_has(&report, "cuModuleUnload");
+        assert_eq!(report.contains("the name of an unloaded one"), in_doubt, "{version}");
+    }
+}
+
+#[test]
 fn the_oldest_and_newest_record_sizes_decode_alike() {
     for (version, event_device) in [(18, json!(null)), (130_501, json!(0))] {
         let dump = Scene::of_edited("streams", |recording| recording.resized_for(version))

@@ -57,7 +57,9 @@ fn a_process_without_cuda_gets_no_thread_file_or_message() {
 fn a_preload_reaches_through_bash_and_changes_of_directory() {
     let scene = Scene::of("streams");
     copy_to("libcuwake.so", &scene.path("lib/libcuwake.so"));
+    copy_to("libstand_in_cupti.so", &scene.path("lib/libcupti.so.13"));
     let mut bash = scene.command("bash");
+    bash.env("CUWAKE_CUPTI", "lib");
     bash.args(["-c", "unset LD_PRELOAD; mkdir elsewhere; cd elsewhere; $PLAYER cd=/ cuda work"]);
     assert_eq!(
         bash.env("LD_PRELOAD", "lib/libcuwake.so").env("CUWAKE_OUTPUT", "logs").succeeds().stderr,

@@ -1,8 +1,9 @@
 //! Replays, and the demo.
 
 use crate::run;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cuwake_tests::{Built, StandIn, recording, target_dir};
+use raw_recording::Recording;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -23,6 +24,8 @@ pub struct Arguments {
 }
 
 pub fn replay(arguments: &Arguments) -> Result<()> {
+    let path = &arguments.recording;
+    Recording::read(path).with_context(|| format!("cannot replay {}", path.display()))?;
     replay_with(&Built::release()?, arguments)
 }
 
@@ -44,14 +47,12 @@ pub fn demo() -> Result<()> {
         fs::remove_dir_all(&output)?;
     }
 
-    if cuwake().arg("doctor").status()?.success() {
+    if cuwake().arg("doctor").output()?.status.success() {
         println!("\nRecording examples/saxpy.rs on the GPU.\n");
         run(cuwake().args(["run", "--output"]).arg(&output).arg("--").arg(built.file("saxpy")))?;
     } else {
-        println!(
-            "\nNo GPU can be recorded here, so this is a replay: CUPTI's buffers from a real PyTorch"
-        );
-        println!("training run on an H200 go through the real collector.\n");
+        println!("\nNo GPU can be recorded here (`cuwake doctor` says why), so this is a replay:");
+        println!("CUPTI's buffers from a real PyTorch run on an H200 go through the collector.\n");
         replay_with(
             &built,
             &Arguments {

@@ -26,6 +26,8 @@ const BEGINNINGS: &[&str] = &[
     // Graphs.
     "StreamBeginCapture", "StreamEndCapture", "GraphInstantiate", "GraphExecUpdate",
     "ProfilerStart", "ProfilerStop",
+    // After these, some versions of CUPTI give kernels the wrong names, and the reader must warn.
+    "ModuleUnload", "LibraryUnload",
 ];
 
 pub struct Calls {
