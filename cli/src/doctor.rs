@@ -94,7 +94,7 @@ fn examine(settings: &Settings) -> Vec<Check> {
         Err(error) => Check::problem(
             "collector",
             error,
-            "Build both with `cargo xtask dist`, and move its folder whole.",
+            "Install with pip, or build with `cargo xtask dist` and move its folder whole.",
         ),
     }];
     if let Err(error) = run::refuse_other_profiler() {

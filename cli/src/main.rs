@@ -11,7 +11,8 @@ mod run;
 mod settings;
 mod text;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -29,6 +30,11 @@ enum Command {
     Dump(input::Arguments),
     /// Check that this machine can record, and say what to do if it cannot
     Doctor(doctor::Arguments),
+    /// Print the script that lets a shell complete these commands
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -40,6 +46,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Dump(arguments) => dump::run(&arguments, &mut out),
         Command::Doctor(arguments) => doctor::run(&arguments, &mut out),
+        Command::Completions { shell } => write_completions(shell, &mut out),
     };
     match outcome.and_then(|status| Ok(out.flush().map(|()| status)?)) {
         Ok(status) => status,
@@ -49,6 +56,14 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn write_completions(shell: Shell, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    // Into memory first, because the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "cuwake", &mut script);
+    out.write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

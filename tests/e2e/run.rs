@@ -186,6 +186,17 @@ fn it_refuses_before_it_starts_anything() {
 }
 
 #[test]
+fn bash_completes_its_flags() {
+    let script = r#"eval "$("$0" completions Bash)"; COMP_WORDS=(cuwake run --le) COMP_CWORD=2
+        _cuwake cuwake --le run; echo "${COMPREPLY[@]}""#;
+    let scene = Scene::of("streams");
+    assert_eq!(
+        scene.command("bash").args(["-c", script]).arg(BUILT.file("cuwake")).succeeds().stdout,
+        "--level\n"
+    );
+}
+
+#[test]
 fn an_installed_copy_finds_its_own_library() {
     let scene = Scene::of("streams");
     let cuwake = copy_to("cuwake", &scene.path("moved here/bin/cuwake"));

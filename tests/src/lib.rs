@@ -23,18 +23,29 @@ pub struct Built(PathBuf);
 
 impl Built {
     pub fn debug() -> Result<Self> {
-        Self::with_profile("dev", "debug")
+        Self::by(&["build"], "debug")
     }
 
     pub fn release() -> Result<Self> {
-        Self::with_profile("release", "release")
+        Self::by(&["build", "--release"], "release")
+    }
+
+    /// A release that runs on glibc 2.28 and later. It needs cargo-zigbuild.
+    pub fn portable() -> Result<Self> {
+        let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+        Self::by(
+            &["zigbuild", "--release", "--target", &format!("{target}.2.28")],
+            &format!("{target}/release"),
+        )
+        .context("a portable build needs `pip install cargo-zigbuild ziglang`")
     }
 
     /// `cargo test` builds neither shared libraries nor other packages' programs, so we ask for them.
-    fn with_profile(profile: &str, folder: &str) -> Result<Self> {
+    fn by(command: &[&str], folder: &str) -> Result<Self> {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo
-            .args(["build", "--workspace", "--exclude", "xtask", "--profile", profile])
+            .args(command)
+            .args(["--workspace", "--exclude", "xtask"])
             .current_dir(workspace_root());
         ensure!(cargo.status().context("cannot run cargo")?.success(), "the build failed");
         Ok(Self(target_dir()?.join(folder)))

@@ -1,6 +1,6 @@
 //! Regenerates what the project derives from NVIDIA's headers.
 
-use crate::wheels::{self, Unpacked};
+use crate::nvidia::{self, Unpacked};
 use anyhow::Result;
 use cuwake_tests::workspace_root;
 use std::fmt::Write;
@@ -49,7 +49,7 @@ const TYPES: &[&str] = &[
 const HEADER: &str = "#include <cupti.h>\nCUptiResult cuptiNvtxInitialize2(void *getExportTable);";
 
 pub fn regenerate() -> Result<()> {
-    let release = wheels::fetch(RELEASE)?;
+    let release = nvidia::fetch(RELEASE)?;
     let bindings = bindgen::builder()
         .header_contents("cuwake.h", HEADER)
         .clang_args(release.include_flags()?)

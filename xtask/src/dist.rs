@@ -1,25 +1,53 @@
 //! The relocatable folder.
 
+use crate::output_of;
 use anyhow::{Context, Result};
 use cuwake_tests::{Built, target_dir, workspace_root};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Each shell, and where under `share` it looks.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "bash-completion/completions/cuwake"),
+    ("zsh", "zsh/site-functions/_cuwake"),
+    ("fish", "fish/vendor_completions.d/cuwake.fish"),
+];
+
+const PKG_CONFIG: &str = concat!(
+    "prefix=${pcfiledir}/../..\n\n",
+    "Name: cuwake\n",
+    "Description: A flight recorder for CUDA\n",
+    "Version: ",
+    env!("CARGO_PKG_VERSION"),
+    "\nCflags: -I${prefix}/include\n",
+    "Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -lcuwake\n",
+);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to put bin, lib, include and share [default: target/dist]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Run on glibc 2.28 and later, not only on this machine's (needs `pip install cargo-zigbuild ziglang`)
+    #[arg(long)]
+    portable: bool,
 }
 
 pub fn build(arguments: &Arguments) -> Result<()> {
-    let (built, root) = (Built::release()?, workspace_root());
+    let built = if arguments.portable { Built::portable() } else { Built::release() }?;
+    let root = workspace_root();
     let dist = arguments.output.clone().unwrap_or(target_dir()?.join("dist"));
     let (share, gpu_tests) = (dist.join("share/cuwake"), dist.join("share/cuwake/gpu-tests"));
 
     install(&built.file("cuwake"), &dist.join("bin"))?;
     install(&built.file("libcuwake.so"), &dist.join("lib"))?;
     install(&root.join("collector/include/cuwake.h"), &dist.join("include"))?;
+    write(&dist.join("lib/pkgconfig/cuwake.pc"), PKG_CONFIG)?;
+    for (shell, file) in COMPLETIONS {
+        let script = output_of(Command::new(built.file("cuwake")).args(["completions", shell]))?;
+        write(&dist.join("share").join(file), &script)?;
+    }
     for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
         install(&root.join(licence), &share)?;
     }
@@ -36,6 +64,11 @@ pub fn build(arguments: &Arguments) -> Result<()> {
     }
     println!("{}", dist.display());
     Ok(())
+}
+
+fn write(file: &Path, content: &str) -> Result<()> {
+    fs::create_dir_all(file.parent().context("no folder")?)?;
+    fs::write(file, content).with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// Replaces the file rather than writing into it, which would crash a job that has it loaded.

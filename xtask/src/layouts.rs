@@ -3,7 +3,7 @@
 //! For each release it compiles a C program against the headers, which loads the library. The
 //! program prints facts, one `key=value` to a line, and they are compared with ours.
 
-use crate::{output_of, wheels};
+use crate::{nvidia, output_of};
 use anyhow::{Context, Result, ensure};
 use cupti_sys::*;
 use raw_recording::layout;
@@ -154,7 +154,7 @@ fn assumptions(version: u32, library_answers: bool) -> Facts {
 }
 
 fn facts_of(release: &str) -> Result<Facts> {
-    let unpacked = wheels::fetch(release)?;
+    let unpacked = nvidia::fetch(release)?;
     let includes = unpacked.include_flags()?;
     let folder = tempfile::tempdir()?;
     let file = |name| folder.path().join(name);

@@ -3,8 +3,9 @@
 mod bindings;
 mod dist;
 mod layouts;
+mod nvidia;
 mod replay;
-mod wheels;
+mod wheel;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -17,6 +18,8 @@ enum Task {
     Demo,
     /// Build a folder that works wherever it is moved
     Dist(dist::Arguments),
+    /// Build the Python wheel, then install it elsewhere and record with it (needs pip)
+    Wheel,
     /// Run a raw recording through the real collector, without a GPU
     Replay(replay::Arguments),
     /// Check record layouts against NVIDIA's headers and libraries (downloads wheels with pip)
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => replay::demo(),
         Task::Dist(arguments) => dist::build(&arguments),
+        Task::Wheel => wheel::build_and_try(),
         Task::Replay(arguments) => replay::replay(&arguments),
         Task::Layouts(arguments) => layouts::check(&arguments),
         Task::Bindings => bindings::regenerate(),

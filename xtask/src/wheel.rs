@@ -1,0 +1,51 @@
+//! The Python wheel, tried as a user would get it.
+
+use crate::{output_of, run};
+use anyhow::{Context, Result, ensure};
+use cuwake_tests::{Built, StandIn, recording, target_dir, workspace_root};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+/// What the wheel's `manylinux_2_28` tag promises.
+const NEWEST_GLIBC_MINOR: u32 = 28;
+
+pub fn build_and_try() -> Result<()> {
+    let wheels = target_dir()?.join("wheels");
+    if wheels.exists() {
+        fs::remove_dir_all(&wheels)?;
+    }
+    let pip_wheel = ["-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir"];
+    run(Command::new("python3").args(pip_wheel).arg(&wheels).arg(workspace_root()))?;
+    let wheel = fs::read_dir(&wheels)?.next().context("pip built no wheel")??.path();
+
+    let environment = tempfile::tempdir()?;
+    let installed = |path: &str| environment.path().join(path);
+    run(Command::new("python3").args(["-m", "venv"]).arg(environment.path()))?;
+    run(Command::new(installed("bin/pip")).args(["install", "--quiet", "--no-index"]).arg(&wheel))?;
+    for binary in ["bin/cuwake", "lib/libcuwake.so"] {
+        let minor = newest_glibc_minor(&installed(binary))?;
+        ensure!(minor <= NEWEST_GLIBC_MINOR, "{binary} needs glibc 2.{minor}");
+    }
+
+    let built = Built::debug()?;
+    let stand_in = StandIn::new(&built, &recording("streams"))?;
+    let cuwake = |arguments: &[&str]| {
+        let mut command = Command::new(installed("bin/cuwake"));
+        command.args(arguments).current_dir(environment.path());
+        command
+    };
+    output_of(stand_in.surround(cuwake(&["run", "-o", "logs"]).arg(built.file("player"))))?;
+    let report = output_of(&mut cuwake(&["report", "logs"]))?;
+    ensure!(report.contains("Kernels: 10,"), "the installed cuwake reported:\n{report}");
+    println!("{}", wheel.display());
+    Ok(())
+}
+
+fn newest_glibc_minor(binary: &Path) -> Result<u32> {
+    let versions = output_of(Command::new("readelf").arg("--version-info").arg(binary))?;
+    let minors = versions.split("GLIBC_2.").skip(1).filter_map(|rest| {
+        rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    });
+    minors.max().with_context(|| format!("{} names no glibc version", binary.display()))
+}
