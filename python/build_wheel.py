@@ -23,12 +23,11 @@ class DistHook(BuildHookInterface[Any]):
             env=os.environ | {"CARGO_ZIGBUILD_PYTHON_PATH": sys.executable},
             check=True,
         )
-        # The tests stay out, and the wheel has the licences in its own metadata.
-        shutil.rmtree(dist / "share/cuwake")
 
-        # The environment gets the same layout, so the command finds the library in ../lib.
         build_data["shared_scripts"] = {str(dist / "bin/cuwake"): "cuwake"}
-        data = (file for file in dist.glob("*/**/*") if file.is_file() and file.parent != dist / "bin")
-        build_data["shared_data"] = {str(file): str(file.relative_to(dist)) for file in data}
+        completions = (file for file in dist.glob("share/*/*/*") if file.parents[1].name != "cuwake")
+        build_data["shared_data"] = {str(file): str(file.relative_to(dist)) for file in completions}
+        # Not in lib, which `pip install --target` leaves behind.
+        build_data["shared_data"][str(dist / "lib/libcuwake.so")] = "libexec/libcuwake.so"
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-manylinux_2_28_{platform.machine()}"

@@ -88,14 +88,15 @@ fn prepare(arguments: &Arguments) -> Result<(Run, Command)> {
     Ok((Run { id, folder, made_folder }, command))
 }
 
-/// The library lies beside the command, as Cargo builds them, or in `../lib`, as they are installed.
+/// The library lies beside the command as Cargo builds them, in `../lib` in the dist folder, and in
+/// `../libexec` when pip has installed them.
 pub fn find_collector() -> Result<PathBuf> {
     let program = env::current_exe()?;
     let places =
-        [program.with_file_name(COLLECTOR), program.with_file_name("../lib").join(COLLECTOR)];
+        ["", "../lib", "../libexec"].map(|folder| program.with_file_name(folder).join(COLLECTOR));
     let found = places.iter().find_map(|place| place.canonicalize().ok());
     found.with_context(|| {
-        format!("{COLLECTOR} is neither beside {} nor in ../lib from there", program.display())
+        format!("{COLLECTOR} is neither beside {} nor in ../lib or ../libexec", program.display())
     })
 }
 

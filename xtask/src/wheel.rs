@@ -19,26 +19,36 @@ pub fn build_and_try() -> Result<()> {
     run(Command::new("python3").args(pip_wheel).arg(&wheels).arg(workspace_root()))?;
     let wheel = fs::read_dir(&wheels)?.next().context("pip built no wheel")??.path();
 
-    let environment = tempfile::tempdir()?;
-    let installed = |path: &str| environment.path().join(path);
+    let built = Built::debug()?;
+    let (environment, plain_folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
     run(Command::new("python3").args(["-m", "venv"]).arg(environment.path()))?;
-    run(Command::new(installed("bin/pip")).args(["install", "--quiet", "--no-index"]).arg(&wheel))?;
-    for binary in ["bin/cuwake", "lib/libcuwake.so"] {
-        let minor = newest_glibc_minor(&installed(binary))?;
+    let install = || {
+        let mut pip = Command::new(environment.path().join("bin/pip"));
+        pip.args(["install", "--no-index"]).arg(&wheel);
+        pip
+    };
+    output_of(&mut install())?;
+    try_installed(environment.path(), &built).context("in a virtual environment")?;
+    output_of(install().arg("--target").arg(plain_folder.path()))?;
+    try_installed(plain_folder.path(), &built).context("with pip install --target")?;
+    println!("{}", wheel.display());
+    Ok(())
+}
+
+fn try_installed(folder: &Path, built: &Built) -> Result<()> {
+    for binary in ["bin/cuwake", "libexec/libcuwake.so"] {
+        let minor = newest_glibc_minor(&folder.join(binary))?;
         ensure!(minor <= NEWEST_GLIBC_MINOR, "{binary} needs glibc 2.{minor}");
     }
-
-    let built = Built::debug()?;
-    let stand_in = StandIn::new(&built, &recording("streams"))?;
     let cuwake = |arguments: &[&str]| {
-        let mut command = Command::new(installed("bin/cuwake"));
-        command.args(arguments).current_dir(environment.path());
+        let mut command = Command::new(folder.join("bin/cuwake"));
+        command.args(arguments).current_dir(folder);
         command
     };
+    let stand_in = StandIn::new(built, &recording("streams"))?;
     output_of(stand_in.surround(cuwake(&["run", "-o", "logs"]).arg(built.file("player"))))?;
     let report = output_of(&mut cuwake(&["report", "logs"]))?;
-    ensure!(report.contains("Kernels: 10,"), "the installed cuwake reported:\n{report}");
-    println!("{}", wheel.display());
+    ensure!(report.contains("Kernels: 10,"), "it reported:\n{report}");
     Ok(())
 }
 
