@@ -95,19 +95,10 @@ fn when_the_drain_stalls_every_record_is_kept_or_counted() {
         .env("STAND_IN_FLOOD", "1")
         .env("STAND_IN_REPEAT", ROUNDS.to_string())
         .pauses();
-    wait_until(|| scene.info()["losses"] != json!([]));
-    assert!(player.wait().unwrap().success());
-
-    let info = scene.info();
-    let lost: u64 = info["losses"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|loss| loss["records"].as_u64().unwrap())
-        .sum();
     let (each_round, once) = (66_156 + 4482 + 7774 + 64, 39 + 1 + 1);
-    assert_eq!(info["losses"][0]["cause"], "collector_behind");
-    assert_eq!(info["records"].as_u64().unwrap() + lost, ROUNDS * each_round + once);
+    scene.wait_until_kept_or_lost(ROUNDS * each_round + once);
+    assert!(player.wait().unwrap().success());
+    assert_eq!(scene.info()["losses"][0]["cause"], "collector_behind");
 }
 
 #[test]

@@ -98,14 +98,23 @@ impl Scene {
         Dump(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
     }
 
-    /// Waits until a running process's log shows this many kernels.
     pub fn wait_for_kernels(&self, count: u64) {
+        wait_until(|| self.info_so_far()["counts"]["kernel"] == count);
+    }
+
+    /// Fails unless the records in the log and those in its losses come to exactly this many.
+    pub fn wait_until_kept_or_lost(&self, count: u64) {
         wait_until(|| {
-            let info: Value =
-                serde_json::from_str(&self.cuwake(&["info", "--json", "logs"]).ends().stdout)
-                    .unwrap_or_default();
-            info["logs"][0]["counts"]["kernel"] == count
+            let info = self.info_so_far();
+            let parts = info["losses"].as_array().into_iter().flatten().chain([&info]);
+            parts.filter_map(|part| part["records"].as_u64()).sum::<u64>() == count
         });
+    }
+
+    /// Null while a running process has not written its log yet.
+    fn info_so_far(&self) -> Value {
+        let printed = self.cuwake(&["info", "--json", "logs"]).ends().stdout;
+        serde_json::from_str::<Value>(&printed).unwrap()["logs"][0].clone()
     }
 }
 
@@ -190,8 +199,8 @@ pub fn assert_has(text: &str, part: &str) {
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
-        std::thread::sleep(Duration::from_millis(50));
+        assert!(start.elapsed() < Duration::from_secs(180), "it never happened");
+        std::thread::sleep(Duration::from_millis(200));
     }
 }
 

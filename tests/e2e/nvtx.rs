@@ -61,13 +61,10 @@ fn a_child_that_starts_cuda_records_its_own_marks_only() {
 #[test]
 fn marks_that_find_no_room_before_cuda_starts_are_counted() {
     let scene = Scene::of("window");
-    scene.preloaded(&["nvtx", "marks=200000", "cuda"]).succeeds();
-    let info = scene.info();
-    assert_eq!(info["losses"][0]["cause"], "collector_behind");
-    assert_eq!(
-        info["counts"]["mark"].as_u64().unwrap() + info["losses"][0]["records"].as_u64().unwrap(),
-        200_000
-    );
+    let mut player = scene.preloaded(&["nvtx", "marks=200000", "cuda", "pause"]).pauses();
+    scene.wait_until_kept_or_lost(200_000);
+    assert!(player.wait().unwrap().success());
+    assert_eq!(scene.info()["losses"][0]["cause"], "collector_behind");
 }
 
 #[test]

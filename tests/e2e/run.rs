@@ -104,8 +104,8 @@ fn interrupts_after_ctrl_c(wrapper: &[&str]) -> Option<i32> {
         );
         [keyboard, terminal].map(|descriptor| File::from_raw_fd(descriptor))
     };
-    let script = "trap 'n=$((n + 1)); echo' INT; trap 'exit $n' TERM; n=0; echo; \
-        for _ in $(seq 600); do sleep 0.1; done";
+    let script = "trap 'n=$((n + 1)); echo' INT; trap 'exit $n' TERM; n=0; rounds=$(seq 600); echo; \
+        for _ in $rounds; do sleep 0.1; done";
     let scene = Scene::of("streams");
     let mut command = scene.cuwake(&[&["run"], wrapper, &["sh", "-c", script]].concat());
     command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -119,10 +119,12 @@ pub extern "C" fn play() {
             } else {
                 drop(state);
             }
-            paced = paced && wait_for_reader();
+            paced = paced && wait_until_unread(8);
         }
         state().now = SCRIPT.start + (round + 1) * SCRIPT.length;
     }
+    // On a busy machine, a backlog could outlast the time that the collector allows itself at exit.
+    _ = paced && wait_until_unread(0);
     option("STAND_IN_NEW_CLOCK").inspect(|&time| state().now = time);
     state().dropped = option("STAND_IN_DROPPED").unwrap_or(0) as usize;
     FLOODING.store(false, SeqCst);
@@ -160,9 +162,9 @@ fn fire_callback(state: MutexGuard<State>, call: &CUpti_ActivityAPI, action: Act
 
 /// A replay is far faster than the program was, so it lets the collector keep up. Returns false if
 /// nobody reads the buffers any more.
-fn wait_for_reader() -> bool {
+fn wait_until_unread(buffers: isize) -> bool {
     let mut since = None;
-    while UNREAD_BUFFERS.load(SeqCst) > 8 {
+    while UNREAD_BUFFERS.load(SeqCst) > buffers {
         if since.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(10) {
             return false;
         }
