@@ -47,6 +47,17 @@ fn a_message_to_a_closed_stderr_does_not_kill_the_program() {
 }
 
 #[test]
+fn a_filtered_systemd_service_is_not_killed_for_reading_the_time_service() {
+    let scene = Scene::of("streams");
+    scene.preloaded(&["forbid-clock-calls", "cuda", "work"]).env("INVOCATION_ID", "1").succeeds();
+    let info = scene.info();
+    assert_eq!(
+        (&info["counts"]["kernel"], &info["last_clock_sample"]["time_service"]),
+        (&json!(10), &json!(null))
+    );
+}
+
+#[test]
 fn a_failing_write_does_not_kill_the_program() {
     let scene = Scene::of("torch-train");
     let ended =

@@ -3,7 +3,7 @@
 import collections
 import itertools
 
-from harness import PROGRAMS, WAYS, GpuTest, cases, execute, record
+from harness import LIBRARY, PROGRAMS, WAYS, GpuTest, cases, execute, record
 
 KIB = 1024
 
@@ -137,6 +137,14 @@ class Guest(GpuTest):
         recorded = record(cases(), "nvtx-only", way="preload")
         self.assertEqual((list(recorded.folder.iterdir()), recorded.stderr), ([], ""))
         self.assertEqual(recorded.stdout.split(), ["Threads:", "1"])
+
+    def test_a_preload_that_comes_too_late_says_so(self):
+        early = cases().with_name("libstarts_early.so")
+        execute("nvcc", "-shared", "-Xcompiler=-fPIC", PROGRAMS / "starts_early.c", "-lcuda", "-o", early)
+        # Constructors run from the last library to the first.
+        stderr = execute(cases(), "launches", LD_PRELOAD=f"{LIBRARY} {early}", CUWAKE_OUTPUT=early.parent).stderr
+        self.assertIn("CUDA started before the preload could act", stderr)
+        self.assertEqual(self.whole("env", f"LD_PRELOAD={early}", cases(), "launches").counts(), {"kernel": 2})
 
     def test_a_forked_child_exits_normally(self):
         self.assertEqual(self.whole(cases(), "forks").counts(), {"kernel": 2})

@@ -12,6 +12,7 @@
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
 //! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
 //! | `default-sigpipe` | lets SIGPIPE kill it, as it does a C program |
+//! | `forbid-clock-calls` | makes `adjtimex` fatal, as systemd's system-call filter does |
 //! | `cd=PATH` | changes directory |
 //! | `fork` | forks a child that exits normally, and prints its status |
 //! | `become-child` | forks, and leaves the other arguments to the child |
@@ -50,6 +51,7 @@ fn perform(action: &str) -> Result<()> {
             ("load", path) => _ = load(path)?,
             ("subscribe", path) => subscribe(load(path)?)?,
             ("default-sigpipe", _) => _ = libc::signal(libc::SIGPIPE, libc::SIG_DFL),
+            ("forbid-clock-calls", _) => forbid_clock_calls(),
             ("cd", path) => env::set_current_dir(path)?,
             ("fork", _) => println!("child {}", fork().unwrap_or_else(|| process::exit(0))),
             ("become-child", _) => _ = fork().inspect(|&status| process::exit(status.min(1))),
@@ -115,6 +117,24 @@ fn fork() -> Option<c_int> {
     unsafe {
         let child = libc::fork();
         (child != 0).then(|| libc::waitpid(child, &mut status, 0)).map(|_| status)
+    }
+}
+
+fn forbid_clock_calls() {
+    use libc::*;
+    let step = |code: u32, jt, k| sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 2, SYS_adjtimex as u32),
+        step(BPF_JMP | BPF_JEQ, 1, SYS_clock_adjtime as u32),
+        step(BPF_RET, 0, SECCOMP_RET_ALLOW),
+        step(BPF_RET, 0, SECCOMP_RET_KILL_PROCESS),
+    ];
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the filter outlives the call, and restricts this process alone.
+    unsafe {
+        assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
     }
 }
 
