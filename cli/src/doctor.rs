@@ -4,7 +4,7 @@ use crate::input::Format;
 use crate::settings::SettingFlags;
 use crate::{run, text};
 use anyhow::Result;
-use cuwake::internal::{self, Driver, Settings};
+use cuwake::internal::{self, Driver, LoadedFiles, Settings};
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 use std::env;
@@ -151,7 +151,8 @@ const INSTALL_CUPTI: &str = "Run `pip install nvidia-cuda-cupti` (for a CUDA 12 
     activate the Python environment that has it, or set CUWAKE_CUPTI to a libcupti.so.";
 
 fn cupti_check(settings: &Settings, driver: &Driver) -> Check {
-    let (cupti, source) = match internal::load_cupti(settings.cupti.as_deref(), driver) {
+    let loaded = LoadedFiles::of_this_process();
+    let (cupti, source) = match internal::load_cupti(settings.cupti.as_deref(), driver, &loaded) {
         Ok(found) => found,
         Err(error) => return Check::problem("cupti", error, INSTALL_CUPTI),
     };
@@ -167,11 +168,9 @@ fn cupti_check(settings: &Settings, driver: &Driver) -> Check {
 }
 
 fn unloaded_cupti_check(settings: &Settings) -> Check {
-    let candidates = internal::candidates(settings.cupti.as_deref(), None);
-    match candidates
-        .iter()
-        .find(|candidate| candidate.path.is_absolute() && candidate.path.is_file())
-    {
+    let loaded = LoadedFiles::of_this_process();
+    let mut candidates = internal::candidates(settings.cupti.as_deref(), None, &loaded);
+    match candidates.find(|candidate| candidate.path.is_absolute() && candidate.path.is_file()) {
         Some(found) => Check::ok("cupti", format!("from {}", found.source))
             .at(&found.path)
             .advise(Status::Note, "It cannot be tried without a driver."),

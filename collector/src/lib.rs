@@ -29,6 +29,7 @@ mod writer;
 pub mod internal {
     pub use crate::cuda::cupti::Cupti;
     pub use crate::cuda::driver::{Driver, DriverError};
+    pub use crate::cuda::loaded::LoadedFiles;
     pub use crate::cuda::locate::{Candidate, CuptiNotFound, candidates, load_cupti};
     pub use crate::entry::{CUDA_INJECTION, NVTX_INJECTION};
     pub use crate::settings::*;

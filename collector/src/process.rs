@@ -18,7 +18,12 @@ const LAUNCHERS: [(&str, &[&str]); 5] = [
     ("PMIX_RANK", &[]),
 ];
 
-pub fn describe(settings: &Settings, driver: &Driver, cupti: Option<&Cupti>) -> Process {
+pub fn describe(
+    settings: &Settings,
+    driver: &Driver,
+    cupti: Option<&Cupti>,
+    loaded: LoadedFiles,
+) -> Process {
     let (rank, world_size) = rank_and_size(|name| env::var(name).ok());
     Process {
         host: settings
@@ -38,7 +43,7 @@ pub fn describe(settings: &Settings, driver: &Driver, cupti: Option<&Cupti>) -> 
         cupti_path: cupti.map(|cupti| cupti.path.to_string_lossy().into()),
         driver_cuda_version: Some(driver.cuda_version),
         driver_version: driver.release(),
-        runtime_version: LoadedFiles::of_this_process().runtime_version(),
+        runtime_version: loaded.runtime_version,
         settings: settings.for_log(),
     }
 }

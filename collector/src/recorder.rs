@@ -6,6 +6,7 @@
 use crate::cuda::calls::Calls;
 use crate::cuda::cupti::Cupti;
 use crate::cuda::driver::Driver;
+use crate::cuda::loaded::LoadedFiles;
 use crate::cuda::locate::load_cupti;
 use crate::decode::Decoder;
 use crate::drain::{Drain, Order};
@@ -76,8 +77,9 @@ fn try_start() -> Result<(), Box<dyn Error>> {
     messages::enable_diagnostics(settings.log);
 
     let driver = Driver::load()?;
-    let cupti = attach(&settings, &driver);
-    let process = process::describe(&settings, &driver, cupti.as_ref().ok().copied());
+    let loaded = LoadedFiles::of_this_process();
+    let cupti = attach(&settings, &driver, &loaded);
+    let process = process::describe(&settings, &driver, cupti.as_ref().ok().copied(), loaded);
     let (chunks, writer) = writer::spawn(folder, &process)?;
     let mut log = Log::new(chunks);
     log.encoder.note(&Note::Process(Box::new(process)))?;
@@ -95,8 +97,12 @@ fn try_start() -> Result<(), Box<dyn Error>> {
 }
 
 /// Loads CUPTI and gives it our buffers.
-fn attach(settings: &Settings, driver: &Driver) -> Result<&'static Cupti, Box<dyn Error>> {
-    let (cupti, source) = load_cupti(settings.cupti.as_deref(), driver)?;
+fn attach(
+    settings: &Settings,
+    driver: &Driver,
+    loaded: &LoadedFiles,
+) -> Result<&'static Cupti, Box<dyn Error>> {
+    let (cupti, source) = load_cupti(settings.cupti.as_deref(), driver, loaded)?;
     tracing::info!("using CUPTI {} from {source}: {}", cupti.version, cupti.path.display());
     let cupti = &*Box::leak(Box::new(cupti));
     cupti.use_system_thread_ids()?;

@@ -5,7 +5,11 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub struct LoadedFiles(Vec<PathBuf>);
+pub struct LoadedFiles {
+    files: Vec<PathBuf>,
+    /// Of the shared CUDA runtime.
+    pub runtime_version: Option<String>,
+}
 
 impl LoadedFiles {
     pub fn of_this_process() -> Self {
@@ -16,31 +20,29 @@ impl LoadedFiles {
         let path_in = |line: &[u8]| {
             Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]).into())
         };
-        let mut files: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(path_in).collect();
+        let mut files: Vec<PathBuf> =
+            maps.split(|&byte| byte == b'\n').filter_map(path_in).collect();
         files.dedup();
-        Self(files)
+        Self { runtime_version: files.iter().find_map(|file| runtime_version(file)), files }
     }
 
     /// By path, since some wheels bundle CUPTI under a name such as `libcupti-ae79a72e.so.12`.
     pub fn cuptis(&self) -> Vec<PathBuf> {
         let is_cupti = |name: &OsStr| name.as_bytes().starts_with(b"libcupti");
-        self.0.iter().filter(|file| file.file_name().is_some_and(is_cupti)).cloned().collect()
+        self.files.iter().filter(|file| file.file_name().is_some_and(is_cupti)).cloned().collect()
     }
 
     /// The Python package folders that loaded libraries came from.
     pub fn site_packages(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().filter_map(|file| site_packages_of(file))
+        self.files.iter().filter_map(|file| site_packages_of(file))
     }
+}
 
-    /// The shared CUDA runtime's version. Asking the runtime would re-enter it while it starts, so
-    /// this goes by its file name, or by its wheel's, as wheels name the file by the major alone.
-    pub fn runtime_version(&self) -> Option<String> {
-        self.0.iter().find_map(|file| {
-            let in_name =
-                file.file_name()?.to_str()?.strip_prefix("libcudart")?.split_once(".so.")?.1;
-            Some(runtime_wheel_version(file, in_name).unwrap_or_else(|| in_name.into()))
-        })
-    }
+/// Asking the runtime would re-enter it while it starts, so this goes by its file name, or by its
+/// wheel's, as wheels name the file by the major alone.
+fn runtime_version(file: &Path) -> Option<String> {
+    let in_name = file.file_name()?.to_str()?.strip_prefix("libcudart")?.split_once(".so.")?.1;
+    Some(runtime_wheel_version(file, in_name).unwrap_or_else(|| in_name.into()))
 }
 
 fn site_packages_of(file: &Path) -> Option<&Path> {
@@ -79,10 +81,10 @@ mod tests {
     #[test]
     fn the_runtime_version_comes_from_the_file_or_its_wheel() {
         assert_eq!(
-            loaded(Path::new("/cuda 13/libcudart.so.13.0.96")).runtime_version().unwrap(),
+            loaded(Path::new("/cuda 13/libcudart.so.13.0.96")).runtime_version.unwrap(),
             "13.0.96"
         );
-        assert_eq!(loaded(Path::new("/lib/libc.so.6")).runtime_version(), None);
+        assert_eq!(loaded(Path::new("/lib/libc.so.6")).runtime_version, None);
 
         let environment = tempfile::tempdir().unwrap();
         let packages = environment.path().join("site-packages");
@@ -92,7 +94,7 @@ mod tests {
             fs::create_dir_all(packages.join(wheel)).unwrap();
         }
         let from_wheel = loaded(&packages.join("nvidia/cuda_runtime/lib/libcudart.so.12"));
-        assert_eq!(from_wheel.runtime_version().unwrap(), "12.8.90");
+        assert_eq!(from_wheel.runtime_version.as_ref().unwrap(), "12.8.90");
         assert_eq!(from_wheel.site_packages().collect::<Vec<_>>(), [&packages]);
     }
 }

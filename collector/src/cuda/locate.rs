@@ -50,9 +50,10 @@ pub struct CuptiNotFound {
 pub fn load_cupti(
     setting: Option<&Path>,
     driver: &Driver,
+    loaded: &LoadedFiles,
 ) -> Result<(Cupti, Source), CuptiNotFound> {
     let mut rejected = Vec::new();
-    for Candidate { source, path } in candidates(setting, Some(driver)) {
+    for Candidate { source, path } in candidates(setting, Some(driver), loaded) {
         let only_if_loaded = if source == Source::AlreadyLoaded { libc::RTLD_NOLOAD } else { 0 };
         // SAFETY: this runs the initialisers of NVIDIA's library, or of one that the user chose.
         let library = unsafe {
@@ -69,34 +70,37 @@ pub fn load_cupti(
 }
 
 /// Where to look, in order. A setting is the only candidate, so that a wrong one is never hidden.
-pub fn candidates(setting: Option<&Path>, driver: Option<&Driver>) -> Vec<Candidate> {
-    let loaded = LoadedFiles::of_this_process();
+/// A source is searched only when it is reached, since this runs inside the program's `cuInit`.
+pub fn candidates(
+    setting: Option<&Path>,
+    driver: Option<&Driver>,
+    loaded: &LoadedFiles,
+) -> impl Iterator<Item = Candidate> {
     let majors =
-        majors(driver.map(|driver| driver.cuda_version), loaded.runtime_version().as_deref());
+        majors(driver.map(|driver| driver.cuda_version), loaded.runtime_version.as_deref());
     let names: Vec<_> = majors.iter().map(|major| format!("libcupti.so.{major}")).collect();
-
-    let within = |folders: &[PathBuf]| -> Vec<PathBuf> {
-        let files =
-            names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
-        files.filter(|file| file.is_file()).collect()
+    let sources: &[Source] = match setting {
+        Some(_) => &[Source::Setting],
+        None => &[Source::AlreadyLoaded, Source::Wheel, Source::Toolkit, Source::LoaderPath],
     };
+    sources.iter().flat_map(move |&source| {
+        let paths = match source {
+            Source::Setting => match setting.filter(|path| path.is_dir()) {
+                Some(folder) => names.iter().map(|name| folder.join(name)).collect(),
+                None => setting.into_iter().map(Into::into).collect(),
+            },
+            Source::AlreadyLoaded => loaded.cuptis(),
+            Source::Wheel => files_within(&wheel_folders(loaded), &names),
+            Source::Toolkit => files_within(&toolkit_folders(), &names),
+            Source::LoaderPath => names.iter().map(Into::into).collect(),
+        };
+        paths.into_iter().map(move |path| Candidate { source, path })
+    })
+}
 
-    let places = match setting {
-        Some(folder) if folder.is_dir() => {
-            vec![(Source::Setting, names.iter().map(|name| folder.join(name)).collect())]
-        }
-        Some(file) => vec![(Source::Setting, vec![file.into()])],
-        None => vec![
-            (Source::AlreadyLoaded, loaded.cuptis()),
-            (Source::Wheel, within(&wheel_folders(&loaded))),
-            (Source::Toolkit, within(&toolkit_folders())),
-            (Source::LoaderPath, names.iter().map(Into::into).collect()),
-        ],
-    };
-    places
-        .into_iter()
-        .flat_map(|(source, paths)| paths.into_iter().map(move |path| Candidate { source, path }))
-        .collect()
+fn files_within(folders: &[PathBuf], names: &[String]) -> Vec<PathBuf> {
+    let files = names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    files.filter(|file| file.is_file()).collect()
 }
 
 /// The CUPTI majors that the driver can run, the program's own first.
