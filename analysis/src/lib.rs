@@ -10,6 +10,7 @@ mod logs;
 pub mod names;
 mod ranges;
 mod report;
+mod unloads;
 
 pub use info::Info;
 pub use logs::{Error, Log, find_logs};

@@ -108,29 +108,10 @@ fn assigned(id: u32) -> Option<u32> {
     valid(id).filter(|&id| id != 0)
 }
 
-fn kernel(raw: &CUpti_ActivityKernel9, name: Option<Name>) -> Activity {
-    Activity::Kernel(Kernel {
-        start_ns: NonZeroU64::new(raw.start),
-        end_ns: NonZeroU64::new(raw.end),
-        correlation: Correlation(raw.correlationId),
-        device: DeviceId(raw.deviceId),
-        context: ContextId(raw.contextId),
-        stream: StreamId(raw.streamId),
-        graph: assigned(raw.graphId).map(GraphId),
-        graph_node: NonZeroU64::new(raw.graphNodeId),
-        name,
-        grid: [raw.gridX, raw.gridY, raw.gridZ].map(i32::cast_unsigned),
-        block: [raw.blockX, raw.blockY, raw.blockZ].map(i32::cast_unsigned),
-        registers_per_thread: raw.registersPerThread.into(),
-        static_shared_bytes: raw.staticSharedMemory.cast_unsigned(),
-        dynamic_shared_bytes: raw.dynamicSharedMemory.cast_unsigned(),
-    })
-}
-
-/// The two copy structs name these fields alike.
-macro_rules! copy_of {
-    ($raw:ident) => {
-        Memcpy {
+/// Builds an operation from the fields that CUPTI's structs and ours all name alike, and the rest.
+macro_rules! operation {
+    ($raw:ident, $record:ident { $($rest:tt)* }) => {
+        $record {
             start_ns: NonZeroU64::new($raw.start),
             end_ns: NonZeroU64::new($raw.end),
             correlation: Correlation($raw.correlationId),
@@ -139,13 +120,39 @@ macro_rules! copy_of {
             stream: StreamId($raw.streamId),
             graph: assigned($raw.graphId).map(GraphId),
             graph_node: NonZeroU64::new($raw.graphNodeId),
-            bytes: $raw.bytes,
-            direction: Direction($raw.copyKind.into()),
-            source: Memory($raw.srcKind.into()),
-            destination: Memory($raw.dstKind.into()),
-            async_call: u32::from($raw.flags) & CUPTI_ACTIVITY_FLAG_MEMCPY_ASYNC != 0,
-            ..Memcpy::default()
+            $($rest)*
         }
+    };
+}
+
+fn kernel(raw: &CUpti_ActivityKernel9, name: Option<Name>) -> Activity {
+    Activity::Kernel(operation!(
+        raw,
+        Kernel {
+            name,
+            grid: [raw.gridX, raw.gridY, raw.gridZ].map(i32::cast_unsigned),
+            block: [raw.blockX, raw.blockY, raw.blockZ].map(i32::cast_unsigned),
+            registers_per_thread: raw.registersPerThread.into(),
+            static_shared_bytes: raw.staticSharedMemory.cast_unsigned(),
+            dynamic_shared_bytes: raw.dynamicSharedMemory.cast_unsigned(),
+        }
+    ))
+}
+
+/// The two copy structs name these fields alike.
+macro_rules! copy_of {
+    ($raw:ident) => {
+        operation!(
+            $raw,
+            Memcpy {
+                bytes: $raw.bytes,
+                direction: Direction($raw.copyKind.into()),
+                source: Memory($raw.srcKind.into()),
+                destination: Memory($raw.dstKind.into()),
+                async_call: u32::from($raw.flags) & CUPTI_ACTIVITY_FLAG_MEMCPY_ASYNC != 0,
+                ..Memcpy::default()
+            }
+        )
     };
 }
 
@@ -164,20 +171,15 @@ fn peer_memcpy(raw: &CUpti_ActivityMemcpyPtoP4) -> Activity {
 }
 
 fn memset(raw: &CUpti_ActivityMemset4) -> Activity {
-    Activity::Memset(Memset {
-        start_ns: NonZeroU64::new(raw.start),
-        end_ns: NonZeroU64::new(raw.end),
-        correlation: Correlation(raw.correlationId),
-        device: DeviceId(raw.deviceId),
-        context: ContextId(raw.contextId),
-        stream: StreamId(raw.streamId),
-        graph: assigned(raw.graphId).map(GraphId),
-        graph_node: NonZeroU64::new(raw.graphNodeId),
-        bytes: raw.bytes,
-        value: raw.value,
-        memory: Memory(raw.memoryKind.into()),
-        async_call: u32::from(raw.flags) & CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC != 0,
-    })
+    Activity::Memset(operation!(
+        raw,
+        Memset {
+            bytes: raw.bytes,
+            value: raw.value,
+            memory: Memory(raw.memoryKind.into()),
+            async_call: u32::from(raw.flags) & CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC != 0,
+        }
+    ))
 }
 
 fn call(raw: &CUpti_ActivityAPI, calls: &Calls) -> Activity {

@@ -191,13 +191,6 @@ pub struct Operation {
     pub stream: StreamId,
 }
 
-impl Operation {
-    /// `None` if the operation is untimed.
-    pub fn duration_ns(&self) -> Option<u64> {
-        duration_ns(self.start_ns, self.end_ns)
-    }
-}
-
 /// `None` if either time is missing or the clock stepped back between them.
 pub fn duration_ns(start_ns: Timestamp, end_ns: Timestamp) -> Option<u64> {
     end_ns?.get().checked_sub(start_ns?.get())
