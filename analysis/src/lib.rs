@@ -1,18 +1,22 @@
 //! The questions that can be asked of cuwake logs. It needs no CUDA and prints nothing.
 //!
-//! [`Log`] reads one file batch by batch and ends with its [`Info`]. The analyses, such as
-//! [`Tally`] and [`RangeJoiner`], are fed those batches.
+//! [`Log`] reads one file [`Part`] by part and ends with its [`Info`]. The analyses, such as
+//! [`Tally`] and [`RangeJoiner`], are fed those parts.
 
 #![forbid(unsafe_code)]
 
+mod calls;
 mod info;
 mod logs;
 pub mod names;
 mod ranges;
 mod report;
+mod selection;
 mod unloads;
 
-pub use info::Info;
-pub use logs::{Error, Log, find_logs};
+pub use calls::CallMatcher;
+pub use info::{Info, WindowInfo};
+pub use logs::{Error, Log, Part, find_logs};
 pub use ranges::{Nvtx, Payload, Range, RangeJoiner};
-pub use report::{CallRow, CopyRow, KernelRow, MemsetRow, Report, Tally, Times};
+pub use report::{CallRow, CopyRow, KernelRow, MemsetRow, Report, Tally, TimerRow, Times};
+pub use selection::{Choice, Selection};

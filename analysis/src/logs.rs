@@ -1,7 +1,7 @@
 //! Finding logs and reading them through.
 
-use crate::Info;
-use cuwake_format::{Batch, EXTENSION, ReadError, Reader};
+use crate::{Info, Selection};
+use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader};
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -46,7 +46,34 @@ fn logs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(logs)
 }
 
-/// One log being read.
+/// One block of a log, as far as the selection wants it.
+pub struct Part<'a> {
+    /// All of it, selected or not.
+    pub batch: &'a Batch,
+    /// What is known with it.
+    pub info: &'a Info,
+}
+
+impl<'a> Part<'a> {
+    pub fn notes(&self) -> impl Iterator<Item = &'a Note> {
+        let info = self.info;
+        self.batch.notes.iter().filter(
+            move |note| !matches!(note, Note::Window(window) if !info.selects(Some(window.index))),
+        )
+    }
+
+    pub fn activities(&self) -> impl Iterator<Item = &'a Activity> + use<'a> {
+        let is_selected = self.info.selects(self.batch.window);
+        self.batch.activities.iter().filter(move |activity| is_selected || activity.is_setup())
+    }
+
+    /// Of its window, if that is selected and known.
+    pub fn level(&self) -> Option<Level> {
+        Some(self.info.window(self.batch.window?)?.window.level)
+    }
+}
+
+/// One log being read. Warm-up is left out, unless [`select`](Self::select) says otherwise.
 pub struct Log {
     reader: Reader<Box<dyn Read>>,
     info: Info,
@@ -68,19 +95,27 @@ impl Log {
         Ok(Self { reader, info: Info { path: path.into(), bytes, ..Info::default() } })
     }
 
-    pub fn next_batch(&mut self) -> Result<Option<&Batch>, Error> {
-        let batch = self.reader.next_batch().map_err(at(&self.info.path))?;
-        Ok(batch.inspect(|batch| self.info.add(batch)))
+    /// For before the first part is read.
+    pub fn select(self, selection: Selection) -> Self {
+        Self { info: Info { selection, ..self.info }, ..self }
     }
 
-    /// What is known from the batches read so far.
+    pub fn next_part(&mut self) -> Result<Option<Part<'_>>, Error> {
+        let Some(batch) = self.reader.next_batch().map_err(at(&self.info.path))? else {
+            return Ok(None);
+        };
+        self.info.add(batch);
+        Ok(Some(Part { batch, info: &self.info }))
+    }
+
+    /// What is known from the parts read so far.
     pub fn info(&self) -> &Info {
         &self.info
     }
 
     /// Reads whatever is left.
     pub fn finish(mut self) -> Result<Info, Error> {
-        while self.next_batch()?.is_some() {}
+        while self.next_part()?.is_some() {}
         Ok(Info { condition: self.reader.condition().clone(), ..self.info })
     }
 }

@@ -16,6 +16,13 @@ pub enum Nvtx {
     MarkerData(Range),
 }
 
+impl Nvtx {
+    pub fn window(&self) -> Option<u32> {
+        let (Self::Range(range) | Self::Mark(range) | Self::MarkerData(range)) = self;
+        range.window
+    }
+}
+
 /// What is absent was not seen: a range that was still open has no end.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Range {
@@ -30,6 +37,8 @@ pub struct Range {
     pub color: Option<u32>,
     pub payload_type: Option<PayloadType>,
     pub payload: Option<Payload>,
+    /// The one in which it started.
+    pub window: Option<u32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub provisional: bool,
 }
@@ -86,11 +95,12 @@ impl RangeJoiner {
         let due = mem::take(&mut self.complete);
         for activity in &batch.activities {
             match activity {
-                Activity::Marker(marker) => self.add_marker(marker, batch.provisional),
+                Activity::Marker(marker) => self.add_marker(marker, batch),
                 Activity::MarkerData(data) => {
                     let range = &mut self.entry(data.id).range;
                     range.category = Some(data.category).filter(|&category| category != 0);
                     range.color = data.color;
+                    range.window = range.window.or(batch.window);
                     (range.payload_type, range.payload) = (data.payload_type, Payload::of(data));
                 }
                 _ => {}
@@ -106,10 +116,11 @@ impl RangeJoiner {
         left.into_iter().map(Into::into).collect()
     }
 
-    fn add_marker(&mut self, marker: &Marker, provisional: bool) {
+    fn add_marker(&mut self, marker: &Marker, batch: &Batch) {
         let Partial { range, is_mark } = self.entry(marker.id);
         *is_mark = marker.edge == Edge::INSTANT;
-        range.provisional |= provisional;
+        range.provisional |= batch.provisional;
+        range.window = range.window.filter(|_| marker.edge == Edge::END).or(batch.window);
         range.domain = range.domain.take().or_else(|| marker.domain.clone());
         if marker.edge != Edge::END {
             (range.start_ns, range.thread, range.name) =

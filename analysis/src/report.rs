@@ -1,9 +1,9 @@
-//! Totals by kernel, by kind of copy and by call.
+//! Totals by kernel, by kind of copy, by call and by timer.
 
-use crate::{Info, names};
+use crate::{CallMatcher, Info, Part, names};
 use cuwake_format::*;
 use foldhash::HashMap;
-use roaring::RoaringBitmap;
+
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::mem;
@@ -16,13 +16,14 @@ const NOT_READY: u32 = 600;
 pub struct Report {
     pub logs: Vec<Info>,
     pub operations: u64,
-    /// Counted in the logs whose level records calls; absent if there is none.
+    /// Counted in the windows whose level records calls; absent if there is none.
     pub operations_without_call: Option<u64>,
     /// Each list has the longest total first.
     pub kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,
     pub memsets: Vec<MemsetRow>,
     pub calls: Vec<CallRow>,
+    pub timers: Vec<TimerRow>,
 }
 
 /// Durations added up. Untimed records are counted, and left out of the rest.
@@ -85,32 +86,45 @@ pub struct CallRow {
     pub times: Times,
 }
 
-/// Times, and one more sum: of bytes, or of failures.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimerRow {
+    pub name: Option<Name>,
+    /// Bounds on the total stream delay, from each timer's creation until its stream reached it.
+    pub delay_min_ns: u64,
+    pub delay_max_ns: u64,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+/// Times, and two more sums: of bytes, of failures, or of the bounds on a delay.
 #[derive(Default)]
-struct Sums(Times, u64);
+struct Sums(Times, [u64; 2]);
 
 impl Sums {
-    fn add(&mut self, duration_ns: Option<u64>, amount: u64) {
+    fn add(&mut self, duration_ns: Option<u64>, amounts: [u64; 2]) {
         self.0.add(duration_ns);
-        self.1 = self.1.saturating_add(amount);
+        self.1 = [0, 1].map(|which| self.1[which].saturating_add(amounts[which]));
     }
 }
 
-/// Builds a [`Report`] from the batches of one log after another.
+/// Builds a [`Report`] from the parts of one log after another.
 #[derive(Default)]
 pub struct Tally {
     kernels: HashMap<Option<Name>, Sums>,
     copies: HashMap<(Direction, Memory, Memory), Sums>,
     memsets: HashMap<Memory, Sums>,
     calls: HashMap<(Option<Name>, Api), Sums>,
-    matcher: CallMatcher,
+    timers: HashMap<Option<Name>, Sums>,
+    matcher: CallMatcher<()>,
     operations_without_call: Option<u64>,
     logs: Vec<Info>,
 }
 
 impl Tally {
-    pub fn add(&mut self, batch: &Batch) {
-        for activity in &batch.activities {
+    pub fn add(&mut self, part: &Part) {
+        self.matcher.add_calls(part);
+        for activity in part.activities() {
+            self.matcher.hold(part, activity, || ());
             let [start_ns, end_ns] = activity.times();
             let (sums, amount) = match activity {
                 Activity::Kernel(kernel) => {
@@ -124,22 +138,24 @@ impl Tally {
                     (self.memsets.entry(memset.memory).or_default(), memset.bytes)
                 }
                 Activity::Call(call) => {
-                    self.matcher.see_call(call.correlation);
                     let failed = !matches!(call.return_code, 0 | NOT_READY);
                     (self.calls.entry((call.name.clone(), call.api)).or_default(), failed.into())
                 }
+                Activity::Timer(timer) => {
+                    let sums = self.timers.entry(timer.name.clone()).or_default();
+                    sums.add(Some(timer.elapsed_ns), [timer.delay_min_ns, timer.delay_max_ns]);
+                    continue;
+                }
                 _ => continue,
             };
-            sums.add(duration_ns(start_ns, end_ns), amount);
+            sums.add(duration_ns(start_ns, end_ns), [amount, 0]);
         }
-        let operations = batch.activities.iter().filter_map(Activity::operation);
-        operations.for_each(|operation| self.matcher.see_operation(operation.correlation));
     }
 
     /// Correlation ids mean nothing across logs, so each log must be ended before the next begins.
     pub fn end_log(&mut self, info: Info) {
-        let unmatched = mem::take(&mut self.matcher).unmatched();
-        if info.windows.iter().any(|window| window.level > Level::Gpu) {
+        let unmatched = mem::take(&mut self.matcher).unmatched().count() as u64;
+        if unmatched > 0 || info.windows.iter().any(|info| info.window.level > Level::Gpu) {
             *self.operations_without_call.get_or_insert(0) += unmatched;
         }
         self.logs.push(info);
@@ -159,7 +175,7 @@ impl Tally {
                 })
                 .collect(),
             copies: longest_first(self.copies, Clone::clone)
-                .map(|((direction, source, destination), Sums(times, bytes))| CopyRow {
+                .map(|((direction, source, destination), Sums(times, [bytes, _]))| CopyRow {
                     direction,
                     source,
                     destination,
@@ -168,10 +184,18 @@ impl Tally {
                 })
                 .collect(),
             memsets: longest_first(self.memsets, Clone::clone)
-                .map(|(memory, Sums(times, bytes))| MemsetRow { memory, bytes, times })
+                .map(|(memory, Sums(times, [bytes, _]))| MemsetRow { memory, bytes, times })
+                .collect(),
+            timers: longest_first(self.timers, bytes_of)
+                .map(|(name, Sums(times, [delay_min_ns, delay_max_ns]))| TimerRow {
+                    name,
+                    delay_min_ns,
+                    delay_max_ns,
+                    times,
+                })
                 .collect(),
             calls: longest_first(self.calls, |(name, _)| bytes_of(name))
-                .map(|((name, api), Sums(times, failed))| CallRow {
+                .map(|((name, api), Sums(times, [failed, _]))| CallRow {
                     readable_name: name.as_ref().map(names::call),
                     name,
                     api,
@@ -192,30 +216,6 @@ fn longest_first<Key, Tie: Ord>(
     rows.into_iter()
 }
 
-/// Finds the operations whose call is not in the log. Either can come first.
-#[derive(Default)]
-struct CallMatcher {
-    called: RoaringBitmap,
-    waiting: HashMap<Correlation, u64>,
-}
-
-impl CallMatcher {
-    fn see_call(&mut self, correlation: Correlation) {
-        self.called.insert(correlation.0);
-        self.waiting.remove(&correlation);
-    }
-
-    fn see_operation(&mut self, correlation: Correlation) {
-        if !self.called.contains(correlation.0) {
-            *self.waiting.entry(correlation).or_default() += 1;
-        }
-    }
-
-    fn unmatched(self) -> u64 {
-        self.waiting.into_values().sum()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -233,11 +233,17 @@ mod tests {
     fn report(logs: &[(Level, &[&[Activity]])]) -> Report {
         let mut tally = Tally::default();
         for &(level, batches) in logs {
-            batches.iter().for_each(|rows| {
-                tally.add(&Batch { activities: rows.to_vec(), ..Batch::default() })
+            let mut info = Info::default();
+            info.add(&Batch {
+                notes: vec![Note::Window(Window { level, ..Window::default() })],
+                ..Batch::default()
             });
-            let windows = vec![Window { index: 0, level, start_ns: None, end_ns: None }];
-            tally.end_log(Info { windows, ..Info::default() });
+            for rows in batches {
+                let batch =
+                    Batch { activities: rows.to_vec(), window: Some(0), ..Batch::default() };
+                tally.add(&Part { batch: &batch, info: &info });
+            }
+            tally.end_log(info);
         }
         tally.finish()
     }
@@ -264,6 +270,20 @@ mod tests {
             Some(2)
         );
         assert_eq!(report(&[(Level::Gpu, second)]).operations_without_call, None);
+    }
+
+    #[test]
+    fn an_operation_matches_only_a_call_in_its_own_window() {
+        let mut tally = Tally::default();
+        for (window, activities) in
+            [(0, [call(7, 0), kernel(7, [1, 2])]), (1, [call(9, 0), kernel(7, [3, 4])])]
+        {
+            let batch =
+                Batch { activities: activities.into(), window: Some(window), ..Batch::default() };
+            tally.add(&Part { batch: &batch, info: &Info::default() });
+        }
+        tally.end_log(Info::default());
+        assert_eq!(tally.finish().operations_without_call, Some(1));
     }
 
     #[test]

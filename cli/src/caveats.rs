@@ -2,7 +2,7 @@
 
 use crate::text::{bytes, counted, moment};
 use cuwake_analysis::Info;
-use cuwake_format::{Loss, LossCause};
+use cuwake_format::{Condition, Loss, LossCause};
 use std::collections::BTreeMap;
 
 /// Each caveat of a log, headed by the log's path.
@@ -19,6 +19,12 @@ pub fn mixes_runs(logs: &[Info]) -> bool {
             .insert(process.rank, &process.run_id)
             .is_some_and(|other| *other != process.run_id)
     })
+}
+
+/// Whether every record that was made is there.
+pub fn is_whole(info: &Info) -> bool {
+    info.losses.is_empty()
+        && info.condition == Condition { ended_cleanly: true, ..Condition::default() }
 }
 
 pub fn of(info: &Info) -> Vec<String> {

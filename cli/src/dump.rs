@@ -1,21 +1,32 @@
 //! `cuwake dump`.
 
-use crate::{caveats, input, text};
+use crate::{caveats, input, text, windows};
 use anyhow::Result;
-use cuwake_analysis::RangeJoiner;
+use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner};
 use cuwake_format::Activity;
 use serde::Serialize;
 use std::io::{self, Write};
+use std::ops::Not;
 use std::process::ExitCode;
 
 #[derive(Serialize)]
 struct Line<Record> {
     #[serde(flatten)]
     record: Record,
+    #[serde(flatten)]
+    place: Place,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Place {
     /// Which log the record is from, counted from 0.
     log: usize,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window: Option<u32>,
+    #[serde(skip_serializing_if = "Not::not")]
     provisional: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    without_call: bool,
 }
 
 #[derive(Serialize)]
@@ -25,39 +36,62 @@ struct Heading {
 }
 
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let mut index = 0;
-    input::read_each(&arguments.logs, |mut log| {
-        write_lines(out, [Heading { path: log.info().path.display().to_string() }], index, false)?;
-        let mut ranges = RangeJoiner::default();
-        while let Some(batch) = log.next_batch()? {
-            let is_nvtx = |activity: &Activity| {
-                matches!(activity, Activity::Marker(_) | Activity::MarkerData(_))
-            };
-            write_lines(out, &batch.notes, index, false)?;
-            write_lines(
-                out,
-                batch.activities.iter().filter(|activity| !is_nvtx(activity)),
-                index,
-                batch.provisional,
-            )?;
-            write_lines(out, ranges.add(batch), index, false)?;
-        }
-        write_lines(out, ranges.finish(), index, false)?;
+    let (selection, mut infos) = (arguments.windows.selection(), Vec::new());
+    let status = input::read_each(&arguments.logs, &selection, |log| {
+        let info = write_log(out, log, Place { log: infos.len(), ..Place::default() })?;
         out.flush()?;
-        caveats::with_path(&log.finish()?).for_each(text::tell);
-        index += 1;
+        caveats::with_path(&info).for_each(text::tell);
+        infos.push(info);
         Ok(())
-    })
+    })?;
+    windows::check_found(&selection, &infos)?;
+    windows::warmup_left_out(&selection, &infos).into_iter().for_each(text::tell);
+    Ok(status)
 }
 
-fn write_lines(
+fn write_log(out: &mut impl Write, mut log: Log, in_log: Place) -> Result<Info> {
+    write_line(out, Heading { path: log.info().path.display().to_string() }, in_log)?;
+    let (mut ranges, mut matcher) = (RangeJoiner::default(), CallMatcher::default());
+    while let Some(part) = log.next_part()? {
+        let place =
+            Place { window: part.batch.window, provisional: part.batch.provisional, ..in_log };
+        part.notes().try_for_each(|note| write_line(out, note, in_log))?;
+        matcher
+            .add_calls(&part)
+            .into_iter()
+            .try_for_each(|(operation, place)| write_line(out, operation, place))?;
+        for activity in part.activities() {
+            match activity {
+                Activity::Marker(_) | Activity::MarkerData(_) => {}
+                _ if activity.is_setup() => write_line(out, activity, in_log)?,
+                _ if matcher.hold(&part, activity, || (activity.clone(), place)) => {}
+                _ => write_line(out, activity, place)?,
+            }
+        }
+        write_ranges(out, ranges.add(part.batch), part.info, in_log)?;
+    }
+    let info = log.finish()?;
+    write_ranges(out, ranges.finish(), &info, in_log)?;
+    for (operation, place) in matcher.unmatched() {
+        write_line(out, operation, Place { without_call: true, ..place })?;
+    }
+    Ok(info)
+}
+
+/// A range can end in another window than the one that it belongs to, so it is chosen once it is joined.
+fn write_ranges(
     out: &mut impl Write,
-    records: impl IntoIterator<Item: Serialize>,
-    log: usize,
-    provisional: bool,
+    ranges: Vec<Nvtx>,
+    info: &Info,
+    place: Place,
 ) -> io::Result<()> {
-    records.into_iter().try_for_each(|record| {
-        serde_json::to_writer(&mut *out, &Line { record, log, provisional })?;
-        out.write_all(b"\n")
-    })
+    ranges
+        .iter()
+        .filter(|range| info.selects(range.window()))
+        .try_for_each(|range| write_line(out, range, place))
+}
+
+fn write_line(out: &mut impl Write, record: impl Serialize, place: Place) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, &Line { record, place })?;
+    out.write_all(b"\n")
 }

@@ -1,14 +1,16 @@
 //! `cuwake info`.
 
-use crate::{caveats, input, text};
+use crate::{caveats, input, text, windows};
 use anyhow::Result;
-use cuwake_analysis::Info;
-use cuwake_format::{ClockSample, Process, Window, duration_ns};
+use cuwake_analysis::{Info, Selection};
+use cuwake_format::{ClockSample, Process};
 use std::io::Write;
 use std::process::ExitCode;
 
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let (logs, status) = input::infos(&arguments.logs)?;
+    let selection = arguments.windows.selection();
+    let (logs, status) = input::infos(&arguments.logs, &selection)?;
+    windows::check_found(&selection, &logs)?;
     if arguments.format.json {
         #[derive(serde::Serialize)]
         struct Json {
@@ -16,12 +18,16 @@ pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCod
         }
         text::write_json(out, &Json { logs })?;
     } else {
-        write!(out, "{}", logs.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+        write!(
+            out,
+            "{}",
+            logs.iter().map(|info| describe(info, &selection)).collect::<Vec<_>>().join("\n")
+        )?;
     }
     Ok(status)
 }
 
-fn describe(info: &Info) -> String {
+fn describe(info: &Info, selection: &Selection) -> String {
     let mut rows: Vec<_> =
         caveats::of(info).into_iter().map(|caveat| ("warning", caveat)).collect();
     if let Some(process) = &info.process {
@@ -38,7 +44,11 @@ fn describe(info: &Info) -> String {
             ),
         )
     }));
-    rows.extend(info.windows.iter().map(|window| ("window", window_text(window))));
+    rows.extend(info.windows.iter().map(|window| ("window", windows::describe(window))));
+    rows.extend(
+        windows::warmup_left_out(selection, std::slice::from_ref(info))
+            .map(|note| ("window", note)),
+    );
 
     let mut counts: Vec<_> = info.counts.iter().collect();
     counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -93,12 +103,4 @@ fn process_rows(process: &Process, clock: Option<&ClockSample>) -> Vec<(&'static
             format!("{}, {service}, boot {}", process.clock, or_unknown(process.boot_id.clone())),
         ),
     ]
-}
-
-fn window_text(window: &Window) -> String {
-    let length = match window.end_ns {
-        Some(_) => format!("for {}", text::duration(duration_ns(window.start_ns, window.end_ns))),
-        None => "never closed".into(),
-    };
-    format!("level {}, from {}, {length}", window.level, text::moment(window.start_ns))
 }

@@ -1,9 +1,9 @@
 //! What the commands that read logs share.
 
 use crate::text;
+use crate::windows::WindowFlags;
 use anyhow::Result;
-
-use cuwake_analysis::{Info, Log, find_logs};
+use cuwake_analysis::{Info, Log, Selection, find_logs};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,6 +17,8 @@ pub struct Arguments {
     /// Log files, or folders of them
     #[arg(required = true)]
     pub logs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub windows: WindowFlags,
     #[command(flatten)]
     pub format: Format,
 }
@@ -38,9 +40,9 @@ pub fn yes_or_no(value: &str) -> Result<bool, &'static str> {
 }
 
 /// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.
-pub fn infos(paths: &[PathBuf]) -> Result<(Vec<Info>, ExitCode)> {
+pub fn infos(paths: &[PathBuf], selection: &Selection) -> Result<(Vec<Info>, ExitCode)> {
     let mut infos = Vec::new();
-    let status = read_each(paths, |log| {
+    let status = read_each(paths, selection, |log| {
         infos.push(log.finish()?);
         Ok(())
     })?;
@@ -49,7 +51,11 @@ pub fn infos(paths: &[PathBuf]) -> Result<(Vec<Info>, ExitCode)> {
 
 /// Hands each log to `read`. A path that is no log is named on stderr and makes the status a
 /// failure, but does not keep the others from being read.
-pub fn read_each(paths: &[PathBuf], mut read: impl FnMut(Log) -> Result<()>) -> Result<ExitCode> {
+pub fn read_each(
+    paths: &[PathBuf],
+    selection: &Selection,
+    mut read: impl FnMut(Log) -> Result<()>,
+) -> Result<ExitCode> {
     let (logs, errors) = find_logs(paths);
     let mut status = if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     errors.iter().for_each(text::tell);
@@ -62,7 +68,7 @@ pub fn read_each(paths: &[PathBuf], mut read: impl FnMut(Log) -> Result<()>) -> 
 
     for path in &logs {
         match Log::open_through(path, |file| progress.wrap_read(file)) {
-            Ok(log) => read(log)?,
+            Ok(log) => read(log.select(selection.clone()))?,
             Err(error) => {
                 progress.suspend(|| text::tell(error));
                 status = ExitCode::FAILURE;

@@ -1,5 +1,6 @@
 //! The `cuwake` command.
 
+mod capture;
 mod caveats;
 mod child;
 mod doctor;
@@ -9,7 +10,9 @@ mod input;
 mod report;
 mod run;
 mod settings;
+mod targets;
 mod text;
+mod windows;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
@@ -22,6 +25,8 @@ use std::process::ExitCode;
 enum Command {
     /// Record a command and every process that it starts
     Run(run::Arguments),
+    /// Record a window of a job that was started with `--capture manual`
+    Capture(capture::Arguments),
     /// Show where the time went: kernels, copies and calls
     Report(report::Arguments),
     /// Show what each log is of, what it holds and what it lacks
@@ -42,6 +47,7 @@ fn main() -> ExitCode {
     let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let outcome = match command {
         Command::Run(arguments) => Ok(run::run(arguments)),
+        Command::Capture(arguments) => capture::run(&arguments, &mut out),
         Command::Report(arguments) => report::run(&arguments, &mut out),
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Dump(arguments) => dump::run(&arguments, &mut out),

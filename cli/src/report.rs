@@ -1,11 +1,10 @@
 //! `cuwake report`.
 
 use crate::text::{self, counted, duration, number};
-use crate::{caveats, input};
+use crate::{caveats, input, windows};
 use anyhow::Result;
-
-use cuwake_analysis::{CopyRow, Report, Tally, Times, names};
-use cuwake_format::Memory;
+use cuwake_analysis::{CopyRow, Report, Selection, Tally, Times, names};
+use cuwake_format::{Memory, Trigger};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -37,25 +36,26 @@ fn row_count(value: &str) -> Result<usize, &'static str> {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let mut tally = Tally::default();
-    let status = input::read_each(&arguments.input.logs, |mut log| {
-        while let Some(batch) = log.next_batch()? {
-            tally.add(batch);
+    let (selection, mut tally) = (arguments.input.windows.selection(), Tally::default());
+    let status = input::read_each(&arguments.input.logs, &selection, |mut log| {
+        while let Some(part) = log.next_part()? {
+            tally.add(&part);
         }
         tally.end_log(log.finish()?);
         Ok(())
     })?;
     let report = tally.finish();
+    windows::check_found(&selection, &report.logs)?;
     if arguments.input.format.json {
         text::write_json(out, &report)?;
     } else if !report.logs.is_empty() {
-        write_summary(out, &report)?;
+        write_summary(out, &report, &selection)?;
         write_tables(out, &report, arguments)?;
     }
     Ok(status)
 }
 
-fn write_summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
+fn write_summary(out: &mut impl Write, report: &Report, selection: &Selection) -> io::Result<()> {
     for caveat in report.logs.iter().flat_map(caveats::with_path) {
         writeln!(out, "warning: {}", text::plain(caveat))?;
     }
@@ -66,10 +66,31 @@ fn write_summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
         _ if report.operations == 0 => String::new(),
         None => "; level gpu records no calls".into(),
         Some(0) => "; none lacks its call".into(),
-        Some(count) => format!("; {} without a call in the log", number(count)),
+        Some(count) if report.logs.iter().all(caveats::is_whole) => {
+            format!("; {} whose call fell outside the capture", number(count))
+        }
+        Some(count) => {
+            format!("; {} whose call fell outside the capture or was lost", number(count))
+        }
+    };
+    let read: Vec<_> = report.logs.iter().flat_map(|log| &log.windows).collect();
+    let is_whole_run = !read.is_empty()
+        && read.iter().all(|info| info.window.trigger == Trigger::Run)
+        && report.logs.iter().all(|log| log.windows_left_out.is_empty());
+    let windows = if is_whole_run {
+        String::new()
+    } else {
+        counted(read.len() as u64, "window", "windows") + " of "
     };
     let processes = counted(report.logs.len() as u64, "process", "processes");
-    writeln!(out, "{} in {processes}{calls}", counted(report.operations, "operation", "operations"))
+    writeln!(
+        out,
+        "{} in {windows}{processes}{calls}",
+        counted(report.operations, "operation", "operations")
+    )?;
+    windows::warmup_left_out(selection, &report.logs)
+        .iter()
+        .try_for_each(|note| writeln!(out, "{note}"))
 }
 
 /// One line of a table: its times, one more number if the table has a column for it, and its label.
@@ -93,10 +114,25 @@ fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) ->
         Row(&row.times, Some(number(row.failed)), row.readable_name.clone().unwrap_or_else(unnamed))
     });
 
+    let timers = report.timers.iter().map(|row| {
+        let [shortest, longest] = [row.delay_min_ns, row.delay_max_ns]
+            .map(|total| duration(total.checked_div(row.times.count)));
+        let name = row.name.as_ref().map_or_else(unnamed, |name| name.to_text().into());
+        Row(&row.times, Some(format!("{shortest} to {longest}")), name)
+    });
+
     const ON_DEVICE: &str = "on the device, summed over streams";
     write_table(out, ["Kernels", ON_DEVICE], &["kernel"], kernels.collect(), arguments)?;
     write_table(out, ["Copies", ON_DEVICE], &["bytes", "direction"], copies.collect(), arguments)?;
     write_table(out, ["Memsets", ON_DEVICE], &["bytes", "memory"], memsets.collect(), arguments)?;
+    let in_streams = "in their streams, idle time included";
+    write_table(
+        out,
+        ["Timers", in_streams],
+        &["mean delay", "timer"],
+        timers.collect(),
+        arguments,
+    )?;
     let on_host = "on the host, summed over threads; a launch's time is not its kernel's";
     write_table(out, ["Calls", on_host], &["failed", "call"], calls.collect(), arguments)
 }

@@ -4,8 +4,9 @@ use crate::settings::SettingFlags;
 use crate::text::{self, counted, tell};
 use crate::{caveats, child, input};
 use anyhow::{Context, Result, bail};
-use cuwake::internal::{self, CUDA_INJECTION, Driver, NVTX_INJECTION, RUN_ID_VARIABLE};
-use cuwake_analysis::{Info, Log, find_logs};
+use cuwake::internal::{self, CUDA_INJECTION, Driver, NVTX_INJECTION, Plan, RUN_ID_VARIABLE};
+use cuwake_analysis::{Info, Log, Selection, find_logs};
+use cuwake_format::Trigger;
 use nix::unistd::{AccessFlags, access};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -28,6 +29,7 @@ struct Run {
     id: String,
     folder: PathBuf,
     made_folder: bool,
+    plan: Plan,
 }
 
 /// Statuses of our own follow the shell's: 2 for bad usage, 126 and 127 for a command that cannot run.
@@ -39,6 +41,16 @@ pub fn run(arguments: Arguments) -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    match run.plan {
+        Plan::ProfilerApi(_) => {
+            tell("with --capture cuda-profiler-api, torch.profiler gets no GPU events")
+        }
+        Plan::Manual => tell(format_args!(
+            "to record now: cuwake capture --for 5s {}",
+            text::shell_words([text::as_typed(&run.folder).as_str()])
+        )),
+        _ => {}
+    }
     let outcome = child::run(&mut command);
     if run.made_folder {
         // This succeeds only if the folder is empty.
@@ -85,7 +97,7 @@ fn prepare(arguments: &Arguments) -> Result<(Run, Command)> {
         .env(CUDA_INJECTION, &collector)
         .env(NVTX_INJECTION, &collector)
         .env(RUN_ID_VARIABLE, &id);
-    Ok((Run { id, folder, made_folder }, command))
+    Ok((Run { id, folder, made_folder, plan: settings.plan }, command))
 }
 
 /// The library lies beside the command as Cargo builds them, in `../lib` in the dist folder, and in
@@ -121,17 +133,20 @@ fn summarize(run: &Run) -> Result<()> {
         return Ok(());
     }
 
-    let (logs, _) = input::infos(&ours)?;
+    let (logs, _) = input::infos(&ours, &Selection::EVERYTHING)?;
     logs.iter().flat_map(caveats::with_path).for_each(tell);
     if logs.iter().all(|log| log.windows.is_empty()) {
-        tell("nothing was recorded, for the reason above");
+        match logs.iter().all(|log| log.troubles.is_empty() && log.losses.is_empty()) {
+            true => tell(format_args!("nothing was recorded: {}", why_no_window(&run.plan))),
+            false => tell("nothing was recorded, for the reason above"),
+        }
         return Ok(());
     }
     tell(totals(&logs));
     let to_read =
         if ours.len() == in_folder.len() { std::slice::from_ref(&run.folder) } else { &ours };
-    let here = env::current_dir().unwrap_or_default();
-    let to_read: Vec<_> = to_read.iter().map(|path| as_typed(path, &here)).collect();
+
+    let to_read: Vec<_> = to_read.iter().map(|path| text::as_typed(path)).collect();
     tell(format_args!(
         "next: cuwake report {}",
         text::shell_words(to_read.iter().map(String::as_str))
@@ -141,7 +156,7 @@ fn summarize(run: &Run) -> Result<()> {
 
 fn run_id_of(path: &Path) -> Option<String> {
     let mut log = Log::open(path).ok()?;
-    log.next_batch().ok()?;
+    log.next_part().ok()?;
     log.info().process.as_ref()?.run_id.clone()
 }
 
@@ -157,23 +172,36 @@ fn why_nothing() -> String {
 }
 
 fn totals(logs: &[Info]) -> String {
-    let kinds = [
-        ("kernel", "kernel", "kernels"),
-        ("memcpy", "copy", "copies"),
-        ("memset", "memset", "memsets"),
-        ("call", "call", "calls"),
-        ("range", "range", "ranges"),
-    ];
-    let counts = kinds
-        .map(|(kind, one, many)| counted(logs.iter().map(|log| log.count(kind)).sum(), one, many));
+    let counts = ["kernel", "memcpy", "memset", "call", "range"]
+        .map(|kind| logs.iter().map(|log| log.count(kind)).sum());
+    let windows = || logs.iter().flat_map(|log| &log.windows);
+    let in_windows = match windows().all(|info| info.window.trigger == Trigger::Run) {
+        true => String::new(),
+        false => format!(" in {}", counted(windows().count() as u64, "window", "windows")),
+    };
     let processes = counted(logs.len() as u64, "process", "processes");
     let size = text::bytes(logs.iter().map(|log| log.bytes).sum());
-    format!("recorded {} from {processes} in {size}", counts.join(", "))
+    format!("recorded {}{in_windows} from {processes} in {size}", text::totals(counts))
 }
 
-fn as_typed(path: &Path, here: &Path) -> String {
-    match path.strip_prefix(here).unwrap_or(path).to_string_lossy() {
-        relative if relative.is_empty() || relative.starts_with('-') => format!("./{relative}"),
-        other => other.into(),
+fn why_no_window(plan: &Plan) -> String {
+    let more_than = |skip: u64| {
+        if skip > 0 {
+            format!(" more than {}", counted(skip, "time", "times"))
+        } else {
+            String::new()
+        }
+    };
+    match plan {
+        Plan::Timed(_) => {
+            "the program ended within the delay, which counts from the start of CUDA".into()
+        }
+        Plan::ProfilerApi(occurrences) => {
+            format!("cudaProfilerStart was not called{}", more_than(occurrences.skip))
+        }
+        Plan::Range(name, occurrences) => {
+            format!("no range named exactly {name:?} began{}", more_than(occurrences.skip))
+        }
+        _ => "neither `cuwake capture` nor the program's code opened a window".into(),
     }
 }

@@ -2,8 +2,10 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use cuwake_format::Timestamp;
+use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 
 /// One line on stderr. A closed stderr is no reason to fail.
 pub fn tell(message: impl Display) {
@@ -33,6 +35,29 @@ pub fn plain(text: impl Display) -> String {
 /// Words as they would be typed into a shell.
 pub fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
+}
+
+/// A path as short as it can be typed from the working directory.
+pub fn as_typed(path: &Path) -> String {
+    match path
+        .strip_prefix(env::current_dir().unwrap_or_default())
+        .unwrap_or(path)
+        .to_string_lossy()
+    {
+        relative if relative.is_empty() || relative.starts_with('-') => format!("./{relative}"),
+        other => other.into(),
+    }
+}
+
+pub fn totals([kernels, copies, memsets, calls, ranges]: [u64; 5]) -> String {
+    let counts = [
+        counted(kernels, "kernel", "kernels"),
+        counted(copies, "copy", "copies"),
+        counted(memsets, "memset", "memsets"),
+        counted(calls, "call", "calls"),
+        counted(ranges, "range", "ranges"),
+    ];
+    counts.join(", ")
 }
 
 pub fn number(value: u64) -> String {

@@ -4,34 +4,43 @@ use crate::cuda::calls::Calls;
 use crate::cuda::cupti::{Cupti, CuptiError};
 use cupti_sys::*;
 use cuwake_format::Level;
+use std::sync::Arc;
 
 pub const NVTX_LEVEL: Level = Level::Standard;
 
-/// One thing that CUPTI can record, with the lowest level that wants it and its name for messages.
-struct Kind(CUpti_ActivityKind, Level, &'static str);
+/// One thing that CUPTI can record, with its name for messages.
+struct Kind(CUpti_ActivityKind, &'static str);
 
-const KINDS: &[Kind] = &[
-    Kind(CUPTI_ACTIVITY_KIND_DEVICE, Level::Gpu, "devices"),
-    Kind(CUPTI_ACTIVITY_KIND_CONTEXT, Level::Gpu, "contexts"),
-    Kind(CUPTI_ACTIVITY_KIND_STREAM, Level::Gpu, "streams"),
-    // Plain KERNEL would make the GPU run one kernel at a time.
-    Kind(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, Level::Gpu, "kernels"),
-    Kind(CUPTI_ACTIVITY_KIND_MEMCPY, Level::Gpu, "copies"),
-    Kind(CUPTI_ACTIVITY_KIND_MEMCPY2, Level::Gpu, "peer copies"),
-    Kind(CUPTI_ACTIVITY_KIND_MEMSET, Level::Gpu, "memsets"),
-    Kind(CUPTI_ACTIVITY_KIND_OVERHEAD, Level::Gpu, "its own overhead"),
-    Kind(CUPTI_ACTIVITY_KIND_MARKER, NVTX_LEVEL, "NVTX ranges"),
-    Kind(CUPTI_ACTIVITY_KIND_MARKER_DATA, NVTX_LEVEL, "NVTX payloads"),
-    Kind(CUPTI_ACTIVITY_KIND_NAME, NVTX_LEVEL, "NVTX names"),
-    Kind(CUPTI_ACTIVITY_KIND_CUDA_EVENT, Level::Full, "CUDA events"),
-    Kind(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, Level::Full, "synchronisation"),
-    Kind(CUPTI_ACTIVITY_KIND_MEMORY2, Level::Full, "allocations"),
-    Kind(CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, Level::All, "the driver's own launches"),
+/// These cost next to nothing, and stay on from the first window, so that none is missed.
+const SETUP: [Kind; 3] = [
+    Kind(CUPTI_ACTIVITY_KIND_DEVICE, "devices"),
+    Kind(CUPTI_ACTIVITY_KIND_CONTEXT, "contexts"),
+    Kind(CUPTI_ACTIVITY_KIND_STREAM, "streams"),
 ];
 
-const APIS: [(CUpti_ActivityKind, CUpti_CallbackDomain, &str); 2] = [
-    (CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_CB_DOMAIN_RUNTIME_API, "runtime calls"),
-    (CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_CB_DOMAIN_DRIVER_API, "driver calls"),
+const NVTX: [Kind; 3] = [
+    Kind(CUPTI_ACTIVITY_KIND_MARKER, "NVTX ranges"),
+    Kind(CUPTI_ACTIVITY_KIND_MARKER_DATA, "NVTX payloads"),
+    Kind(CUPTI_ACTIVITY_KIND_NAME, "NVTX names"),
+];
+
+/// Each with the lowest level that wants it.
+const BY_LEVEL: &[(Level, Kind)] = &[
+    // Plain KERNEL would make the GPU run one kernel at a time.
+    (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, "kernels")),
+    (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMCPY, "copies")),
+    (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies")),
+    (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMSET, "memsets")),
+    (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_OVERHEAD, "its own overhead")),
+    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_CUDA_EVENT, "CUDA events")),
+    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, "synchronisation")),
+    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_MEMORY2, "allocations")),
+    (Level::All, Kind(CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, "the driver's own launches")),
+];
+
+const APIS: [(CUpti_CallbackDomain, Kind); 2] = [
+    (CUPTI_CB_DOMAIN_RUNTIME_API, Kind(CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls")),
+    (CUPTI_CB_DOMAIN_DRIVER_API, Kind(CUPTI_ACTIVITY_KIND_DRIVER, "driver calls")),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -41,41 +50,121 @@ pub struct Refusal {
     error: CuptiError,
 }
 
-/// Switches all of a level on or off. What CUPTI refuses does not stop the rest.
-pub fn switch(cupti: &Cupti, calls: &Calls, level: Level, on: bool) -> Vec<Refusal> {
-    let kinds = KINDS
-        .iter()
-        .filter(|kind| kind.1 <= level)
-        .map(|&Kind(kind, _, what)| (what, cupti.switch_kind(kind, on)));
-    let apis = APIS.map(|(kind, domain, what)| match level {
-        Level::Gpu => (what, Ok(())),
-        // Leaving out the other calls is what makes these levels cheap.
-        Level::Standard | Level::Full if cupti.has_allow_list() => {
-            // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
-            let outcomes = calls.that_matter(domain).map(|id| cupti.switch_call(domain, id, on));
-            (
-                what,
-                outcomes.reduce(Result::or).unwrap_or(Err(CuptiError::Missing("names of calls"))),
-            )
-        }
-        _ => (what, cupti.switch_kind(kind, on)),
-    });
-    kinds
-        .chain(apis)
-        .filter_map(|(what, outcome)| Some(Refusal { what, error: outcome.err()? }))
-        .collect()
+#[derive(Clone, Copy, PartialEq)]
+enum Traced {
+    NoCalls,
+    CallsThatMatter,
+    EveryCall,
 }
 
-/// Switches off what torch.profiler does not use. It would never switch these off, and their records
-/// would pile up in its buffers. The rest is its own to switch now.
-pub fn hand_over(cupti: &Cupti) {
-    for kind in [
-        CUPTI_ACTIVITY_KIND_MARKER,
-        CUPTI_ACTIVITY_KIND_MARKER_DATA,
-        CUPTI_ACTIVITY_KIND_NAME,
-        CUPTI_ACTIVITY_KIND_STREAM,
-        CUPTI_ACTIVITY_KIND_MEMORY2,
-    ] {
-        _ = cupti.switch_kind(kind, false);
+/// CUPTI's switches, as we last set them.
+pub struct Switches {
+    cupti: &'static Cupti,
+    calls: Arc<Calls>,
+    level: Option<Level>,
+    has_setup: bool,
+    refusals: Vec<Refusal>,
+}
+
+impl Switches {
+    pub fn new(cupti: &'static Cupti, calls: Arc<Calls>) -> Self {
+        Self { cupti, calls, level: None, has_setup: false, refusals: Vec::new() }
+    }
+
+    /// What CUPTI has refused since the last call. A refusal does not stop the rest.
+    pub fn take_refusals(&mut self) -> Vec<Refusal> {
+        std::mem::take(&mut self.refusals)
+    }
+
+    /// For a recording that starts before CUDA has made anything, and lets CUPTI take NVTX.
+    pub fn start_with_cuda(&mut self, level: Level) {
+        self.has_setup = true;
+        let nvtx = NVTX.iter().filter(|_| level >= NVTX_LEVEL);
+        SETUP.iter().chain(nvtx).for_each(|kind| self.switch(kind, true));
+    }
+
+    /// Switches what differs between the level now and this one.
+    pub fn set(&mut self, level: Option<Level>) {
+        if level.is_some() && !std::mem::replace(&mut self.has_setup, true) {
+            for Kind(kind, what) in SETUP {
+                // Before CUDA has started there is nothing to list, and CUPTI may refuse to.
+                let listed = self.cupti.switch_on_and_list(kind);
+                self.check(what, listed.or_else(|_| self.cupti.switch_kind(kind, true)));
+            }
+        }
+
+        let before = std::mem::replace(&mut self.level, level);
+        for (lowest, kind) in BY_LEVEL {
+            let [was_on, on] = [before, level].map(|level| level >= Some(*lowest));
+            let must_stay = kind.0 == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
+                && !self.cupti.can_stop_tracing_kernels();
+            if on != was_on && (on || !must_stay) {
+                self.switch(kind, on);
+            }
+        }
+        let [before, after] = [before, level].map(|level| self.traced_at(level));
+        if before != after {
+            self.switch_calls(before, false);
+            self.switch_calls(after, true);
+        }
+    }
+
+    /// Switches off what torch.profiler does not use. It would never switch these off, and their records
+    /// would pile up in its buffers. The rest is its own to switch now.
+    pub fn hand_over(&mut self) {
+        let others = [CUPTI_ACTIVITY_KIND_STREAM, CUPTI_ACTIVITY_KIND_MEMORY2];
+        for kind in NVTX.iter().map(|kind| kind.0).chain(others).filter(|_| self.has_setup) {
+            _ = self.cupti.switch_kind(kind, false);
+        }
+        self.level = None;
+    }
+
+    /// Switches off all that can be, for good.
+    pub fn shut_down(&mut self) {
+        self.set(None);
+        self.hand_over();
+    }
+
+    fn traced_at(&self, level: Option<Level>) -> Traced {
+        match level {
+            None | Some(Level::Gpu) => Traced::NoCalls,
+            // Leaving out the other calls is what makes these levels cheap.
+            Some(Level::Standard | Level::Full) if self.cupti.has_allow_list() => {
+                Traced::CallsThatMatter
+            }
+            Some(_) => Traced::EveryCall,
+        }
+    }
+
+    fn switch_calls(&mut self, traced: Traced, on: bool) {
+        for (domain, kind) in &APIS {
+            match traced {
+                Traced::NoCalls => {}
+                Traced::EveryCall => self.switch(kind, on),
+                Traced::CallsThatMatter => {
+                    // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
+                    let ids = self.calls.that_matter(*domain).iter();
+                    let outcome =
+                        ids.map(|&id| self.cupti.switch_call(*domain, id, on)).reduce(Result::or);
+                    if on {
+                        self.check(
+                            kind.1,
+                            outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    fn switch(&mut self, &Kind(kind, what): &Kind, on: bool) {
+        let outcome = self.cupti.switch_kind(kind, on);
+        if on {
+            self.check(what, outcome);
+        }
+    }
+
+    fn check(&mut self, what: &'static str, outcome: Result<(), CuptiError>) {
+        self.refusals.extend(outcome.err().map(|error| Refusal { what, error }));
     }
 }

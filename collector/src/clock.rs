@@ -1,7 +1,8 @@
 //! Samples of the host's clocks, which let a reader bound the error between logs.
 
+use crate::cuda::cupti::Cupti;
 use cuwake_format::{ClockSample, TimeService, Timestamp};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
 /// What CUPTI stamps its records with on Linux. Device times are interpolated onto it.
@@ -25,18 +26,36 @@ pub fn sample(time_ns: Timestamp) -> ClockSample {
     }
 }
 
-pub fn wall_now() -> Timestamp {
+/// CUPTI, if its clock turned out not to be the wall clock.
+static OWN_CLOCK: OnceLock<&Cupti> = OnceLock::new();
+
+/// Makes [`now`] agree with CUPTI. The wall clock is preferred, as no other profiler can replace it.
+pub fn follow(cupti: &'static Cupti) {
+    const MINUTE_NS: u64 = 60 * 1_000_000_000;
+    if distance_ns(cupti.now(), wall_now()) > MINUTE_NS {
+        _ = OWN_CLOCK.set(cupti);
+    }
+}
+
+/// The time on the log's clock.
+pub fn now() -> Timestamp {
+    OWN_CLOCK.get().map_or_else(wall_now, |cupti| cupti.now())
+}
+
+/// Whether this time from CUPTI is no date. torch.profiler makes it so when it starts, by giving
+/// CUPTI the processor's cycle counter, which takes ten years to reach the year 2001.
+pub fn is_replaced(time: Timestamp) -> bool {
+    const YEAR_2001_NS: u64 = 1_000_000_000 * 1_000_000_000;
+    const DAY_NS: u64 = 24 * 3600 * 1_000_000_000;
+    time.is_some_and(|time| time.get() < YEAR_2001_NS) && distance_ns(time, wall_now()) > DAY_NS
+}
+
+fn wall_now() -> Timestamp {
     read(libc::CLOCK_REALTIME).try_into().ok()
 }
 
-/// Whether CUPTI's clock has jumped to something that is no wall clock. torch.profiler does that
-/// when it starts, by giving CUPTI the processor's cycle counter.
-pub fn was_replaced(before: Timestamp, now: Timestamp) -> bool {
-    const YEAR_NS: u64 = 365 * 24 * 3600 * 1_000_000_000;
-    let is_far_from = |other: Timestamp| {
-        now.zip(other).is_some_and(|(now, other)| now.get().abs_diff(other.get()) > YEAR_NS)
-    };
-    is_far_from(before) && is_far_from(wall_now())
+fn distance_ns(one: Timestamp, other: Timestamp) -> u64 {
+    one.zip(other).map_or(0, |(one, other)| one.get().abs_diff(other.get()))
 }
 
 fn read(clock: libc::clockid_t) -> u64 {

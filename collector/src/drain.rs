@@ -1,11 +1,10 @@
 //! The thread that turns CUPTI's buffers into compressed blocks.
 
-use crate::buffers::{self, Buffer};
 use crate::cuda::cupti::Cupti;
 use crate::decode::{Decoded, Decoder};
 use crate::log::Log;
 use crate::worker::Worker;
-use crate::{messages, nvtx};
+use crate::{buffers, messages, queue};
 use cuwake_format::{LossCause, Note, Timestamp};
 use std::io;
 use std::sync::OnceLock;
@@ -14,12 +13,15 @@ use std::thread::{self, Thread};
 
 /// Each order is carried out after the buffers that were complete when it was given.
 pub enum Order {
-    Note(Note),
     /// CUPTI was flushed: write all that there is.
     Ship {
         now: Timestamp,
         dropped_by_cupti: u64,
+        /// The windows that had closed before the flush, and may be complete now.
+        closed: Vec<u32>,
     },
+    /// Answer when all that was shipped is on the disk.
+    Confirm(Sender<io::Result<()>>),
     Finish,
 }
 
@@ -32,21 +34,27 @@ pub fn wake() {
 
 pub struct Drain {
     orders: Sender<Order>,
+    notes: Sender<Note>,
     pub worker: Worker,
 }
 
 impl Drain {
     pub fn spawn(cupti: &'static Cupti, decoder: Decoder, log: Log) -> io::Result<Self> {
-        let (orders, received) = mpsc::channel();
+        let ((orders, given), (notes, noted)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker::spawn("cuwake-drain", move || {
-            if let Err(error) = run(cupti, decoder, log, &received) {
+            if let Err(error) = run(cupti, decoder, log, &given, &noted) {
                 messages::complain(format_args!(
                     "cannot go on with the log: {error}; the program runs on untraced"
                 ));
             }
         })?;
         _ = THREAD.set(worker.thread.clone());
-        Ok(Self { orders, worker })
+        Ok(Self { orders, notes, worker })
+    }
+
+    /// It gets into the log ahead of the records that are made after this call.
+    pub fn note(&self, note: Note) {
+        _ = self.notes.send(note);
     }
 
     /// An order to a thread that has ended is dropped: the thread said why it ended.
@@ -61,47 +69,80 @@ fn run(
     mut decoder: Decoder,
     mut log: Log,
     orders: &Receiver<Order>,
+    notes: &Receiver<Note>,
 ) -> io::Result<()> {
+    let take_notes = |log: &mut Log| notes.try_iter().try_for_each(|note| log.encoder.note(&note));
     loop {
+        thread::park();
         let given: Vec<_> = orders.try_iter().collect();
         for buffer in buffers::completed() {
-            encode(cupti, &buffer, &mut decoder, &mut log)?;
+            let window_ends = buffer.window_ends();
+            take_notes(&mut log)?;
+            encode(cupti, buffer.filled(), &window_ends, &mut decoder, &mut log)?;
             buffer.recycle();
             log.ship_if_full()?;
         }
-        nvtx::take().try_for_each(|record| log.encoder.push(&record))?;
+        let mut own_records: Vec<_> = queue::take().collect();
+        // Each change of window takes a block.
+        own_records.sort_by_key(|&(window, _)| window);
+        take_notes(&mut log)?;
+        own_records.iter().try_for_each(|(window, record)| log.push(*window, record))?;
         log.ship_if_full()?;
         for order in given {
             match order {
-                Order::Note(note) => log.encoder.note(&note)?,
-                Order::Ship { now, dropped_by_cupti } => {
+                Order::Ship { now, dropped_by_cupti, mut closed } => {
+                    closed.retain(|&window| !buffers::hold_records_of(window));
                     log.advance_to(now);
                     log.lose(LossCause::CuptiDropped, Some(dropped_by_cupti));
                     log.lose(
                         LossCause::CollectorBehind,
-                        Some(buffers::take_dropped_count() + nvtx::take_dropped_count()),
+                        Some(buffers::take_dropped_count() + queue::take_dropped_count()),
                     );
                     log.ship()?;
+                    log.complete(closed);
+                }
+                Order::Confirm(answer) => {
+                    log.when_written(move |file| _ = answer.send(file.sync_data()))
                 }
                 Order::Finish => return log.finish(),
             }
         }
-        thread::park();
     }
 }
 
-fn encode(cupti: &Cupti, buffer: &Buffer, decoder: &mut Decoder, log: &mut Log) -> io::Result<()> {
-    tracing::trace!(bytes = buffer.filled().len(), "buffer");
-    for record in cupti.records(buffer.filled()) {
-        // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
-        match record.map(|record| unsafe { decoder.decode(record) }) {
-            Ok(Decoded::Activity(activity)) => log.encoder.push(&activity)?,
-            Ok(Decoded::Device(device)) => log.encoder.note(&Note::Device(device))?,
-            Ok(Decoded::Unknown) => log.lose(LossCause::NotUnderstood, Some(1)),
+fn encode(
+    cupti: &Cupti,
+    buffer: &[u8],
+    mut window_ends: &[(usize, Option<u32>)],
+    decoder: &mut Decoder,
+    log: &mut Log,
+) -> io::Result<()> {
+    tracing::trace!(bytes = buffer.len(), "buffer");
+    for record in cupti.records(buffer) {
+        let record = match record {
+            Ok(record) => record,
             Err(code) => {
                 tracing::warn!(code, "CUPTI cannot walk its own buffer");
                 log.lose(LossCause::NotUnderstood, None);
+                continue;
             }
+        };
+        let offset = record.as_ptr().addr() - buffer.as_ptr().addr();
+        while let [(end, _), later @ ..] = window_ends
+            && *end <= offset
+        {
+            window_ends = later;
+        }
+        let window = window_ends.first().and_then(|&(_, window)| window);
+        // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
+        match unsafe { decoder.decode(record) } {
+            Decoded::Activity(activity) if window.is_some() || activity.is_setup() => {
+                log.push(window, &activity)?
+            }
+            Decoded::Device(device) => log.encoder.note(&Note::Device(device))?,
+            Decoded::Unknown if window.is_some() => log.lose(LossCause::NotUnderstood, Some(1)),
+            // CUPTI records on for a while after a window has closed.
+            Decoded::Activity(_) | Decoded::Unknown => {}
         }
     }
     Ok(())

@@ -1,11 +1,11 @@
 //! The functions through which the loader, the CUDA driver and NVTX enter the library.
 
 use crate::cuda::file_holding;
-use crate::recorder::{self, NvtxTaker};
-use crate::{messages, nvtx, settings};
-use std::env;
+use crate::{messages, owner, settings};
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 pub const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
@@ -13,25 +13,23 @@ pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 /// Called by the driver from `cuInit`. Failure is ours alone, so the driver is told of none.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    messages::contain_panic(recorder::start);
+    messages::contain_panic(|| owner::get_or_become().on_cuda_start());
     1
 }
 
 /// Called by each copy of NVTX in the process on its first use, which can be before CUDA starts.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtx2(get_export_table: *mut c_void) -> c_int {
-    let hooked = messages::contain_panic(|| match recorder::nvtx_taker()? {
-        // SAFETY: NVTX passes its export table getter, and a running CUPTI has its buffer callbacks.
-        NvtxTaker::Cupti(cupti) => Some(unsafe { cupti.hook_nvtx(get_export_table) }.is_ok()),
-        // SAFETY: NVTX passes its export table getter.
-        NvtxTaker::OwnHooks => Some(unsafe { nvtx::install(get_export_table) }),
-    });
-    (hooked == Some(Some(true))).into()
+    // SAFETY: NVTX passes its export table getter.
+    let hook = || unsafe { owner::get_or_become().on_nvtx_start(get_export_table) };
+    (messages::contain_panic(hook) == Some(true)).into()
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuwake_version() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+/// The copy of cuwake that the driver is told to inject. It goes by the name, so as not to load another tool.
+pub fn injected_library() -> Option<PathBuf> {
+    let library = PathBuf::from(env::var_os(CUDA_INJECTION)?);
+    let is_this_one = || file_holding((&raw const ON_LOAD).cast()).as_ref() == Some(&library);
+    (library.file_name()?.as_bytes().starts_with(b"libcuwake") || is_this_one()).then_some(library)
 }
 
 #[used]
@@ -50,18 +48,10 @@ fn ask_for_injection() {
     if !settings::recording_is_wanted() || is_set(CUDA_INJECTION) {
         return;
     }
-    // SAFETY: `getauxval` only reads what the kernel passed to the process.
-    let in_program = unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void;
-    let library = file_holding((&raw const ON_LOAD).cast());
-    let Some(library) =
-        library.filter(|library| Some(library) != file_holding(in_program).as_ref())
+    let Some(library) = file_holding((&raw const ON_LOAD).cast()).filter(|file| is_preloaded(file))
     else {
         return;
     };
-    // NVTX is loading us, so other threads may be running and the environment must stay as it is.
-    if env::var_os(NVTX_INJECTION).is_some_and(|value| value == library) {
-        return;
-    }
 
     if cuda_has_started() {
         messages::complain(
@@ -82,9 +72,21 @@ fn ask_for_injection() {
     }
 }
 
+/// A copy that is linked or imported records only the windows that code opens.
+fn is_preloaded(library: &Path) -> bool {
+    let lists = [
+        env::var_os("LD_PRELOAD").unwrap_or_default().into_encoded_bytes(),
+        fs::read("/etc/ld.so.preload").unwrap_or_default(),
+    ];
+    let mut entries = lists.iter().flat_map(|list| list.split(|byte| b": \t\n".contains(byte)));
+    entries.any(|entry| {
+        !entry.is_empty() && Path::new(OsStr::from_bytes(entry)).file_name() == library.file_name()
+    })
+}
+
 /// The constructors of the program's own libraries run before ours.
 fn cuda_has_started() -> bool {
-    let mut files = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let mut files = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     files.any(|file| file.path().read_link().is_ok_and(|target| target.ends_with("nvidia-uvm")))
 }
 

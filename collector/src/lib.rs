@@ -1,28 +1,56 @@
-//! The part of cuwake that runs inside the recorded process, built as `libcuwake.so`.
+//! A flight recorder for CUDA. This crate records from within a program: it opens [`Window`]s, marks
+//! [`range`]s and [`step`]s, and has stream-ordered [`Timer`]s. The `cuwake` command reads the logs.
 //!
-//! ```text
-//! CUDA threads -> CUPTI -> buffers -> drain thread -> writer thread -> log
-//!                   ^-- flush thread
+//! ```no_run
+//! let window = cuwake::Window::builder("decode").value("batch", 8).open()?;
+//! for _ in 0..10 {
+//!     let _range = cuwake::range("token");
+//!     // Launch work, with any CUDA binding.
+//!     cuwake::step();
+//! }
+//! let summary = window.close()?.wait(std::time::Duration::from_secs(10))?;
+//! println!("{} kernels in {}", summary.kernels, summary.path.display());
+//! # Ok::<(), cuwake::Error>(())
 //! ```
 //!
-//! It is a guest: it never crashes, hangs or synchronises the program, changes its exit status or
-//! writes to its stdout. `docs/internals.md` lists the rules and CUPTI's traps.
+//! It needs no CUDA to build, and loads the driver and CUPTI when the first window opens. Built as
+//! `libcuwake.so`, it is also the C library, and the collector that `cuwake run` injects.
 
+// `docs/internals.md` has the collector's rules, its threads and CUPTI's traps.
+
+mod api;
 mod buffers;
+mod c;
 mod capture;
 mod clock;
 mod cuda;
+mod current;
 mod decode;
 mod drain;
 mod entry;
+mod error;
+mod flusher;
+mod ledger;
 mod log;
+mod marks;
 mod messages;
 mod nvtx;
+mod owner;
 mod process;
+mod queue;
 mod recorder;
 mod settings;
+mod start;
+mod timers;
+mod triggers;
+mod windows;
 mod worker;
 mod writer;
+
+pub use api::{Capture, Range, Summary, Value, Window, WindowBuilder, flush, range, step};
+pub use cuwake_format::Level;
+pub use error::{Error, ErrorKind};
+pub use timers::{Statistic, Statistics, Timer};
 
 /// What the `cuwake` command shares with the collector. No part of it is stable.
 #[doc(hidden)]
@@ -32,5 +60,8 @@ pub mod internal {
     pub use crate::cuda::loaded::LoadedFiles;
     pub use crate::cuda::locate::{Candidate, CuptiNotFound, candidates, load_cupti};
     pub use crate::entry::{CUDA_INJECTION, NVTX_INJECTION};
+    pub use crate::ledger::Counts;
+    pub use crate::recorder::Progress;
     pub use crate::settings::*;
+    pub use crate::triggers::remote::{CaptureReply, CaptureRequest, is_same_user};
 }

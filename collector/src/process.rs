@@ -45,6 +45,7 @@ pub fn describe(
         driver_version: driver.release(),
         runtime_version: loaded.runtime_version,
         settings: settings.for_log(),
+        capture_socket: None,
     }
 }
 

@@ -1,253 +1,201 @@
-//! The life of a recording: attach to CUPTI, open the window, flush on a timer, close at exit.
-//!
-//! No lock is held while starting. The driver and NVTX call in on any thread, perhaps inside the
-//! loader's lock, so waiting for one another could deadlock.
+//! A running recording: what the APIs and the triggers ask of it, and its end at exit.
 
-use crate::cuda::calls::Calls;
+use crate::cuda::contexts::Cuda;
 use crate::cuda::cupti::Cupti;
-use crate::cuda::driver::Driver;
-use crate::cuda::loaded::LoadedFiles;
-use crate::cuda::locate::load_cupti;
-use crate::decode::Decoder;
-use crate::drain::{Drain, Order};
-use crate::log::Log;
-use crate::settings::{self, Settings};
-use crate::worker::Worker;
-use crate::{buffers, capture, clock, messages, nvtx, process, writer};
-use cuwake_format::{Level, Loss, LossCause, Note, Timestamp, Trouble, Window};
-use std::error::Error;
-use std::fmt::Display;
+use crate::drain::Drain;
+use crate::error::{ErrorKind, Result, unavailable};
+use crate::ledger::{Entry, KEPT_WINDOWS, Ledger};
+use crate::windows::Windows;
+use crate::worker::{Worker, lock_in_time};
+use crate::writer::Created;
+use crate::{buffers, flusher, messages, queue};
+use crossbeam_queue::SegQueue;
+use cuwake_format::{Level, Window};
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-/// CUPTI's own periodic flush delivers only full buffers, so we keep the time.
-const FLUSH_PERIOD: Duration = Duration::from_millis(250);
-const CLOCK_PERIOD: Duration = Duration::from_secs(5);
 /// With the message that follows it, the program's exit waits two seconds at most.
-const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages::WRITE_LIMIT);
+pub const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages::WRITE_LIMIT);
 
-struct Running {
-    pid: u32,
-    cupti: &'static Cupti,
-    level: Level,
-    flusher: Worker,
-}
-
-static RUNNING: OnceLock<Running> = OnceLock::new();
+static RECORDER: OnceLock<&Recorder> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
+static CONFIRMATIONS: SegQueue<Sender<io::Result<()>>> = SegQueue::new();
 
-/// Who turns NVTX calls into records. The [`nvtx`] module says why there are two.
-#[derive(Clone, Copy)]
-pub enum NvtxTaker {
-    Cupti(&'static Cupti),
-    OwnHooks,
+pub struct Recorder {
+    pub pid: u32,
+    pub cupti: &'static Cupti,
+    /// For windows that name none.
+    pub level: Level,
+    pub folder: PathBuf,
+    pub file: Created,
+    pub drain: Arc<Drain>,
+    pub ledger: Arc<Ledger>,
+    /// CUPTI is called under this lock, so its buffer callbacks must never take it.
+    pub windows: Mutex<Windows>,
+    pub flusher: OnceLock<Worker>,
 }
 
-/// `None` if NVTX is not to be recorded. The first answer holds for every library in the process.
-pub fn nvtx_taker() -> Option<NvtxTaker> {
-    static TAKER: OnceLock<NvtxTaker> = OnceLock::new();
-    let (level, taker) = match RUNNING.get() {
-        Some(running) if running.pid != std::process::id() => return None,
-        Some(running) => (running.level, NvtxTaker::Cupti(running.cupti)),
-        None if settings::recording_is_wanted() => {
-            (Settings::from_environment().ok()?.level, NvtxTaker::OwnHooks)
-        }
-        None => return None,
-    };
-    (level >= capture::NVTX_LEVEL).then(|| *TAKER.get_or_init(|| taker))
+/// What is known of a window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub index: u32,
+    #[serde(flatten)]
+    pub entry: Entry,
+    pub unfinished: u64,
 }
 
-/// Starts the recording that the environment asks for, once.
-pub fn start() {
-    static STARTED: AtomicBool = AtomicBool::new(false);
-    if settings::recording_is_wanted()
-        && !STARTED.swap(true, SeqCst)
-        && let Err(error) = try_start()
-    {
-        nvtx::discard();
-        messages::complain(format_args!("{error}; the program runs untraced"));
-    }
+/// `None` until a recording has started.
+pub fn running() -> Option<Result<&'static Recorder>> {
+    let recorder = *RECORDER.get()?;
+    // A forked child has none of our threads, and would hang in CUPTI.
+    Some(match recorder.pid == std::process::id() {
+        true => Ok(recorder),
+        false => Err(unavailable("this process was forked from one that was recording")),
+    })
 }
 
-fn try_start() -> Result<(), Box<dyn Error>> {
-    let settings = Settings::from_environment()?;
-    let Some(folder) = settings.output.clone() else { return Ok(()) };
-    messages::enable_diagnostics(settings.log);
-
-    let driver = Driver::load()?;
-    let loaded = LoadedFiles::of_this_process();
-    let cupti = attach(&settings, &driver, &loaded);
-    let process = process::describe(&settings, &driver, cupti.as_ref().ok().copied(), loaded);
-    let (chunks, writer) = writer::spawn(folder, &process)?;
-    let mut log = Log::new(chunks);
-    log.encoder.note(&Note::Process(Box::new(process)))?;
-
-    match cupti {
-        Ok(cupti) => Ok(Recording::open(cupti, settings.level, log, writer)?),
-        Err(error) => {
-            let message = format!("{error} (`cuwake doctor` says what to do)");
-            log.encoder.note(&Note::Trouble(Trouble { message: message.clone() }))?;
-            log.finish()?;
-            writer.wait(EXIT_LIMIT);
-            Err(message.into())
-        }
-    }
+pub fn has_started() -> bool {
+    RECORDER.get().is_some()
 }
 
-/// Loads CUPTI and gives it our buffers.
-fn attach(
-    settings: &Settings,
-    driver: &Driver,
-    loaded: &LoadedFiles,
-) -> Result<&'static Cupti, Box<dyn Error>> {
-    let (cupti, source) = load_cupti(settings.cupti.as_deref(), driver, loaded)?;
-    tracing::info!("using CUPTI {} from {source}: {}", cupti.version, cupti.path.display());
-    let cupti = &*Box::leak(Box::new(cupti));
-    cupti.use_system_thread_ids()?;
-    buffers::register(cupti)?;
-    Ok(cupti)
-}
-
-/// Owned by the flush thread. That is not the drain thread, because a flush can deliver buffers
-/// faster than they may pile up, and can wait on CUPTI's locks.
-struct Recording {
-    cupti: &'static Cupti,
-    calls: Arc<Calls>,
-    window: Window,
-    /// CUPTI's time at the last flush.
-    now: Timestamp,
-    drain: Drain,
-    writer: Worker,
-}
-
-impl Recording {
-    fn open(cupti: &'static Cupti, level: Level, log: Log, writer: Worker) -> io::Result<()> {
-        let calls = Arc::new(Calls::known_to(cupti));
-        let drain = Drain::spawn(cupti, Decoder::new(Arc::clone(&calls)), log)?;
-        let now = cupti.now();
-        let window = Window { index: 0, level, start_ns: now, end_ns: None };
-        let recording = Self { cupti, calls: Arc::clone(&calls), window, now, drain, writer };
-
-        recording.note(Note::Window(recording.window.clone()));
-        recording.sample_clocks();
-        for refusal in capture::switch(cupti, &calls, level, true) {
-            recording.report(refusal);
-        }
-        recording.ship();
-        tracing::info!("recording at level {level}");
-
-        let flusher = Worker::spawn("cuwake-flush", move || recording.run());
-        let flusher = flusher.inspect_err(|_| _ = capture::switch(cupti, &calls, level, false))?;
-        _ = RUNNING.set(Running { pid: std::process::id(), cupti, level, flusher });
-        // SAFETY: both handlers stay valid, as this library is never unloaded. Registered from
-        // inside `cuInit`, the exit handler runs before the driver and CUPTI shut down.
-        unsafe {
-            libc::pthread_atfork(None, None, Some(in_forked_child));
-            libc::atexit(on_exit);
-        }
-        Ok(())
+impl Recorder {
+    pub fn publish(&'static self) {
+        _ = RECORDER.set(self);
+        // SAFETY: the handler stays valid, as this library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+        close_at_exit();
     }
 
-    fn run(mut self) {
-        let mut last_sample = Instant::now();
-        let mut complete_until = self.now;
+    pub fn windows(&self) -> Result<MutexGuard<'_, Windows>> {
+        lock_in_time(&self.windows)
+            .ok_or_else(|| ErrorKind::TimedOut.because("CUPTI does not answer"))
+    }
+
+    /// `synchronized_start` asks for both edges to be synchronised.
+    pub fn open(&self, window: Window) -> Result<u32> {
+        if window.synchronized_start {
+            self.windows()?.check_none_held()?;
+            Cuda::get()?.synchronize()?;
+        }
+        self.windows()?.open_for_code(window)
+    }
+
+    /// The window closes also if the synchronisation fails.
+    pub fn close(&self, index: u32) -> Result<()> {
+        static CLOSED_BEFORE: AtomicBool = AtomicBool::new(false);
+        let must_synchronize = self.windows()?.check_held(index)?;
+        let synchronized = must_synchronize.then(|| Cuda::get()?.synchronize());
+        self.windows()?.close_for_code(index, synchronized == Some(Ok(())))?;
+        // CUDA may have started only within the window.
+        if !CLOSED_BEFORE.swap(true, SeqCst) {
+            close_at_exit();
+        }
+        synchronized.unwrap_or(Ok(()))
+    }
+
+    /// Returns as soon as the window is complete, or the time is up.
+    pub fn progress_within(&self, index: u32, limit: Duration) -> Result<Progress> {
+        let since = Instant::now();
+        // Each flush can cost a buffer, which CUPTI holds until its operations have finished.
+        let mut pause = Duration::from_millis(1);
+        let entry = loop {
+            let left = limit.saturating_sub(since.elapsed());
+            if !left.is_zero() {
+                self.flush_now();
+            }
+            let entry = self.ledger.entry_within(index, pause.min(left)).ok_or_else(|| {
+                ErrorKind::NoWindow.because(format_args!(
+                    "window {index} is not among this process's last {KEPT_WINDOWS}"
+                ))
+            })?;
+            if entry.complete || left.is_zero() {
+                break entry;
+            }
+            pause = flusher::PERIOD.min(pause * 3 / 2);
+        };
+        let unfinished = if entry.complete { 0 } else { self.unfinished_operations(index) };
+        Ok(Progress { index, entry, unfinished })
+    }
+
+    fn unfinished_operations(&self, index: u32) -> u64 {
+        if self.windows().is_ok_and(|windows| windows.check_running().is_ok()) && !self.is_exiting()
+        {
+            // Only a flush tells the finished from the unfinished. It waits for neither.
+            _ = self.cupti.flush();
+        }
+        buffers::unfinished_operations(self.cupti, index)
+    }
+
+    /// Returns when all that CUPTI has released is on the disk.
+    pub fn flush(&self, limit: Duration) -> Result<()> {
+        self.windows()?.check_running()?;
+        let (answer, answered) = mpsc::channel();
+        CONFIRMATIONS.push(answer);
+        self.flush_now();
+        let since = Instant::now();
         loop {
-            thread::park_timeout(FLUSH_PERIOD);
-            if self.drain.worker.is_finished() || self.writer.is_finished() {
-                capture::switch(self.cupti, &self.calls, self.window.level, false);
-                return nvtx::discard();
-            }
-            let is_last = EXITING.load(SeqCst);
-            let lent = buffers::lent_count();
-            if !is_last {
-                _ = self.cupti.flush().inspect_err(|error| tracing::warn!("{error}"));
-            } else if let Err(error) = self.cupti.flush_forced() {
-                self.report(format_args!("the last records may be missing: {error}"));
-                return self.finish();
-            }
-
-            let now = self.cupti.now();
-            let all_returned = buffers::returned_count() >= lent;
-            // A forced flush returns every buffer, to whoever has the callbacks.
-            if clock::was_replaced(self.now, now) || (is_last && !all_returned) {
-                return self.give_way(complete_until);
-            }
-            if all_returned {
-                complete_until = self.now;
-            }
-            self.now = now;
-            if is_last || last_sample.elapsed() >= CLOCK_PERIOD {
-                last_sample = Instant::now();
-                self.sample_clocks();
-            }
-            if is_last {
-                return self.finish();
-            }
-            self.ship();
+            let left = limit.saturating_sub(since.elapsed());
+            return match answered.recv_timeout(flusher::PERIOD.min(left)) {
+                Ok(synced) => synced.map_err(|error| {
+                    ErrorKind::Output.because(format_args!("cannot write the log: {error}"))
+                }),
+                Err(RecvTimeoutError::Timeout) if !left.is_zero() => {
+                    self.windows()?.check_running()?;
+                    continue;
+                }
+                Err(RecvTimeoutError::Timeout) => Err(ErrorKind::TimedOut
+                    .because(format_args!("the log was not on the disk within {limit:?}"))),
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.windows()?.check_running()?;
+                    Err(ErrorKind::Output.because("the disk does not keep up"))
+                }
+            };
         }
     }
 
-    /// CUPTI serves one profiler at a time, and another has taken our place.
-    fn give_way(self, since: Timestamp) {
-        capture::hand_over(self.cupti);
-        messages::complain("another profiler took CUPTI over; the log lacks what came after");
-        self.note(Note::Loss(Loss {
-            cause: LossCause::OtherProfiler,
-            records: None,
-            start_ns: since,
-            end_ns: None,
-        }));
-        self.finish();
+    pub fn take_confirmations(&self) -> Vec<Sender<io::Result<()>>> {
+        std::iter::from_fn(|| CONFIRMATIONS.pop()).collect()
     }
 
-    fn finish(self) {
-        nvtx::discard();
-        self.ship();
-        self.note(Note::Window(Window { end_ns: self.now, ..self.window }));
-        self.drain.order(Order::Finish);
-        self.writer.wait(Duration::MAX);
+    pub fn is_exiting(&self) -> bool {
+        EXITING.load(SeqCst)
     }
 
-    fn note(&self, note: Note) {
-        self.drain.order(Order::Note(note));
+    fn flush_now(&self) {
+        self.flusher.get().inspect(|flusher| flusher.thread.unpark());
     }
+}
 
-    fn report(&self, trouble: impl Display) {
-        messages::warn(&trouble);
-        self.note(Note::Trouble(Trouble { message: trouble.to_string() }));
-    }
-
-    fn sample_clocks(&self) {
-        self.note(Note::Clock(clock::sample(self.cupti.now())));
-    }
-
-    fn ship(&self) {
-        self.drain.order(Order::Ship {
-            now: self.now,
-            dropped_by_cupti: self.cupti.take_dropped_count(),
-        });
-    }
+/// Exit handlers run last to first, and ours must run before the driver and CUPTI shut down. So it
+/// is registered again whenever CUDA may have started since.
+pub fn close_at_exit() {
+    // SAFETY: the handler stays valid, as this library is never unloaded.
+    unsafe { libc::atexit(on_exit) };
 }
 
 extern "C" fn in_forked_child() {
     // A thread that did not survive the fork may have left a queue half changed.
     buffers::abandon();
-    nvtx::discard();
+    queue::discard();
+    crate::current::set(None);
 }
 
 /// The flush thread does the closing, so that neither CUPTI nor the disk can hang the exit.
 extern "C" fn on_exit() {
     messages::contain_panic(|| {
-        // A forked child has none of our threads, and would hang in CUPTI.
-        let Some(running) = RUNNING.get().filter(|running| running.pid == std::process::id())
-        else {
+        let Some(flusher) = running().and_then(|recorder| recorder.ok()?.flusher.get()) else {
             return;
         };
-        EXITING.store(true, SeqCst);
-        running.flusher.thread.unpark();
-        if !running.flusher.wait(EXIT_LIMIT) {
+        if EXITING.swap(true, SeqCst) {
+            return;
+        }
+        flusher.thread.unpark();
+        if !flusher.wait(EXIT_LIMIT) {
             // CUPTI is about to be torn down.
             buffers::abandon();
             messages::complain("gave up on the end of the log, so as not to delay the exit");

@@ -1,11 +1,13 @@
-//! The collector's threads.
+//! The collector's threads, and waits that have a limit.
 
 use crate::messages;
 use std::io;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+const LOCK_LIMIT: Duration = Duration::from_secs(5);
 
 /// A thread that takes none of the program's signals, and that nobody has to wait for without limit.
 pub struct Worker {
@@ -39,6 +41,20 @@ impl Worker {
         changed
             .wait_timeout_while(finished, limit, |finished| !*finished)
             .is_ok_and(|(finished, _)| *finished)
+    }
+}
+
+/// Takes a lock that is held only briefly, unless its holder is stuck in CUDA, did not survive a
+/// fork, or is this very thread, interrupted by a signal.
+pub fn lock_in_time<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    let mut since = None;
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
+            Err(_) if since.get_or_insert_with(Instant::now).elapsed() > LOCK_LIMIT => return None,
+            Err(_) => thread::sleep(Duration::from_micros(20)),
+        }
     }
 }
 

@@ -117,6 +117,12 @@ pub type CUpti_CallbackFunc = ::std::option::Option<
         cbdata: *const ::std::os::raw::c_void,
     ),
 >;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUpti_Subscriber_st {
+    _unused: [u8; 0],
+}
+pub type CUpti_SubscriberHandle = *mut CUpti_Subscriber_st;
 pub const CUPTI_METRIC_VALUE_KIND_DOUBLE: CUpti_MetricValueKind = 0;
 pub const CUPTI_METRIC_VALUE_KIND_UINT64: CUpti_MetricValueKind = 1;
 pub const CUPTI_METRIC_VALUE_KIND_PERCENT: CUpti_MetricValueKind = 2;
@@ -677,6 +683,23 @@ pub struct Cupti {
     >,
     pub cuptiGetVersion:
         Result<unsafe extern "C" fn(version: *mut u32) -> CUptiResult, ::libloading::Error>,
+    pub cuptiSubscribe: Result<
+        unsafe extern "C" fn(
+            subscriber: *mut CUpti_SubscriberHandle,
+            callback: CUpti_CallbackFunc,
+            userdata: *mut ::std::os::raw::c_void,
+        ) -> CUptiResult,
+        ::libloading::Error,
+    >,
+    pub cuptiEnableCallback: Result<
+        unsafe extern "C" fn(
+            enable: u32,
+            subscriber: CUpti_SubscriberHandle,
+            domain: CUpti_CallbackDomain,
+            cbid: CUpti_CallbackId,
+        ) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiGetCallbackName: Result<
         unsafe extern "C" fn(
             domain: CUpti_CallbackDomain,
@@ -688,6 +711,8 @@ pub struct Cupti {
     pub cuptiGetTimestamp:
         Result<unsafe extern "C" fn(timestamp: *mut u64) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityEnable:
+        Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
+    pub cuptiActivityEnableAndDump:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityDisable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
@@ -745,9 +770,13 @@ impl Cupti {
         let __library = library.into();
         let cuptiGetResultString = __library.get(b"cuptiGetResultString\0").map(|sym| *sym);
         let cuptiGetVersion = __library.get(b"cuptiGetVersion\0").map(|sym| *sym);
+        let cuptiSubscribe = __library.get(b"cuptiSubscribe\0").map(|sym| *sym);
+        let cuptiEnableCallback = __library.get(b"cuptiEnableCallback\0").map(|sym| *sym);
         let cuptiGetCallbackName = __library.get(b"cuptiGetCallbackName\0").map(|sym| *sym);
         let cuptiGetTimestamp = __library.get(b"cuptiGetTimestamp\0").map(|sym| *sym);
         let cuptiActivityEnable = __library.get(b"cuptiActivityEnable\0").map(|sym| *sym);
+        let cuptiActivityEnableAndDump =
+            __library.get(b"cuptiActivityEnableAndDump\0").map(|sym| *sym);
         let cuptiActivityDisable = __library.get(b"cuptiActivityDisable\0").map(|sym| *sym);
         let cuptiActivityGetNumDroppedRecords =
             __library.get(b"cuptiActivityGetNumDroppedRecords\0").map(|sym| *sym);
@@ -766,9 +795,12 @@ impl Cupti {
             __library,
             cuptiGetResultString,
             cuptiGetVersion,
+            cuptiSubscribe,
+            cuptiEnableCallback,
             cuptiGetCallbackName,
             cuptiGetTimestamp,
             cuptiActivityEnable,
+            cuptiActivityEnableAndDump,
             cuptiActivityDisable,
             cuptiActivityGetNumDroppedRecords,
             cuptiActivityGetNextRecord,
@@ -790,6 +822,27 @@ impl Cupti {
     pub unsafe fn cuptiGetVersion(&self, version: *mut u32) -> CUptiResult {
         (self.cuptiGetVersion.as_ref().expect("Expected function, got error."))(version)
     }
+    pub unsafe fn cuptiSubscribe(
+        &self,
+        subscriber: *mut CUpti_SubscriberHandle,
+        callback: CUpti_CallbackFunc,
+        userdata: *mut ::std::os::raw::c_void,
+    ) -> CUptiResult {
+        (self.cuptiSubscribe.as_ref().expect("Expected function, got error."))(
+            subscriber, callback, userdata,
+        )
+    }
+    pub unsafe fn cuptiEnableCallback(
+        &self,
+        enable: u32,
+        subscriber: CUpti_SubscriberHandle,
+        domain: CUpti_CallbackDomain,
+        cbid: CUpti_CallbackId,
+    ) -> CUptiResult {
+        (self.cuptiEnableCallback.as_ref().expect("Expected function, got error."))(
+            enable, subscriber, domain, cbid,
+        )
+    }
     pub unsafe fn cuptiGetCallbackName(
         &self,
         domain: CUpti_CallbackDomain,
@@ -805,6 +858,9 @@ impl Cupti {
     }
     pub unsafe fn cuptiActivityEnable(&self, kind: CUpti_ActivityKind) -> CUptiResult {
         (self.cuptiActivityEnable.as_ref().expect("Expected function, got error."))(kind)
+    }
+    pub unsafe fn cuptiActivityEnableAndDump(&self, kind: CUpti_ActivityKind) -> CUptiResult {
+        (self.cuptiActivityEnableAndDump.as_ref().expect("Expected function, got error."))(kind)
     }
     pub unsafe fn cuptiActivityDisable(&self, kind: CUpti_ActivityKind) -> CUptiResult {
         (self.cuptiActivityDisable.as_ref().expect("Expected function, got error."))(kind)

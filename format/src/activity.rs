@@ -179,6 +179,28 @@ activities! {
         stream: Option<StreamId> = Shape,
         name: Option<Name> = Shape,
     }
+
+    /// The end of one of the program's steps, which is the start of the next.
+    14 "step" Step {
+        time_ns: Timestamp = Start,
+        /// Of the step that ended, counted from 0.
+        step: u64 = Delta,
+        thread: ThreadId = Shape,
+    }
+
+    /// A stream-ordered timer whose stream has reached its stop.
+    15 "timer" Timer {
+        /// When the host created it.
+        time_ns: Timestamp = Start,
+        thread: ThreadId = Shape,
+        name: Option<Name> = Shape,
+        /// From its start to its stop, on the device.
+        elapsed_ns: u64 = Delta,
+        delay_name: Option<Name> = Shape,
+        /// Bounds on the time from its creation until the stream reached its start.
+        delay_min_ns: u64 = Delta,
+        delay_max_ns: u64 = Delta,
+    }
 }
 
 /// What kernels, copies and memsets have in common.
@@ -208,14 +230,20 @@ impl Activity {
         }
     }
 
-    /// Roughly the memory that holding this record takes. Only NVTX names count: other names are
-    /// few, and shared.
+    /// Whether it describes a context, a stream or a thread, and so holds for every window.
+    pub fn is_setup(&self) -> bool {
+        matches!(self, Self::Context(_) | Self::Stream(_) | Self::ObjectName(_))
+    }
+
+    /// Roughly the memory that holding this record takes. Only the names that a program can
+    /// make up as it runs count: the others are few, and shared.
     pub fn footprint(&self) -> usize {
         let length = |name: &Option<Name>| name.as_ref().map_or(0, |name| name.as_bytes().len());
         size_of::<Self>()
             + match self {
                 Self::Marker(marker) => length(&marker.name) + length(&marker.domain),
                 Self::ObjectName(named) => length(&named.name),
+                Self::Timer(timer) => length(&timer.name) + length(&timer.delay_name),
                 _ => 0,
             }
     }
@@ -231,6 +259,8 @@ impl Activity {
             | Self::Overhead(Overhead { start_ns, end_ns, .. }) => [start_ns, end_ns],
             Self::Marker(Marker { time_ns, .. })
             | Self::Event(Event { time_ns, .. })
+            | Self::Step(Step { time_ns, .. })
+            | Self::Timer(Timer { time_ns, .. })
             | Self::Allocation(Allocation { time_ns, .. }) => [time_ns; 2],
             Self::MarkerData(_) | Self::Context(_) | Self::Stream(_) | Self::ObjectName(_) => {
                 [None; 2]

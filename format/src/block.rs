@@ -7,6 +7,7 @@
 //! | 1 | 1 if the block only restates earlier segments, else 0 |
 //! | 4 | segment number |
 //! | 4 | block number, counted through all segments |
+//! | 4 | the window of its activities plus 1, or 0 if they have none |
 //! | 8, 8 | earliest and latest timestamp of its activities, or zeros |
 //! | 4, 4 | payload length as stored, and unpacked |
 //! | 4, 4 | CRC-32 of the stored payload, and of the header up to here |
@@ -21,7 +22,7 @@ pub(crate) const MAGIC: &[u8] = FILE_HEADER.split_at(8).0;
 pub const FILE_HEADER: [u8; 12] = *b"\x89CUWAKE\n\x01\0\0\0";
 
 const MARKER: [u8; 4] = *b"\xB1\x0CCW";
-const HEADER_BYTES: usize = 46;
+const HEADER_BYTES: usize = 50;
 const MAX_PAYLOAD_BYTES: usize = 32 << 20;
 const ZSTD_LEVEL: i32 = 3;
 
@@ -35,6 +36,7 @@ pub(crate) struct Label {
     pub restates: bool,
     pub segment: u32,
     pub number: u32,
+    pub window: Option<u32>,
     pub times: [u64; 2],
 }
 
@@ -88,7 +90,8 @@ impl BlockWriter {
         let header_start = out.len();
         out.extend(MARKER);
         out.extend([label.kind, label.restates.into()]);
-        out.extend([label.segment, label.number].map(u32::to_le_bytes).as_flattened());
+        let window = label.window.map_or(0, |index| index.wrapping_add(1));
+        out.extend([label.segment, label.number, window].map(u32::to_le_bytes).as_flattened());
         out.extend(label.times.map(u64::to_le_bytes).as_flattened());
         let lengths = [self.stored.len() as u32, payload.bytes.len() as u32];
         out.extend(lengths.map(u32::to_le_bytes).as_flattened());
@@ -118,6 +121,7 @@ impl Header {
             restates: input.u8()? != 0,
             segment: input.u32()?,
             number: input.u32()?,
+            window: input.u32()?.checked_sub(1),
             times: [input.array()?, input.array()?].map(u64::from_le_bytes),
         };
         let header = Self {

@@ -24,6 +24,7 @@ pub struct Chunk {
 /// Encodes one log. It does no I/O: errors come from the compressor alone.
 pub struct Encoder {
     standing: Standing,
+    window: Option<u32>,
     segment: Segment,
     /// What the next block will be labelled with.
     label: Label,
@@ -54,6 +55,7 @@ impl Encoder {
     pub fn new() -> Self {
         Self {
             standing: Standing::default(),
+            window: None,
             segment: Segment::default(),
             label: Label::default(),
             notes: Payload::default(),
@@ -69,14 +71,20 @@ impl Encoder {
         }
     }
 
+    /// Sets the window of the activities that are pushed from now on. A block holds those of one window.
+    pub fn set_window(&mut self, window: Option<u32>) {
+        self.window = window;
+    }
+
     pub fn push(&mut self, activity: &Activity) -> io::Result<()> {
         self.push_as(activity, Status::Final)
     }
 
     pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+        self.label_with(self.window)?;
         self.start_segment_if_due()?;
-        self.standing.see(activity, status);
-        self.add_activity(activity, status)
+        self.standing.see(activity, status, self.window);
+        self.add_activity(activity, status, self.window)
     }
 
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
@@ -105,9 +113,9 @@ impl Encoder {
         self.label.restates = true;
         let standing = mem::take(&mut self.standing);
         standing.notes().try_for_each(|note| self.add_note(note))?;
-        standing
-            .activities()
-            .try_for_each(|(activity, status)| self.add_activity(activity, status))?;
+        for (activity, status, window) in standing.activities() {
+            self.add_activity(activity, status, window)?;
+        }
         self.standing = standing;
         self.seal()?;
         self.label.restates = false;
@@ -138,7 +146,21 @@ impl Encoder {
         if self.notes.bytes.len() >= BLOCK_NOTE_BYTES { self.seal() } else { Ok(()) }
     }
 
-    fn add_activity(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+    fn label_with(&mut self, window: Option<u32>) -> io::Result<()> {
+        if self.rows > 0 && self.label.window != window {
+            self.seal()?;
+        }
+        self.label.window = window;
+        Ok(())
+    }
+
+    fn add_activity(
+        &mut self,
+        activity: &Activity,
+        status: Status,
+        window: Option<u32>,
+    ) -> io::Result<()> {
+        self.label_with(window)?;
         self.row_scratch.clear();
         let table = activity
             .write(&mut RowWriter { words: &mut self.row_scratch, names: &mut self.segment.names });
@@ -178,7 +200,12 @@ impl Encoder {
     }
 
     fn write_block(&mut self, kind: u8, payload: &mut Payload, times: [u64; 2]) -> io::Result<()> {
-        self.blocks.write(Label { kind, times, ..self.label }, payload, &mut self.sealed.bytes)?;
+        let window = self.label.window.filter(|_| kind == block::ACTIVITIES);
+        self.blocks.write(
+            Label { kind, times, window, ..self.label },
+            payload,
+            &mut self.sealed.bytes,
+        )?;
         self.label.number = self.label.number.wrapping_add(1);
         self.segment.blocks += 1;
         Ok(())

@@ -43,6 +43,8 @@ pub struct Process {
     /// Of the shared CUDA runtime that was loaded when CUDA started.
     pub runtime_version: Option<String>,
     pub settings: BTreeMap<String, String>,
+    /// The abstract Unix socket on which it waits for `cuwake capture`.
+    pub capture_socket: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,12 +59,49 @@ pub struct Device {
 }
 
 /// A stretch of the run in which capture is on. Noted when it opens, and again when it closes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Window {
+    /// Counted from 0 in each process.
     pub index: u32,
+    pub label: Option<String>,
+    pub trigger: Trigger,
     pub level: Level,
     pub start_ns: Timestamp,
     pub end_ns: Timestamp,
+    /// How many steps the program had marked when it opened.
+    pub step: u64,
+    pub warmup: bool,
+    /// Whether the devices were made to finish their work just before it opened.
+    pub synchronized_start: bool,
+    pub synchronized_end: bool,
+    /// The user's own numbers, texts and truth values.
+    pub values: BTreeMap<String, serde_json::Value>,
+}
+
+/// What opened a window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trigger {
+    /// Nothing: the whole run is recorded.
+    #[default]
+    Run,
+    /// `--delay`, `--duration` or `--every`.
+    Time,
+    CudaProfilerApi,
+    Nvtx,
+    /// `cuwake capture`.
+    Manual,
+    Code,
+    /// One that a later cuwake added.
+    #[serde(other)]
+    Other,
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 /// How much is captured. Each level includes those before it.

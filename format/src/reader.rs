@@ -9,7 +9,6 @@ use crate::table::read_tables;
 use crate::values::Ticket;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::mem;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -33,7 +32,9 @@ pub enum ReadError {
 pub struct Batch {
     pub notes: Vec<Note>,
     pub activities: Vec<Activity>,
-    /// True for the last batch of a log in which some provisional records were never superseded.
+    /// The index of the window that the activities belong to.
+    pub window: Option<u32>,
+    /// True for the last batches of a log in which some provisional records were never superseded.
     pub provisional: bool,
 }
 
@@ -58,7 +59,8 @@ pub struct Reader<R> {
     /// Blocks are missing, so what the next segment restates is news.
     behind: bool,
     names: NameList,
-    provisional: BTreeMap<Ticket, Activity>,
+    /// By window, which a record keeps in all its versions.
+    provisional: BTreeMap<Option<u32>, BTreeMap<Ticket, Activity>>,
     batch: Batch,
     condition: Condition,
 }
@@ -96,6 +98,7 @@ impl<R: Read> Reader<R> {
             self.condition.damaged_bytes += self.blocks.skipped_bytes;
             self.batch.notes.clear();
             self.batch.activities.clear();
+            self.batch.window = label.window;
             let is_news = self.follow(label);
             match self.read_block(label.kind) {
                 Err(Malformed) => {
@@ -110,9 +113,11 @@ impl<R: Read> Reader<R> {
         }
         self.condition.cut_bytes += self.blocks.skipped_bytes;
 
-        let activities: Vec<_> = mem::take(&mut self.provisional).into_values().collect();
-        self.batch = Batch { notes: Vec::new(), activities, provisional: true };
-        Ok(Some(&self.batch).filter(|batch| !batch.activities.is_empty()))
+        self.provisional.retain(|_, left| !left.is_empty());
+        let Some((window, left)) = self.provisional.pop_first() else { return Ok(None) };
+        let activities = left.into_values().collect();
+        self.batch = Batch { notes: Vec::new(), activities, window, provisional: true };
+        Ok(Some(&self.batch))
     }
 
     /// Moves on to a block, and tells whether it says anything that the caller has not been given.
@@ -149,9 +154,11 @@ impl<R: Read> Reader<R> {
                 condition.unknown_records +=
                     read_tables(&mut input, names, |activity, status| match status {
                         Status::Final => batch.activities.push(activity),
-                        Status::Provisional(ticket) => _ = provisional.insert(ticket, activity),
+                        Status::Provisional(ticket) => {
+                            provisional.entry(batch.window).or_default().insert(ticket, activity);
+                        }
                         Status::Supersedes(ticket) => {
-                            provisional.remove(&ticket);
+                            provisional.entry(batch.window).or_default().remove(&ticket);
                             batch.activities.push(activity);
                         }
                     })?;

@@ -122,7 +122,7 @@ macro_rules! activities {
             }
         )*
 
-        /// One fact that CUPTI reported.
+        /// One fact that CUPTI or the program reported.
         #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
         #[serde(tag = "kind")]
         #[non_exhaustive]

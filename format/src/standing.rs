@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 /// Past this, the oldest activities are no longer restated. They stay where they were first written.
 const BUDGET_BYTES: usize = 4 << 20;
+/// More than the last one, because a window's operations can arrive after later windows have opened.
+const RECENT_WINDOWS: u32 = 16;
 
 /// The variants are in the order in which they are given up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,14 +27,14 @@ enum Key {
 enum NoteKey {
     Process,
     Device(DeviceId),
-    Window,
+    Window(u32),
     Clock,
 }
 
 #[derive(Default)]
 pub(crate) struct Standing {
     notes: BTreeMap<NoteKey, Note>,
-    activities: BTreeMap<Key, Activity>,
+    activities: BTreeMap<Key, (Activity, Option<u32>)>,
     bytes: usize,
 }
 
@@ -41,16 +43,18 @@ impl Standing {
         let key = match note {
             Note::Process(_) => NoteKey::Process,
             Note::Device(device) => NoteKey::Device(device.device),
-            Note::Window(_) => NoteKey::Window,
+            Note::Window(window) => NoteKey::Window(window.index % RECENT_WINDOWS),
             Note::Clock(_) => NoteKey::Clock,
             Note::Loss(_) | Note::Trouble(_) => return,
         };
         self.notes.insert(key, note.clone());
     }
 
-    pub fn see(&mut self, activity: &Activity, status: Status) {
+    pub fn see(&mut self, activity: &Activity, status: Status, window: Option<u32>) {
         match status {
-            Status::Provisional(ticket) => return self.insert(Key::Provisional(ticket), activity),
+            Status::Provisional(ticket) => {
+                return self.insert(Key::Provisional(ticket), activity, window);
+            }
             Status::Supersedes(ticket) => _ = self.remove(Key::Provisional(ticket)),
             Status::Final => {}
         }
@@ -80,27 +84,31 @@ impl Standing {
             }
             _ => return,
         };
-        self.insert(key, activity);
+        self.insert(key, activity, window.filter(|_| !activity.is_setup()));
     }
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
         self.notes.values()
     }
 
-    pub fn activities(&self) -> impl Iterator<Item = (&Activity, Status)> {
-        self.activities.iter().filter_map(|(key, activity)| match *key {
+    /// Grouped by window, as each change of window takes a block.
+    pub fn activities(&self) -> Vec<(&Activity, Status, Option<u32>)> {
+        let restated = self.activities.iter().filter_map(|(key, (activity, window))| match *key {
             Key::EarlyEnd(_) => None,
-            Key::Provisional(ticket) => Some((activity, Status::Provisional(ticket))),
-            _ => Some((activity, Status::Final)),
-        })
+            Key::Provisional(ticket) => Some((activity, Status::Provisional(ticket), *window)),
+            _ => Some((activity, Status::Final, *window)),
+        });
+        let mut restated: Vec<_> = restated.collect();
+        restated.sort_by_key(|&(.., window)| window);
+        restated
     }
 
-    fn insert(&mut self, key: Key, activity: &Activity) {
+    fn insert(&mut self, key: Key, activity: &Activity, window: Option<u32>) {
         self.remove(key);
         self.bytes += activity.footprint();
-        self.activities.insert(key, activity.clone());
+        self.activities.insert(key, (activity.clone(), window));
         while self.bytes > BUDGET_BYTES
-            && let Some((_, oldest)) = self.activities.pop_first()
+            && let Some((_, (oldest, _))) = self.activities.pop_first()
         {
             self.bytes -= oldest.footprint();
         }
@@ -108,7 +116,7 @@ impl Standing {
 
     fn remove(&mut self, key: Key) -> bool {
         let removed = self.activities.remove(&key);
-        self.bytes -= removed.as_ref().map_or(0, Activity::footprint);
+        self.bytes -= removed.as_ref().map_or(0, |(activity, _)| activity.footprint());
         removed.is_some()
     }
 }

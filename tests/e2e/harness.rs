@@ -2,7 +2,7 @@ use cuwake_tests::{Built, StandIn, recording};
 use raw_recording::Recording;
 use serde_json::Value;
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -112,7 +112,7 @@ impl Scene {
     }
 
     /// Null while a running process has not written its log yet.
-    fn info_so_far(&self) -> Value {
+    pub fn info_so_far(&self) -> Value {
         let printed = self.cuwake(&["info", "--json", "logs"]).ends().stdout;
         serde_json::from_str::<Value>(&printed).unwrap()["logs"][0].clone()
     }
@@ -186,6 +186,36 @@ impl Execute for Command {
         let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap() == "paused"));
         child
+    }
+}
+
+/// A player whose last action is `serve`. It ends when this is dropped.
+pub struct Served(Child);
+
+impl Served {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.pauses())
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Returns what the action printed.
+    pub fn does(&mut self, action: &str) -> String {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{action}").unwrap();
+        let lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        lines.take_while(|line| line != "done").map(|line| line + "\n").collect()
+    }
+
+    pub fn finish(mut self) {
+        assert!(self.0.wait().unwrap().success());
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        _ = self.0.wait();
     }
 }
 

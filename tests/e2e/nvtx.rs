@@ -16,7 +16,8 @@ fn through_cupti_ranges_and_marks_keep_domains_and_payloads() {
 #[test]
 fn ranges_from_before_cuda_started_are_kept() {
     let scene = Scene::of("window");
-    let ended = scene.preloaded(&["nvtx", "annotate", "cuda", "nvtx", "marks=1"]).succeeds();
+    let mut player = scene.preloaded(&["nvtx", "annotate", "cuda", "nvtx", "marks=1"]);
+    let ended = player.env("STAND_IN_LIVE", "1").succeeds();
     assert_eq!((ended.stdout.trim(), ended.stderr.as_str()), ("[0, 1, 0, 1, 0, -1, 0]", ""));
 
     let dump = scene.dump();

@@ -42,7 +42,7 @@ fn info_shows_the_metadata() {
         "on node, rank 1 of 2",
         "12.8 (API 26)",
         "NVIDIA H200, sm_90",
-        "level standard, from 20",
+        "0: 10 operations, from 20",
         "10 kernel",
     ] {
         assert_has(&said, part);

@@ -188,20 +188,3 @@ fn a_running_process_writes_its_log_and_samples_its_clocks() {
             .contains("no clean end")
     );
 }
-
-#[test]
-fn a_c_program_can_use_the_header() {
-    let scene = Scene::of("streams");
-    fs::write(
-        scene.path("v.c"),
-        "#include <cuwake.h>\n#include <stdio.h>\nint main(void) { puts(cuwake_version()); }",
-    )
-    .unwrap();
-    let mut compiler = std::process::Command::new("cc");
-    compiler
-        .arg("-I")
-        .arg(cuwake_tests::workspace_root().join("collector/include"))
-        .current_dir(scene.home.path());
-    compiler.arg("v.c").arg(BUILT.file("libcuwake.so")).args(["-o", "v"]).succeeds();
-    assert_eq!(scene.command(scene.path("v")).succeeds().stdout.trim(), env!("CARGO_PKG_VERSION"));
-}

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import importlib.util
 import json
 import os
 import shutil
@@ -16,27 +17,43 @@ PROGRAMS = HERE / "programs"
 DIST = HERE.parents[2]
 CUWAKE = DIST / "bin/cuwake"
 LIBRARY = DIST / "lib/libcuwake.so"
+EXAMPLES = DIST / "share/cuwake/examples"
 OPERATIONS = ("kernel", "memcpy", "memset")
+LINKING = (f"-I{DIST}/include", f"-L{DIST}/lib", f"-Xlinker=-rpath={DIST}/lib", "-lcuwake")
 WAYS = ("run", "preload", "injection")
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="cuwake-gpu-tests-")
 
 
-def execute(*command, **variables):
+def needs(module):
+    return unittest.skipUnless(importlib.util.find_spec(module), f"{module} is not installed")
+
+
+def execute(*command, folder=None, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(
+        command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300, check=False
+    )
     assert done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
 
 
 @functools.cache
-def cases():
-    """The program of programs/cases.cu. Like any that nvcc builds, it has the runtime linked in."""
+def compiled(source, *flags):
+    """Like any program that nvcc builds, it has the runtime linked in."""
     if not shutil.which("nvcc"):
         raise unittest.SkipTest("nvcc is not on PATH")
-    program = Path(SCRATCH.name) / "cases"
-    execute("nvcc", "-arch=native", "-cudart=static", PROGRAMS / "cases.cu", "-lcuda", "-o", program)
+    program = Path(SCRATCH.name) / source.stem
+    execute("nvcc", "-arch=native", "-cudart=static", source, *flags, "-lcuda", "-o", program)
     return program
+
+
+def cases():
+    return compiled(PROGRAMS / "cases.cu")
+
+
+def windows():
+    return compiled(PROGRAMS / "windows.cu", *LINKING)
 
 
 @dataclasses.dataclass
@@ -66,15 +83,16 @@ class Recorded:
 
 
 def record(*command, way="run", **variables):
-    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    """With the way "linked", the program records itself."""
+    logs = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     if way == "run":
         command = (CUWAKE, "run", "--", *command)
     elif way == "preload":
         variables["LD_PRELOAD"] = LIBRARY
-    else:
+    elif way == "injection":
         variables |= {"CUDA_INJECTION64_PATH": LIBRARY, "NVTX_INJECTION64_PATH": LIBRARY}
-    done = execute(*command, CUWAKE_OUTPUT=folder, **variables)
-    return Recorded(folder, done.stdout, done.stderr)
+    done = execute(*command, CUWAKE_OUTPUT=logs, **variables)
+    return Recorded(logs, done.stdout, done.stderr)
 
 
 class GpuTest(unittest.TestCase):

@@ -1,21 +1,15 @@
 """PyTorch, JAX, CuPy and Triton, each skipped where it is not installed."""
 
 import collections
-import importlib.util
 import json
 import os
 import shlex
 import sys
-import unittest
 
-from harness import PROGRAMS, WAYS, GpuTest, execute, record
+from harness import PROGRAMS, WAYS, GpuTest, execute, needs, record
 
 # Any script that does the same GPU work each time will do.
 TRAINING = shlex.split(os.environ.get("GPU_TEST_TRAINING", "")) or [PROGRAMS / "training.py"]
-
-
-def needs(module):
-    return unittest.skipUnless(importlib.util.find_spec(module), f"{module} is not installed")
 
 
 class Frameworks(GpuTest):

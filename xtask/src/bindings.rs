@@ -11,18 +11,21 @@ const RELEASE: &str = "13.5";
 pub const FUNCTIONS: &[&str] = &[
     "cuptiActivityDisable",
     "cuptiActivityEnable",
+    "cuptiActivityEnableAndDump",
     "cuptiActivityEnableDriverApi",
     "cuptiActivityEnableRuntimeApi",
     "cuptiActivityFlushAll",
     "cuptiActivityGetNextRecord",
     "cuptiActivityGetNumDroppedRecords",
     "cuptiActivityRegisterCallbacks",
+    "cuptiEnableCallback",
     "cuptiGetCallbackName",
     "cuptiGetResultString",
     "cuptiGetTimestamp",
     "cuptiGetVersion",
     "cuptiNvtxInitialize2",
     "cuptiSetThreadIdType",
+    "cuptiSubscribe",
 ];
 
 const TYPES: &[&str] = &[

@@ -51,15 +51,13 @@ pub fn build(arguments: &Arguments) -> Result<()> {
     for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
         install(&root.join(licence), &share)?;
     }
+    install_all(&root.join("python/cuwake"), &dist.join("lib/python/cuwake"))?;
+    install(&built.file("libcuwake.so"), &dist.join("lib/python/cuwake"))?;
+    install_all(&root.join("examples"), &share.join("examples"))?;
     for folder in ["", "programs"] {
-        for entry in fs::read_dir(root.join("tests/gpu").join(folder))? {
-            let file = entry?.path();
-            if file.is_file() {
-                install(&file, &gpu_tests.join(folder))?;
-            }
-        }
+        install_all(&root.join("tests/gpu").join(folder), &gpu_tests.join(folder))?;
     }
-    for tool in ["saxpy", "libtap.so"] {
+    for tool in ["saxpy", "windows", "libtap.so"] {
         install(&built.file(tool), &gpu_tests.join("programs"))?;
     }
     println!("{}", dist.display());
@@ -69,6 +67,16 @@ pub fn build(arguments: &Arguments) -> Result<()> {
 fn write(file: &Path, content: &str) -> Result<()> {
     fs::create_dir_all(file.parent().context("no folder")?)?;
     fs::write(file, content).with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn install_all(source: &Path, folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(source)? {
+        let file = entry?.path();
+        if file.is_file() {
+            install(&file, folder)?;
+        }
+    }
+    Ok(())
 }
 
 /// Replaces the file rather than writing into it, which would crash a job that has it loaded.

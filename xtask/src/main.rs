@@ -2,6 +2,7 @@
 
 mod bindings;
 mod dist;
+mod header;
 mod layouts;
 mod nvidia;
 mod replay;
@@ -26,6 +27,8 @@ enum Task {
     Layouts(layouts::Arguments),
     /// Regenerate cupti-sys from NVIDIA's headers (needs pip and libclang)
     Bindings,
+    /// Regenerate the C header from the collector's C API
+    Header,
 }
 
 fn main() -> ExitCode {
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Task::Replay(arguments) => replay::replay(&arguments),
         Task::Layouts(arguments) => layouts::check(&arguments),
         Task::Bindings => bindings::regenerate(),
+        Task::Header => header::regenerate(),
     };
     outcome
         .inspect_err(|error| eprintln!("xtask: {error:#}"))

@@ -28,14 +28,17 @@ pub fn build_and_try() -> Result<()> {
         pip
     };
     output_of(&mut install())?;
-    try_installed(environment.path(), &built).context("in a virtual environment")?;
+    try_installed(environment.path(), Command::new(environment.path().join("bin/python")), &built)
+        .context("in a virtual environment")?;
     output_of(install().arg("--target").arg(plain_folder.path()))?;
-    try_installed(plain_folder.path(), &built).context("with pip install --target")?;
+    let mut with_folder = Command::new("python3");
+    with_folder.env("PYTHONPATH", plain_folder.path());
+    try_installed(plain_folder.path(), with_folder, &built).context("with pip install --target")?;
     println!("{}", wheel.display());
     Ok(())
 }
 
-fn try_installed(folder: &Path, built: &Built) -> Result<()> {
+fn try_installed(folder: &Path, mut python: Command, built: &Built) -> Result<()> {
     for binary in ["bin/cuwake", "libexec/libcuwake.so"] {
         let minor = newest_glibc_minor(&folder.join(binary))?;
         ensure!(minor <= NEWEST_GLIBC_MINOR, "{binary} needs glibc 2.{minor}");
@@ -49,6 +52,12 @@ fn try_installed(folder: &Path, built: &Built) -> Result<()> {
     output_of(stand_in.surround(cuwake(&["run", "-o", "logs"]).arg(built.file("player"))))?;
     let report = output_of(&mut cuwake(&["report", "logs"]))?;
     ensure!(report.contains("Kernels: 10,"), "it reported:\n{report}");
+
+    let script = "import ctypes, cuwake\n\
+        with cuwake.window(output='own') as window: ctypes.CDLL('libcuda.so.1').stand_in_work(None)\n\
+        print(window.wait().kernels)";
+    let kernels = output_of(stand_in.surround(python.args(["-c", script]).current_dir(folder)))?;
+    ensure!(kernels.trim() == "10", "the module counted {kernels} kernels");
     Ok(())
 }
 

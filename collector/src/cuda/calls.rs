@@ -31,35 +31,57 @@ const BEGINNINGS: &[&str] = &[
 ];
 
 pub struct Calls {
-    driver: Vec<Option<Name>>,
-    runtime: Vec<Option<Name>>,
+    driver: Domain,
+    runtime: Domain,
+}
+
+struct Domain {
+    names: Vec<Option<Name>>,
+    that_matter: Vec<u32>,
 }
 
 impl Calls {
     pub fn known_to(cupti: &Cupti) -> Self {
-        let names =
-            |domain| (0..ID_LIMIT).map(|id| cupti.call_name(domain, id).map(Name::new)).collect();
-        Self {
-            driver: names(CUPTI_CB_DOMAIN_DRIVER_API),
-            runtime: names(CUPTI_CB_DOMAIN_RUNTIME_API),
-        }
+        let [driver, runtime] =
+            [CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API].map(|domain| {
+                let names: Vec<_> =
+                    (0..ID_LIMIT).map(|id| cupti.call_name(domain, id).map(Name::new)).collect();
+                let is_wanted = |&id: &u32| {
+                    names[id as usize].as_ref().is_some_and(|name| matters(&name.to_text()))
+                };
+                Domain { that_matter: (0..ID_LIMIT).filter(is_wanted).collect(), names }
+            });
+        Self { driver, runtime }
     }
 
     pub fn name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&Name> {
-        let names =
-            if domain == CUPTI_CB_DOMAIN_RUNTIME_API { &self.runtime } else { &self.driver };
-        names.get(id as usize)?.as_ref()
+        self.domain(domain).names.get(id as usize)?.as_ref()
     }
 
-    pub fn that_matter(&self, domain: CUpti_CallbackDomain) -> impl Iterator<Item = u32> {
-        (0..ID_LIMIT)
-            .filter(move |&id| self.name(domain, id).is_some_and(|name| matters(&name.to_text())))
+    pub fn that_matter(&self, domain: CUpti_CallbackDomain) -> &[u32] {
+        &self.domain(domain).that_matter
+    }
+
+    /// The driver and runtime calls that matter and whose names begin so, after `cu` or `cuda`.
+    pub fn beginning_with(&self, beginning: &str) -> Vec<(CUpti_CallbackDomain, u32)> {
+        let domains = [CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API].into_iter();
+        let calls =
+            domains.flat_map(|domain| self.that_matter(domain).iter().map(move |&id| (domain, id)));
+        let begins_so = |name: &Name| action(&name.to_text()).starts_with(beginning);
+        calls.filter(|&(domain, id)| self.name(domain, id).is_some_and(begins_so)).collect()
+    }
+
+    fn domain(&self, domain: CUpti_CallbackDomain) -> &Domain {
+        if domain == CUPTI_CB_DOMAIN_RUNTIME_API { &self.runtime } else { &self.driver }
     }
 }
 
+fn action(name: &str) -> &str {
+    name.trim_start_matches(|letter: char| !letter.is_ascii_uppercase())
+}
+
 fn matters(name: &str) -> bool {
-    let action = name.trim_start_matches(|letter: char| !letter.is_ascii_uppercase());
-    BEGINNINGS.iter().any(|beginning| action.starts_with(beginning))
+    BEGINNINGS.iter().any(|beginning| action(name).starts_with(beginning))
 }
 
 #[cfg(test)]

@@ -6,9 +6,11 @@ use cuwake_format::Timestamp;
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 /// What `cuptiGetVersion` gives for CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
+const CUDA_13: u32 = 130_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CuptiError {
@@ -62,6 +64,12 @@ impl Cupti {
         self.version >= FIRST_WITH_ALLOW_LIST
     }
 
+    /// In CUPTI 12, switching kernels off holds up every launch until the running kernels have ended,
+    /// and can deadlock with a thread that is launching.
+    pub fn can_stop_tracing_kernels(&self) -> bool {
+        self.version >= CUDA_13
+    }
+
     /// The default is a truncated `pthread_self`, which no other tool shows.
     pub(crate) fn use_system_thread_ids(&self) -> Result<(), CuptiError> {
         // SAFETY: takes no pointers.
@@ -93,6 +101,28 @@ impl Cupti {
             } else {
                 call!(self.cuptiActivityDisable(kind))
             }
+        }
+    }
+
+    /// Also makes a record of each device, context or stream that exists already.
+    pub(crate) fn switch_on_and_list(&self, kind: CUpti_ActivityKind) -> Result<(), CuptiError> {
+        // SAFETY: takes no pointers.
+        unsafe { call!(self.cuptiActivityEnableAndDump(kind)) }
+    }
+
+    /// Has CUPTI call back as these calls begin and end. A process can have one subscriber.
+    pub(crate) fn subscribe(
+        &self,
+        callback: CUpti_CallbackFunc,
+        calls: impl IntoIterator<Item = (CUpti_CallbackDomain, u32)>,
+    ) -> Result<(), CuptiError> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: the pointer is valid for the call, and the callback for good.
+        unsafe {
+            call!(self.cuptiSubscribe(&mut handle, callback, ptr::null_mut()))?;
+            calls
+                .into_iter()
+                .try_for_each(|(domain, id)| call!(self.cuptiEnableCallback(1, handle, domain, id)))
         }
     }
 
@@ -181,6 +211,24 @@ impl Cupti {
                 Ok(record)
             }))
         })
+    }
+
+    /// Learned by having CUPTI step over a made-up record of that kind.
+    pub(crate) fn record_size(&self, kind: CUpti_ActivityKind) -> Option<usize> {
+        static SIZES: [AtomicU16; 256] = [const { AtomicU16::new(0) }; 256];
+        let size = SIZES.get(kind as usize)?;
+        if size.load(Relaxed) == 0 {
+            let mut made_up = [u64::from(kind); 256];
+            let start = made_up.as_mut_ptr().cast::<u8>();
+            let mut next = start.cast();
+            // SAFETY: CUPTI reads only the kinds, which it finds wherever a record can begin.
+            unsafe {
+                call!(self.cuptiActivityGetNextRecord(start, size_of_val(&made_up), &mut next))
+            }
+            .ok()?;
+            size.store(next.addr().checked_sub(start.addr())?.try_into().ok()?, Relaxed);
+        }
+        Some(size.load(Relaxed).into()).filter(|&size| size > 0)
     }
 
     fn check(&self, function: &'static str, code: CUptiResult) -> Result<(), CuptiError> {

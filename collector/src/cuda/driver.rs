@@ -21,7 +21,7 @@ impl From<libloading::Error> for DriverError {
 }
 
 pub struct Driver {
-    library: &'static Library,
+    pub(super) library: &'static Library,
     pub path: PathBuf,
     /// The newest CUDA that it supports, such as 13000.
     pub cuda_version: u32,

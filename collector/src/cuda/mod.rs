@@ -1,11 +1,13 @@
 //! NVIDIA's libraries: finding them, and safe calls into them.
 
 pub mod calls;
+pub mod contexts;
 pub mod cupti;
 pub mod driver;
 pub mod loaded;
 pub mod locate;
 
+use libloading::os::unix::Library;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
@@ -20,6 +22,20 @@ pub fn file_holding(address: *const c_void) -> Option<PathBuf> {
         c_text(found.assume_init().dli_fname)
     };
     name.map(|name| OsStr::from_bytes(name).into())
+}
+
+/// Keeps the library that `address` lies in from being unloaded, and returns it. `None` if the
+/// address is in the program itself.
+pub fn pin_library_holding(address: *const c_void) -> Option<(PathBuf, Library)> {
+    // SAFETY: `getauxval` only reads what the kernel passed to the process.
+    let in_program = unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void;
+    let path =
+        file_holding(address).filter(|path| Some(path) != file_holding(in_program).as_ref())?;
+    // SAFETY: the library is loaded already, so none of its code runs.
+    let library = unsafe {
+        Library::open(Some(&path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+    };
+    Some((path, library.ok()?))
 }
 
 /// # Safety

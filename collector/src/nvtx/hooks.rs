@@ -1,7 +1,8 @@
 //! NVTX's injection interface, as `nvToolsExt.h` and `nvtxDetail/nvtxTypes.h` declare it.
 
-use super::{Label, NO_DEPTH, after_fork, begin, end, name_thread, pop, push, queue};
+use super::{NO_DEPTH, begin, name_thread, pop, push};
 use crate::cuda::c_text;
+use crate::marks::{self, Label, RangeHandle};
 use crate::messages::contain_panic;
 use cuwake_format::{Edge, MarkerData, MarkerId, Name, PayloadType, ThreadId};
 use foldhash::HashSet;
@@ -75,9 +76,7 @@ pub unsafe fn install(get_export_table: *mut c_void) -> bool {
         let Some(callbacks) = get_export_table.and_then(|get| get(CALLBACKS_TABLE).as_ref()) else {
             return false;
         };
-        if queue::start() {
-            libc::pthread_atfork(None, None, Some(after_fork));
-        }
+
         for (module, hooks) in modules {
             let (mut slots, mut count) = (ptr::null(), 0);
             if (callbacks.get_slots)(module, &mut slots, &mut count) != 0 {
@@ -178,25 +177,23 @@ fn label(domain: Handle, description: impl Description) -> Label {
 }
 
 extern "C" fn domain_mark<D: Description>(domain: Handle, description: D) {
-    contain_panic(|| begin(Edge::INSTANT, label(domain, description)));
+    contain_panic(|| begin(Edge::INSTANT, || label(domain, description)));
 }
 
 extern "C" fn domain_range_start<D: Description>(domain: Handle, description: D) -> u64 {
-    contain_panic(|| begin(Edge::START, label(domain, description))).map_or(0, |id| id.0.into())
+    contain_panic(|| begin(Edge::START, || label(domain, description))).map_or(0, |range| range.0)
 }
 
 extern "C" fn domain_range_end(_: Handle, id: u64) {
-    if let Ok(id @ 1..) = u32::try_from(id) {
-        contain_panic(|| end(MarkerId(id)));
-    }
+    contain_panic(|| marks::end(RangeHandle(id)));
 }
 
 extern "C" fn domain_range_push<D: Description>(domain: Handle, description: D) -> c_int {
-    contain_panic(|| push(label(domain, description))).flatten().unwrap_or(NO_DEPTH)
+    contain_panic(|| push(domain, || label(domain, description))).flatten().unwrap_or(NO_DEPTH)
 }
 
 extern "C" fn domain_range_pop(domain: Handle) -> c_int {
-    contain_panic(|| pop(domain.cloned())).flatten().unwrap_or(NO_DEPTH)
+    contain_panic(|| pop(domain)).flatten().unwrap_or(NO_DEPTH)
 }
 
 extern "C" fn mark<D: Description>(description: D) {

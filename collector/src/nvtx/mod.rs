@@ -1,105 +1,68 @@
-//! NVTX for a program that uses it before CUDA.
+//! NVTX through our own hooks.
 //!
-//! CUPTI normally turns NVTX calls into records. But it must be started for that, which gives a
-//! thread to a process that may never use CUDA, and leaves a forked child with a CUPTI whose flush
-//! never returns. So in such a process the hooks here make the same records, for good: a range may
-//! be pushed in one library and popped in another, so the two cannot be mixed.
+//! In a recording of the whole run, CUPTI normally turns NVTX calls into records. But it must be
+//! started for that, which gives a thread to a process that may never use CUDA, and leaves a forked
+//! child with a CUPTI whose flush never returns. Nor does it tell us of a range as it begins. So in
+//! a process that uses NVTX before CUDA, or records only windows, the hooks here make the same
+//! records, for good: a range may be pushed in one library and popped in another, so the two cannot
+//! be mixed.
 
 mod hooks;
-mod queue;
+pub mod late;
 
 pub use hooks::install;
-pub use queue::{discard, take, take_dropped_count};
 
-use crate::clock;
-use cuwake_format::{Edge, Marker, MarkerData, MarkerId, Name, Object, ObjectName, ThreadId};
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::marks::{self, Label, RangeHandle};
+use crate::{current, queue};
+use cuwake_format::{Edge, Name, Object, ObjectName, ThreadId};
+use std::cell::RefCell;
 
 /// NVTX's answer when it cannot tell a range's depth.
 const NO_DEPTH: i32 = -1;
 
-thread_local! {
-    static THREAD: Cell<Option<ThreadId>> = const { Cell::new(None) };
-    /// The pushed ranges, with their domains and their depths within them.
-    static STACK: RefCell<Vec<(Option<Name>, MarkerId, i32)>> = const { RefCell::new(Vec::new()) };
-}
-
-/// What a program says about a mark or a range.
-#[derive(Default)]
-struct Label {
-    name: Option<Name>,
+struct Pushed {
     domain: Option<Name>,
-    data: MarkerData,
+    range: RangeHandle,
+    /// Within its domain.
+    depth: i32,
 }
 
-fn begin(edge: Edge, Label { name, domain, data }: Label) -> MarkerId {
-    static LAST_ID: AtomicU32 = AtomicU32::new(0);
-    let id = MarkerId(LAST_ID.fetch_add(1, Relaxed).wrapping_add(1));
-    queue::push(
-        Marker { time_ns: clock::wall_now(), id, edge, thread: this_thread(), name, domain }.into(),
-    );
-    if data != MarkerData::default() {
-        queue::push(MarkerData { id, ..data }.into());
-    }
-    id
+thread_local! {
+    static STACK: RefCell<Vec<Pushed>> = const { RefCell::new(Vec::new()) };
 }
 
-fn end(id: MarkerId) {
-    queue::push(
-        Marker {
-            time_ns: clock::wall_now(),
-            id,
-            edge: Edge::END,
-            thread: this_thread(),
-            ..Marker::default()
-        }
-        .into(),
-    );
+fn begin(edge: Edge, label: impl FnOnce() -> Label) -> RangeHandle {
+    marks::begin(edge, current::window_with_nvtx, label)
 }
 
-fn push(label: Label) -> Option<i32> {
+/// The stack is not borrowed while a range begins or ends, which can call CUPTI, and so NVTX.
+fn push(domain: Option<&Name>, label: impl FnOnce() -> Label) -> Option<i32> {
+    let depth = with_stack(|stack| {
+        let outer = stack.iter().rfind(|pushed| pushed.domain.as_ref() == domain);
+        Some(outer.map_or(0, |outer| outer.depth.saturating_add(1)))
+    })?;
+    let range = begin(Edge::START, label);
     with_stack(|stack| {
-        let outer = stack.iter().rfind(|(domain, ..)| *domain == label.domain);
-        let depth = outer.map_or(0, |(.., depth)| depth.saturating_add(1));
-        stack.push((label.domain.clone(), begin(Edge::START, label), depth));
+        stack.push(Pushed { domain: domain.cloned(), range, depth });
         Some(depth)
     })
 }
 
-fn pop(domain: Option<Name>) -> Option<i32> {
-    with_stack(|stack| {
-        let (_, id, depth) =
-            stack.remove(stack.iter().rposition(|(pushed_in, ..)| *pushed_in == domain)?);
-        end(id);
-        Some(depth)
-    })
+fn pop(domain: Option<&Name>) -> Option<i32> {
+    let Pushed { range, depth, .. } = with_stack(|stack| {
+        Some(stack.remove(stack.iter().rposition(|pushed| pushed.domain.as_ref() == domain)?))
+    })?;
+    marks::end(range);
+    Some(depth)
 }
 
 /// There is no stack while a thread ends, nor in a signal handler that interrupted a hook.
-fn with_stack(
-    change: impl FnOnce(&mut Vec<(Option<Name>, MarkerId, i32)>) -> Option<i32>,
-) -> Option<i32> {
+fn with_stack<T>(change: impl FnOnce(&mut Vec<Pushed>) -> Option<T>) -> Option<T> {
     STACK.try_with(|stack| change(&mut *stack.try_borrow_mut().ok()?)).ok()?
 }
 
 fn name_thread(thread: ThreadId, name: Option<Name>) {
-    queue::push(
-        ObjectName { object: Object::THREAD, thread: Some(thread), name, ..ObjectName::default() }
-            .into(),
-    );
-}
-
-fn this_thread() -> ThreadId {
-    // SAFETY: `gettid` takes no arguments and cannot fail.
-    let thread =
-        THREAD.get().unwrap_or_else(|| ThreadId(unsafe { libc::syscall(libc::SYS_gettid) } as u32));
-    THREAD.set(Some(thread));
-    thread
-}
-
-/// The child of a fork is another thread, and its parent's records are not its own.
-extern "C" fn after_fork() {
-    THREAD.set(None);
-    queue::start_anew();
+    let named =
+        ObjectName { object: Object::THREAD, thread: Some(thread), name, ..ObjectName::default() };
+    queue::push(current::window(), named);
 }

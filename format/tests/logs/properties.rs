@@ -74,6 +74,10 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
         }.into(),
         10 => Context { context, device, default_stream: stream }.into(),
         11 => Stream { correlation, context, stream, priority: d.narrow() as i32, mode: StreamMode(d.narrow()) }.into(),
+        12 => Step { time_ns, thread, step: d.wide() }.into(),
+        13 => Timer {
+            time_ns, thread, name, elapsed_ns: d.wide(), delay_name: d.name(), delay_min_ns: d.wide(), delay_max_ns: d.wide(),
+        }.into(),
         _ => ObjectName {
             name, object: Object(d.narrow()), thread: d.maybe(ThreadId),
             device: d.maybe(DeviceId), context: d.maybe(ContextId), stream: d.maybe(StreamId),
@@ -84,7 +88,7 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
 /// Up to three records of one kind that differ only in times and ids, so that shapes repeat.
 fn activities() -> impl Strategy<Value = Vec<Activity>> {
     let word = prop_oneof![3 => 0..5u64, 1 => Just(u64::MAX), 1 => Just(u32::MAX.into()), 2 => any::<u64>()];
-    (0..13u8, vec(vec(word.clone(), 4), 1..4), vec(word, 20), vec(any::<u8>(), 0..8)).prop_map(
+    (0..15u8, vec(vec(word.clone(), 4), 1..4), vec(word, 20), vec(any::<u8>(), 0..8)).prop_map(
         |(kind, varying, shared, text)| {
             let draw = |varying: Vec<u64>| {
                 Draw([varying, shared.clone()].concat().into_iter(), text.clone())
@@ -138,7 +142,7 @@ proptest! {
         let time_ns = NonZeroU64::new(time);
         let notes = [
             Note::Process(Box::new(Process { command, ..Process::default() })),
-            Note::Window(Window { index: 0, level: Level::Full, start_ns: time_ns, end_ns: None }),
+            Note::Window(Window { level: Level::Full, start_ns: time_ns, values: [("n".into(), time.into())].into(), ..Window::default() }),
             Note::Clock(ClockSample { time_ns, wall_ns: time, ..ClockSample::default() }),
             Note::Loss(Loss { cause: LossCause::DiskBehind, records, start_ns: None, end_ns: time_ns }),
         ];

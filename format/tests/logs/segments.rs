@@ -102,3 +102,32 @@ fn more_names_than_one_segment_may_hold_all_come_back() {
     assert_eq!(contents.condition, Condition::default());
     assert!(contents.activities == activities);
 }
+
+#[test]
+fn each_record_keeps_its_window_also_when_restated_or_provisional() {
+    let mut encoder = Encoder::new();
+    let early = [
+        (Some(0), kernel("stuck", 0), Status::Provisional(Ticket(1))),
+        (Some(1), kernel("behind", 0), Status::Provisional(Ticket(2))),
+        (Some(0), marker(Edge::START, 1), Status::Final),
+    ];
+    for (window, activity, status) in &early {
+        encoder.set_window(*window);
+        encoder.push_as(activity, *status).unwrap();
+    }
+    encoder.cut().unwrap();
+    encoder.start_segment().unwrap();
+    let late = [(Some(1), kernel("k", 1)), (None, kernel("k", 2)), (Some(0), kernel("k", 3))];
+    for (window, activity) in &late {
+        encoder.set_window(*window);
+        encoder.push(activity).unwrap();
+    }
+
+    let log = log_of([&encoder.cut().unwrap()]);
+    let (mut reader, mut found) = (Reader::new(log.as_slice()).unwrap(), vec![]);
+    while let Some(batch) = reader.next_batch().unwrap() {
+        found.extend(batch.activities.iter().map(|activity| (batch.window, activity.clone())));
+    }
+    let [stuck, behind, range] = early.map(|(window, activity, _)| (window, activity));
+    assert_eq!(found, [&[range][..], &late, &[stuck, behind]].concat());
+}

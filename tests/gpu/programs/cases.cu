@@ -14,24 +14,7 @@
 #include <thread>
 #include <vector>
 
-#define CHECK(call)                                                        \
-    if (int code = (call)) {                                               \
-        fprintf(stderr, "line %d: %s gave %d\n", __LINE__, #call, code);   \
-        exit(1);                                                           \
-    }
-
-constexpr size_t KIB = 1024;
-constexpr int MILLISECOND = 1000;
-
-__device__ long long nanoseconds() {
-    long long now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-
-__global__ void spin(int microseconds) {
-    for (long long end = nanoseconds() + 1000LL * microseconds; nanoseconds() < end;) {}
-}
+#include "common.cuh"
 
 namespace demo {
 template <int Length>
@@ -44,18 +27,6 @@ __global__ void reverse(float *values) {
 }  // namespace demo
 
 __global__ void fail_assertion() { assert(false); }
-
-char *device_memory(size_t bytes) {
-    char *memory;
-    CHECK(cudaMalloc(&memory, bytes));
-    return memory;
-}
-
-cudaStream_t new_stream() {
-    cudaStream_t stream;
-    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    return stream;
-}
 
 // Two kernels, then a call that fails with cudaErrorMemoryAllocation.
 void launches() {
@@ -278,11 +249,5 @@ int main(int argc, char **argv) {
         {"unfinished", unfinished},
         {"fault", fault},
     };
-    if (argc != 2 || !cases.count(argv[1])) {
-        fputs("name one of:", stderr);
-        for (const auto &known : cases) fprintf(stderr, " %s", known.first.c_str());
-        fputs("\n", stderr);
-        return 2;
-    }
-    cases.at(argv[1])();
+    return run_named(cases, argc, argv);
 }

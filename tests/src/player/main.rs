@@ -7,6 +7,8 @@
 //! | `nvtx` | starts NVTX |
 //! | `annotate` | makes NVTX calls of every sort |
 //! | `marks=N` | makes that many NVTX marks |
+//! | `push=NAME`, `pop` | pushes or pops an NVTX range |
+//! | `switched-on=PATH` | prints how much that CUPTI is recording |
 //! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, as torch.profiler does |
 //! | `work` | plays the recording |
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
@@ -18,6 +20,7 @@
 //! | `become-child` | forks, and leaves the other arguments to the child |
 //! | `threads` | prints each thread's name and blocked signals |
 //! | `pause` | prints `paused` and waits for stdin to close |
+//! | `serve` | prints `paused`, then does what each line of stdin says and prints `done` |
 //! | `exit=N` | exits with that status |
 
 mod nvtx;
@@ -43,7 +46,23 @@ fn perform(action: &str) -> Result<()> {
             ("cuda", _) => {
                 _ = load("libcuda.so.1")?.get::<unsafe extern "C" fn(c_uint) -> c_int>("cuInit")?(0)
             }
-            ("work", _) => load("libcuda.so.1")?.get::<unsafe extern "C" fn()>("stand_in_work")?(),
+            ("work", _) => load("libcuda.so.1")?
+                .get::<unsafe extern "C" fn(*const ())>("stand_in_work")?(
+                nvtx::replay as _
+            ),
+            ("push", name) => nvtx::push(name)?,
+            ("pop", _) => nvtx::pop(),
+            ("switched-on", path) => println!(
+                "{} switched on",
+                load(path)?.get::<unsafe extern "C" fn() -> usize>("stand_in_switched_on")?()
+            ),
+            ("serve", _) => {
+                println!("paused");
+                for action in io::stdin().lines() {
+                    perform(&action?)?;
+                    println!("done");
+                }
+            }
             ("nvtx", _) => nvtx::start()?,
             ("annotate", _) => nvtx::annotate(),
             ("marks", count) => (0..count.parse()?).for_each(nvtx::mark_number),

@@ -1,8 +1,11 @@
 //! The program's side of NVTX: a table of functions that an injection library fills in.
 
 use anyhow::Result;
+use cupti_sys::{CUPTI_ACTIVITY_FLAG_MARKER_END, CUPTI_ACTIVITY_FLAG_MARKER_START};
 use libloading::Library;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::{env, ptr};
 
@@ -73,6 +76,31 @@ fn labelled(message: &'static CStr) -> Attributes {
 pub fn mark_number(number: u32) {
     let name = CString::new(number.to_string()).unwrap();
     nvtx!(CORE[2](name.as_ptr() => *const c_char) -> ());
+}
+
+pub fn push(name: &str) -> Result<()> {
+    let name = CString::new(name)?;
+    nvtx!(CORE[9](name.as_ptr() => *const c_char) -> c_int);
+    Ok(())
+}
+
+pub fn pop() {
+    nvtx!(CORE[11]() -> c_int);
+}
+
+/// Makes the call that a recording's marker came from.
+pub extern "C" fn replay(flags: u32, id: u32, name: *const c_char, domain: *const c_char) {
+    static OPEN: Mutex<BTreeMap<u32, u64>> = Mutex::new(BTreeMap::new());
+    let domain = nvtx!(CORE2[12](domain => *const c_char) -> usize);
+    let attributes = Attributes { message: name.expose_provenance(), ..labelled(c"") };
+    let mut open = OPEN.lock().unwrap();
+    if flags & CUPTI_ACTIVITY_FLAG_MARKER_START != 0 {
+        open.insert(id, nvtx!(CORE2[2](domain => usize, &attributes => &Attributes) -> u64));
+    } else if flags & CUPTI_ACTIVITY_FLAG_MARKER_END != 0 {
+        nvtx!(CORE2[3](domain => usize, open.remove(&id).unwrap_or(0) => u64) -> ());
+    } else {
+        nvtx!(CORE2[1](domain => usize, &attributes => &Attributes) -> ());
+    }
 }
 
 /// Prints the depths that the pushes and pops return.

@@ -5,12 +5,15 @@
 //! |---|---|
 //! | `STAND_IN_RECORDING` | the recording |
 //! | `STAND_IN_REPEAT` | play it this many times, each later and with new ids |
+//! | `STAND_IN_LIVE` | keep the wall clock, for programs that launch on the driver's simulated GPU |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
 //! | `STAND_IN_NEW_CLOCK` | end the play with the clock at this value, as if it had been replaced |
 //! | `STAND_IN_WITHHOLD` | give up a buffer that is not full only to a forced flush |
 //! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
 
+mod buffers;
+mod live;
 mod player;
 mod script;
 
@@ -53,9 +56,8 @@ fn attach_to_driver() {
             libc::RTLD_LAZY | libc::RTLD_NOLOAD,
         );
         let driver = driver.expect("the driver is loaded before CUPTI is used");
-        driver.get::<unsafe extern "C" fn(extern "C" fn())>("stand_in_attach").unwrap()(
-            player::play,
-        );
+        let attach = driver.get::<unsafe extern "C" fn(*const (), *const ())>("stand_in_attach");
+        attach.unwrap()(player::play as _, live::launched as _);
     }
 }
 
@@ -79,7 +81,7 @@ extern "C" fn cuptiGetResultString(code: CUptiResult, name: &mut *const c_char) 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuptiGetTimestamp(time: &mut u64) -> CUptiResult {
-    *time = state().now;
+    *time = state().now();
     CUPTI_SUCCESS
 }
 
@@ -106,14 +108,18 @@ extern "C" fn cuptiActivityRegisterCallbacks(
     request: CUpti_BuffersCallbackRequestFunc,
     complete: CUpti_BuffersCallbackCompleteFunc,
 ) -> CUptiResult {
-    (state().request, state().complete) = (request, complete);
+    let buffers = &mut state().buffers;
+    (buffers.request, buffers.complete) = (request, complete);
     CUPTI_SUCCESS
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuptiNvtxInitialize2(_get_export_table: *mut c_void) -> CUptiResult {
     let mut state = state();
-    assert!(state.request.is_some(), "the buffer callbacks are registered before NVTX is hooked");
+    assert!(
+        state.buffers.request.is_some(),
+        "the buffer callbacks are registered before NVTX is hooked"
+    );
     state.nvtx_hooked = true;
     CUPTI_SUCCESS
 }
@@ -127,7 +133,17 @@ extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuptiActivityEnableAndDump(kind: CUpti_ActivityKind) -> CUptiResult {
+    let outcome = cuptiActivityEnable(kind);
+    SCRIPT.of_kind(kind).for_each(|record| state().produce(record, None));
+    outcome
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
+    let can_deadlock =
+        kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && SCRIPT.cupti_version < 130_000;
+    assert!(!can_deadlock, "kernels are never switched off in CUPTI 12");
     switch(&mut state().kinds, kind, false)
 }
 
@@ -148,8 +164,11 @@ extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
-    if flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0 || !*WITHHOLDS {
-        state().complete_buffer();
+    let is_forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0;
+    if is_forced || !*WITHHOLDS {
+        let mut state = state();
+        let now = state.now();
+        state.buffers.flush(now, is_forced);
     }
     CUPTI_SUCCESS
 }
@@ -198,6 +217,13 @@ extern "C" fn cuptiSubscribe(
     }
     (*handle, state.subscriber, state.user_data) = (1, callback, user_data.expose_provenance());
     CUPTI_SUCCESS
+}
+
+/// How many kinds and calls are switched on, other than those that describe devices and streams.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_switched_on() -> usize {
+    let state = state();
+    state.allowed_calls.len() + state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count()
 }
 
 #[unsafe(no_mangle)]

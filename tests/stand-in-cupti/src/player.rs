@@ -1,12 +1,14 @@
 //! Plays the script: moves the clock, fires callbacks, and fills buffers with what is enabled.
 
+use crate::buffers::{Buffers, Running};
 use crate::script::{Action, Script, is_call};
 use cupti_sys::*;
 use raw_recording::{Record, Recording};
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst};
+use std::ffi::c_char;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{env, fs, ptr, thread};
 
 pub static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
@@ -23,24 +25,23 @@ pub fn option(variable: &str) -> Option<u64> {
 
 #[derive(Default)]
 pub struct State {
-    pub now: u64,
+    /// On the recording's clock.
+    pub time: u64,
     pub kinds: BTreeSet<CUpti_ActivityKind>,
     pub allowed_calls: BTreeSet<(CUpti_ActivityKind, u32)>,
     pub nvtx_hooked: bool,
-    pub request: CUpti_BuffersCallbackRequestFunc,
-    pub complete: CUpti_BuffersCallbackCompleteFunc,
+    pub buffers: Buffers,
     pub dropped: usize,
     pub subscriber: CUpti_CallbackFunc,
     pub user_data: usize,
     /// An id of `None` stands for the whole domain.
     pub callbacks: BTreeSet<(CUpti_CallbackDomain, Option<u32>)>,
-    buffer: Option<(&'static mut [u8], usize)>,
 }
 
 /// As in CUPTI, the buffer callbacks run under this lock.
 pub fn state() -> MutexGuard<'static, State> {
     static STATE: LazyLock<Mutex<State>> =
-        LazyLock::new(|| Mutex::new(State { now: SCRIPT.start, ..State::default() }));
+        LazyLock::new(|| Mutex::new(State { time: SCRIPT.start, ..State::default() }));
     STATE.lock().unwrap()
 }
 
@@ -56,45 +57,15 @@ impl State {
         }
     }
 
-    fn append(&mut self, record: &[u8]) {
-        if self.buffer.as_ref().is_some_and(|(buffer, filled)| filled + record.len() > buffer.len())
-        {
-            self.complete_buffer();
+    pub fn produce(&mut self, record: &Record, running: Option<Running>) {
+        if self.is_enabled(record) {
+            self.buffers.append(record.bytes(), running);
         }
-        let (buffer, filled) = self.buffer.get_or_insert_with(|| {
-            let (mut start, mut size, mut max_records) = (ptr::null_mut(), 0, 0);
-            // SAFETY: the callback lends `size` bytes at `start` until we complete them.
-            unsafe {
-                self.request.expect("registered buffer callbacks")(
-                    &mut start,
-                    &mut size,
-                    &mut max_records,
-                );
-                assert!(
-                    !start.is_null() && start.addr() % 8 == 0,
-                    "a request is answered with an aligned buffer"
-                );
-                (std::slice::from_raw_parts_mut(start, size), 0)
-            }
-        });
-        buffer[*filled..][..record.len()].copy_from_slice(record);
-        *filled += record.len();
     }
 
-    pub fn complete_buffer(&mut self) {
-        if let Some((buffer, filled)) = self.buffer.take() {
-            UNREAD_BUFFERS.fetch_add(1, SeqCst);
-            // SAFETY: this gives back the buffer that was lent.
-            unsafe {
-                self.complete.unwrap()(
-                    ptr::null_mut(),
-                    0,
-                    buffer.as_mut_ptr(),
-                    buffer.len(),
-                    filled,
-                )
-            };
-        }
+    pub fn now(&self) -> u64 {
+        static IS_LIVE: LazyLock<bool> = LazyLock::new(|| option("STAND_IN_LIVE").is_some());
+        if *IS_LIVE { UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64 } else { self.time }
     }
 }
 
@@ -103,29 +74,40 @@ fn as_call(record: &Record) -> CUpti_ActivityAPI {
     unsafe { read_record(record.bytes()) }
 }
 
-pub extern "C" fn play() {
+/// Each play goes on where the last one ended. Unless CUPTI takes NVTX itself, the recording's markers
+/// are handed to `annotate`, which makes NVTX calls of them.
+pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *const c_char)>) {
+    static ROUNDS: AtomicU64 = AtomicU64::new(0);
     FLOODING.store(option("STAND_IN_FLOOD").is_some(), SeqCst);
     let mut paced = !FLOODING.load(SeqCst);
-    for round in 0..option("STAND_IN_REPEAT").unwrap_or(1) {
+    for _ in 0..option("STAND_IN_REPEAT").unwrap_or(1) {
+        let round = ROUNDS.fetch_add(1, SeqCst);
         for step in &SCRIPT.steps {
             let Some(record) = SCRIPT.record(step.record, round as u32) else { continue };
             let mut state = state();
-            state.now = step.time + round * SCRIPT.length;
-            if step.action == Action::Produce && state.is_enabled(&record) {
-                state.append(record.bytes());
+            state.time = step.time + round * SCRIPT.length;
+            if step.action == Action::Produce {
+                state.produce(&record, None);
             }
             if is_call(record.kind()) {
                 fire_callback(state, &as_call(&record), step.action);
             } else {
+                let annotate = annotate
+                    .filter(|_| record.kind() == CUPTI_ACTIVITY_KIND_MARKER && !state.nvtx_hooked);
                 drop(state);
+                if let Some(annotate) = annotate {
+                    // SAFETY: any bytes make a valid record struct.
+                    let marker: CUpti_ActivityMarker2 = unsafe { read_record(record.bytes()) };
+                    annotate(marker.flags, marker.id, marker.name, marker.domain);
+                }
             }
             paced = paced && wait_until_unread(8);
         }
-        state().now = SCRIPT.start + (round + 1) * SCRIPT.length;
+        state().time = SCRIPT.start + (round + 1) * SCRIPT.length;
     }
     // On a busy machine, a backlog could outlast the time that the collector allows itself at exit.
     _ = paced && wait_until_unread(0);
-    option("STAND_IN_NEW_CLOCK").inspect(|&time| state().now = time);
+    option("STAND_IN_NEW_CLOCK").inspect(|&time| state().time = time);
     state().dropped = option("STAND_IN_DROPPED").unwrap_or(0) as usize;
     FLOODING.store(false, SeqCst);
 }
@@ -171,6 +153,10 @@ fn wait_until_unread(buffers: isize) -> bool {
         thread::sleep(Duration::from_micros(200));
     }
     true
+}
+
+pub fn buffer_was_completed() {
+    UNREAD_BUFFERS.fetch_add(1, SeqCst);
 }
 
 pub fn buffer_was_read() {

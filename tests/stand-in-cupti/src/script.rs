@@ -32,6 +32,16 @@ pub fn is_call(kind: CUpti_ActivityKind) -> bool {
     matches!(kind, CUPTI_ACTIVITY_KIND_DRIVER | CUPTI_ACTIVITY_KIND_RUNTIME)
 }
 
+pub fn is_setup(kind: CUpti_ActivityKind) -> bool {
+    matches!(
+        kind,
+        CUPTI_ACTIVITY_KIND_DEVICE
+            | CUPTI_ACTIVITY_KIND_CONTEXT
+            | CUPTI_ACTIVITY_KIND_STREAM
+            | CUPTI_ACTIVITY_KIND_NAME
+    )
+}
+
 /// The offsets that lie within this version of the record.
 fn present(
     record: &Record,
@@ -91,17 +101,14 @@ impl Script {
         }
     }
 
+    pub fn of_kind(&self, kind: CUpti_ActivityKind) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |record| record.kind() == kind)
+    }
+
     /// A record as it is in a round of the play: later, and with ids of its own. Devices, contexts,
     /// streams and names appear in the first round only.
     pub fn record(&self, index: usize, round: u32) -> Option<Record> {
         let mut record = self.records[index].clone();
-        let is_setup = matches!(
-            record.kind(),
-            CUPTI_ACTIVITY_KIND_DEVICE
-                | CUPTI_ACTIVITY_KIND_CONTEXT
-                | CUPTI_ACTIVITY_KIND_STREAM
-                | CUPTI_ACTIVITY_KIND_NAME
-        );
         for offset in present(&record, layout::time_offsets) {
             if record.u64(offset) != 0 {
                 record.set_u64(offset, record.u64(offset) + u64::from(round) * self.length);
@@ -116,6 +123,6 @@ impl Script {
                 record.set_u32(offset, record.u32(offset).wrapping_add(stride.wrapping_mul(round)));
             }
         }
-        (round == 0 || !is_setup).then_some(record)
+        (round == 0 || !is_setup(record.kind())).then_some(record)
     }
 }

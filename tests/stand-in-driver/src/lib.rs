@@ -1,5 +1,7 @@
 //! A stand-in for `libcuda.so.1`. It has the GPU of the recording in `STAND_IN_RECORDING`.
 
+mod gpu;
+
 use libloading::Library;
 use raw_recording::Header;
 use std::env;
@@ -13,7 +15,13 @@ static HEADER: LazyLock<Header> = LazyLock::new(|| {
     Header::read(path.as_ref()).expect("a readable recording")
 });
 
-static PLAY: OnceLock<extern "C" fn()> = OnceLock::new();
+/// Makes the NVTX call for a marker's flags, id, name and domain.
+type Annotate = Option<extern "C" fn(u32, u32, *const c_char, *const c_char)>;
+type Play = extern "C" fn(Annotate);
+/// Takes a kernel's name, blocks, stream, start and end, and the function that resolves those times.
+type Launched = extern "C" fn(*const c_char, u32, u32, u64, u64, extern "C" fn(u64) -> u64);
+
+static CUPTI: OnceLock<(Play, Launched)> = OnceLock::new();
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> c_int {
@@ -59,12 +67,12 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: c_int, device: c_i
 
 /// How the stand-in CUPTI hooks into the driver, from whichever path it was loaded.
 #[unsafe(no_mangle)]
-extern "C" fn stand_in_attach(play: extern "C" fn()) {
-    PLAY.get_or_init(|| play);
+extern "C" fn stand_in_attach(play: Play, launched: Launched) {
+    CUPTI.get_or_init(|| (play, launched));
 }
 
 /// Does the recorded program's CUDA work. With no CUPTI attached there is nothing to see of it.
 #[unsafe(no_mangle)]
-extern "C" fn stand_in_work() {
-    PLAY.get().inspect(|play| play());
+extern "C" fn stand_in_work(annotate: Annotate) {
+    CUPTI.get().inspect(|(play, _)| play(annotate));
 }

@@ -1,6 +1,7 @@
-//! The lock-free queue from the NVTX hooks to the drain thread, which may not exist yet.
+//! The lock-free queue for the records that we make ourselves, to the drain thread, which may not
+//! exist yet.
 
-use crate::drain;
+use crate::{drain, marks};
 use crossbeam_queue::SegQueue;
 use cuwake_format::Activity;
 use std::ptr;
@@ -10,7 +11,7 @@ const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 struct Queue {
-    records: SegQueue<Activity>,
+    records: SegQueue<(Option<u32>, Activity)>,
     bytes: AtomicUsize,
     dropped: AtomicU64,
 }
@@ -24,17 +25,21 @@ fn current() -> Option<&'static Queue> {
     unsafe { QUEUE.load(Acquire).as_ref() }
 }
 
-/// Leaks the old queue on purpose: a thread that did not survive a fork may have left it half changed.
-pub(super) fn start_anew() {
-    QUEUE.store(Box::leak(Box::default()), Release);
+/// Makes sure that there is a queue.
+pub fn start() {
+    let claim =
+        || QUEUE.compare_exchange(ptr::null_mut(), Box::leak(Box::default()), AcqRel, Acquire);
+    if current().is_none() && claim().is_ok() {
+        // SAFETY: the handler stays valid, as this library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    }
 }
 
-/// Makes sure that there is a queue, and returns whether this call made the first.
-pub(super) fn start() -> bool {
-    current().is_none()
-        && QUEUE
-            .compare_exchange(ptr::null_mut(), Box::leak(Box::default()), AcqRel, Acquire)
-            .is_ok()
+/// The child is another thread, and its parent's records are not its own. The old queue is leaked on
+/// purpose: a thread that did not survive the fork may have left it half changed.
+extern "C" fn in_forked_child() {
+    marks::forget_thread();
+    QUEUE.store(Box::leak(Box::default()), Release);
 }
 
 /// For when nothing will ever take the records.
@@ -42,15 +47,16 @@ pub fn discard() {
     DISCARDING.store(true, Relaxed);
 }
 
-pub(super) fn push(record: Activity) {
+pub fn push(window: Option<u32>, record: impl Into<Activity>) {
     let Some(queue) = current().filter(|_| !DISCARDING.load(Relaxed)) else { return };
+    let record = record.into();
     let weight = record.footprint();
     let before = queue.bytes.fetch_add(weight, Relaxed);
     if before + weight > MAX_BYTES {
         queue.bytes.fetch_sub(weight, Relaxed);
         queue.dropped.fetch_add(1, Relaxed);
     } else {
-        queue.records.push(record);
+        queue.records.push((window, record));
     }
     if before > MAX_BYTES / 8 {
         drain::wake();
@@ -58,10 +64,10 @@ pub(super) fn push(record: Activity) {
 }
 
 /// The records that are queued now.
-pub fn take() -> impl Iterator<Item = Activity> {
+pub fn take() -> impl Iterator<Item = (Option<u32>, Activity)> {
     current().into_iter().flat_map(|queue| {
         let records = (0..queue.records.len()).map_while(|_| queue.records.pop());
-        records.inspect(|record| _ = queue.bytes.fetch_sub(record.footprint(), Relaxed))
+        records.inspect(|(_, record)| _ = queue.bytes.fetch_sub(record.footprint(), Relaxed))
     })
 }
 

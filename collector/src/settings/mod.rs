@@ -1,5 +1,9 @@
 //! The settings, defined once for flags and variables alike.
 
+mod plan;
+
+pub use plan::*;
+
 use cuwake_format::Level;
 use std::collections::BTreeMap;
 use std::env;
@@ -56,7 +60,8 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 5] = [&OUTPUT, &LEVEL, &CUPTI, &HOST, &LOG];
+pub const SETTINGS: [&Setting; 11] =
+    [&OUTPUT, &LEVEL, &DELAY, &DURATION, &EVERY, &CAPTURE, &SKIP, &COUNT, &CUPTI, &HOST, &LOG];
 
 /// Set by `cuwake run`, to tell its logs from others in the same folder.
 pub const RUN_ID_VARIABLE: &str = "CUWAKE_RUN_ID";
@@ -73,17 +78,18 @@ const DETAILS: [(&str, LevelFilter); 8] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-#[error("{} (--{}) is {value:?}, but must be {expected}", setting.variable, setting.flag)]
-pub struct SettingError {
-    setting: &'static Setting,
-    value: OsString,
-    expected: String,
+pub enum SettingError {
+    #[error("{} (--{}) is {value:?}, but must be {expected}", setting.variable, setting.flag)]
+    Value { setting: &'static Setting, value: OsString, expected: String },
+    #[error("{0} (as flags or as CUWAKE_ variables)")]
+    Conflict(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub output: Option<PathBuf>,
     pub level: Level,
+    pub plan: Plan,
     pub cupti: Option<PathBuf>,
     pub host: Option<String>,
     pub log: LevelFilter,
@@ -96,10 +102,11 @@ impl Settings {
 
     /// A blank value counts as none. Paths come back absolute, as the program may change directory.
     pub fn read(lookup: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, SettingError> {
-        let levels = Level::EVERY.map(|level| (level.to_string(), level));
         Ok(Self {
             output: parse(&OUTPUT, &lookup, output_folder)?,
-            level: parse(&LEVEL, &lookup, |value| one_of(&levels, value))?.unwrap_or_default(),
+            level: parse(&LEVEL, &lookup, |value| parse_level(&value.to_string_lossy()))?
+                .unwrap_or_default(),
+            plan: Plan::read(&lookup)?,
             cupti: parse(&CUPTI, &lookup, existing_path)?,
             host: parse(&HOST, &lookup, |value| Ok(value.to_string_lossy().trim().to_owned()))?,
             log: parse(&LOG, &lookup, |value| one_of(&DETAILS, value))?.unwrap_or(LevelFilter::OFF),
@@ -116,6 +123,12 @@ impl Settings {
             (&LOG, Some(self.log.to_string().into())),
         ]
         .into_iter()
+        .chain(
+            self.plan
+                .in_force()
+                .into_iter()
+                .map(|(setting, value)| (setting, value.map(Into::into))),
+        )
         .filter_map(|(setting, value)| Some((setting, value?)))
     }
 
@@ -142,8 +155,15 @@ fn parse<T>(
 ) -> Result<Option<T>, SettingError> {
     let value = lookup(setting).filter(|value| !is_blank(value));
     value
-        .map(|value| convert(&value).map_err(|expected| SettingError { setting, value, expected }))
+        .map(|value| {
+            convert(&value).map_err(|expected| SettingError::Value { setting, value, expected })
+        })
         .transpose()
+}
+
+/// The error says what the text must be.
+pub fn parse_level(text: &str) -> Result<Level, String> {
+    one_of(&Level::EVERY.map(|level| (level.to_string(), level)), text.as_ref())
 }
 
 fn one_of<T: Copy>(choices: &[(impl AsRef<str>, T)], value: &OsStr) -> Result<T, String> {
@@ -220,6 +240,7 @@ mod tests {
         let settings = Settings {
             output: Some("/logs".into()),
             level: Level::All,
+            plan: Plan::Manual,
             cupti: Some("/".into()),
             host: Some("node".into()),
             log: LevelFilter::TRACE,

@@ -1,0 +1,41 @@
+//! Which windows of a log to read.
+
+use cuwake_format::Window;
+use std::ops::RangeInclusive;
+
+/// The default is every window but the warm-up.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// Empty for all.
+    pub windows: Vec<Choice>,
+    pub with_warmup: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    /// A window that is asked for by its number alone is read even if it is warm-up.
+    Numbers(RangeInclusive<u32>),
+    /// Letter case and the spaces around it do not matter.
+    Label(String),
+}
+
+impl Selection {
+    pub const EVERYTHING: Self = Self { windows: Vec::new(), with_warmup: true };
+
+    pub(crate) fn includes(&self, window: &Window) -> bool {
+        let is_named = |choice: &Choice| *choice == Choice::Numbers(window.index..=window.index);
+        let is_chosen =
+            self.windows.is_empty() || self.windows.iter().any(|choice| choice.fits(window));
+        is_chosen && (self.with_warmup || !window.warmup || self.windows.iter().any(is_named))
+    }
+}
+
+impl Choice {
+    pub fn fits(&self, window: &Window) -> bool {
+        let plain = |label: &str| label.trim().to_lowercase();
+        match self {
+            Self::Numbers(numbers) => numbers.contains(&window.index),
+            Self::Label(label) => window.label.as_deref().map(plain) == Some(plain(label)),
+        }
+    }
+}

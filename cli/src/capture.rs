@@ -1,0 +1,191 @@
+//! `cuwake capture`.
+
+use crate::input::Format;
+use crate::targets::{self, Target};
+use crate::text::{self, counted};
+use anyhow::{Context, Result, anyhow, bail};
+use cuwake::internal::{self, CaptureReply, CaptureRequest, Counts, Progress};
+use cuwake_analysis::find_logs;
+use cuwake_format::Level;
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+const MAX_LABEL_BYTES: usize = 1024;
+/// For the disk, and for a process on a busy machine.
+const GRACE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true).multiple(true))]
+pub struct Arguments {
+    /// The job's output folder, to reach each of its processes on this host; or single logs
+    #[arg(group = "target", value_name = "FOLDER")]
+    logs: Vec<PathBuf>,
+    /// A process, with all that it has started
+    #[arg(short, long, group = "target", value_name = "PID")]
+    pid: Vec<u32>,
+    /// How long to record, such as 500ms or 5s
+    #[arg(long = "for", visible_alias = "duration", value_name = "TIME", value_parser = must_be(internal::parse_length))]
+    duration: Duration,
+    /// How long to wait afterwards for operations that are still running
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = must_be(internal::parse_duration))]
+    timeout: Duration,
+    /// A label for the window, by which --window finds it in every process
+    #[arg(long, value_parser = label)]
+    label: Option<String>,
+    /// gpu, standard, full or all [default: the process's own]
+    #[arg(short, long, value_parser = must_be(internal::parse_level))]
+    level: Option<Level>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn must_be<T>(parse: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |typed| parse(typed).map_err(|expected| format!("it must be {expected}"))
+}
+
+fn label(typed: &str) -> Result<String, String> {
+    let label = Some(typed.trim()).filter(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
+    label.map(Into::into).ok_or_else(|| format!("it must have 1 to {MAX_LABEL_BYTES} bytes"))
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    pid: u32,
+    rank: Option<u32>,
+    path: String,
+    windows: Vec<Progress>,
+    error: Option<String>,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let mut logs = arguments.logs.clone();
+    for &pid in &arguments.pid {
+        logs.extend(targets::logs_of(pid)?);
+    }
+    let (targets, all_read) = targets::connect(&logs)?;
+
+    let Arguments { duration, timeout, level, .. } = *arguments;
+    let request = serde_json::to_string(&CaptureRequest {
+        duration,
+        timeout,
+        level,
+        label: arguments.label.clone(),
+    })? + "\n";
+    // A process that has gone since is found out by its reply.
+    targets.iter().for_each(|target| _ = (&target.connection).write_all(request.as_bytes()));
+    let deadline = Instant::now() + duration + timeout + GRACE;
+    let outcomes: Vec<_> = targets.iter().map(|target| outcome_of(target, deadline)).collect();
+
+    if arguments.format.json {
+        text::write_json(out, &serde_json::json!({ "processes": outcomes }))?;
+    } else {
+        outcomes
+            .iter()
+            .filter(|outcome| !outcome.windows.is_empty())
+            .try_for_each(|outcome| writeln!(out, "{}", describe(outcome)))?;
+        next_command(arguments, &targets, &outcomes)
+            .iter()
+            .try_for_each(|command| writeln!(out, "next: {}", text::plain(command)))?;
+    }
+    out.flush()?;
+    let failures = outcomes
+        .iter()
+        .filter_map(|outcome| Some(format!("pid {}: {}", outcome.pid, outcome.error.as_ref()?)));
+    Ok(if failures.map(text::tell).count() == 0 && all_read {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn outcome_of(target: &Target, deadline: Instant) -> Outcome {
+    let (windows, error) = match reply_of(target, deadline) {
+        Ok(windows) => {
+            let error = windows.iter().find(|window| !window.entry.complete).map(|window| match window.unfinished {
+                0 => format!("window {} is not all on the disk yet; the rest follows as CUPTI releases it", window.index),
+                count => format!(
+                    "window {} has {}; the rest reaches the log when the GPU is done (--timeout waits longer)",
+                    window.index,
+                    counted(count, "unfinished operation", "unfinished operations")
+                ),
+            });
+            (windows, error)
+        }
+        Err(error) => (Vec::new(), Some(format!("{error:#}"))),
+    };
+    Outcome {
+        pid: target.process.pid,
+        rank: target.process.rank,
+        path: target.log.display().to_string(),
+        windows,
+        error,
+    }
+}
+
+fn reply_of(target: &Target, deadline: Instant) -> Result<Vec<Progress>> {
+    let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+    target.connection.set_read_timeout(Some(left))?;
+    let mut line = String::new();
+    match BufReader::new(&target.connection).read_line(&mut line) {
+        Ok(1..) => {}
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            bail!("it does not answer; is it suspended?")
+        }
+        _ => bail!(
+            "it ended during the capture; what it had recorded is in {}",
+            target.log.display()
+        ),
+    }
+    serde_json::from_str::<CaptureReply>(&line)
+        .context("it runs another version of cuwake")?
+        .map_err(|error| anyhow!(error))
+}
+
+fn describe(Outcome { pid, rank, path, windows, .. }: &Outcome) -> String {
+    let mut total = Counts::default();
+    windows.iter().for_each(|window| total += window.entry.counts);
+    let lost = match windows.iter().map(|window| window.entry.lost_records).sum() {
+        Some(0) => String::new(),
+        _ => "; records were lost, and `cuwake info` says why".into(),
+    };
+    let rank = rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+    let counts =
+        text::totals([total.kernels, total.copies, total.memsets, total.calls, total.ranges]);
+    text::plain(format_args!(
+        "pid {pid}{rank}: window {} has {counts}, in {path}{lost}",
+        numbers(windows)
+    ))
+}
+
+fn numbers(windows: &[Progress]) -> String {
+    match windows {
+        [first, .., last] => format!("{}-{}", first.index, last.index),
+        _ => windows.iter().map(|window| window.index.to_string()).collect(),
+    }
+}
+
+/// There is none if the processes number the window differently, and it has no label.
+fn next_command(arguments: &Arguments, targets: &[Target], outcomes: &[Outcome]) -> Option<String> {
+    let recorded =
+        || outcomes.iter().zip(targets).filter(|(outcome, _)| !outcome.windows.is_empty());
+    let numbers: BTreeSet<_> = recorded().map(|(outcome, _)| numbers(&outcome.windows)).collect();
+    let window = match numbers.len() {
+        0 => None,
+        1 => numbers.into_iter().next(),
+        _ => arguments.label.as_ref().map(|label| format!("label:{label}")),
+    }?;
+    let is_whole_folder =
+        arguments.pid.is_empty() && find_logs(&arguments.logs).0.len() == recorded().count();
+    let paths: Vec<_> = match is_whole_folder {
+        true => arguments.logs.iter().map(|path| text::as_typed(path)).collect(),
+        false => recorded().map(|(_, target)| text::as_typed(&target.log)).collect(),
+    };
+    let words = ["cuwake", "report", "--window", &window]
+        .into_iter()
+        .chain(paths.iter().map(String::as_str));
+    Some(text::shell_words(words))
+}

@@ -1,0 +1,145 @@
+//! Windows on the command line and in its output.
+
+use crate::input::yes_or_no;
+use crate::text;
+use anyhow::{Result, bail};
+use cuwake_analysis::{Choice, Info, Selection, WindowInfo};
+use cuwake_format::{Window, duration_ns};
+use std::collections::BTreeSet;
+
+#[derive(clap::Args)]
+pub struct WindowFlags {
+    /// Read only these windows: a label, or numbers such as 3 or 0,2-5. May be given again
+    #[arg(short, long, env = "CUWAKE_WINDOW", hide_env_values = true, value_name = "WINDOWS", value_parser = choices)]
+    window: Vec<Choices>,
+    /// Read warm-up windows too
+    #[arg(long, env = "CUWAKE_WARMUP", hide_env_values = true, value_parser = yes_or_no)]
+    warmup: bool,
+}
+
+#[derive(Clone)]
+struct Choices(Vec<Choice>);
+
+fn choices(typed: &str) -> Result<Choices, String> {
+    let typed = typed.trim();
+    let numbers = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?)
+    };
+    Ok(Choices(match typed.split(',').map(numbers).collect::<Option<Vec<_>>>() {
+        _ if typed.is_empty() => Vec::new(),
+        Some(ranges) if ranges.iter().any(|range| range.is_empty()) => {
+            return Err(format!(
+                "the lower number goes first; for a label, write label:{}",
+                text::plain(typed)
+            ));
+        }
+        Some(ranges) => ranges.into_iter().map(Choice::Numbers).collect(),
+        None => vec![Choice::Label(typed.strip_prefix("label:").unwrap_or(typed).into())],
+    }))
+}
+
+impl WindowFlags {
+    pub fn selection(&self) -> Selection {
+        let windows = self.window.iter().flat_map(|choices| choices.0.clone()).collect();
+        Selection { windows, with_warmup: self.warmup }
+    }
+}
+
+/// Fails if something that was asked for is in none of the logs, so that a slip never reads as an idle GPU.
+pub fn check_found(selection: &Selection, logs: &[Info]) -> Result<()> {
+    let read = || logs.iter().flat_map(|log| &log.windows).map(|info| &info.window);
+    let left_out = || logs.iter().flat_map(|log| &log.windows_left_out);
+    let is_missing =
+        |choice: &&Choice| !logs.is_empty() && !read().any(|window| choice.fits(window));
+    let Some(missing) = selection.windows.iter().find(is_missing) else { return Ok(()) };
+    let asked = match missing {
+        Choice::Label(label) => format!("the label {label:?}"),
+        Choice::Numbers(numbers) if numbers.start() == numbers.end() => {
+            format!("the number {}", numbers.start())
+        }
+        Choice::Numbers(numbers) => {
+            format!("a number from {} to {}", numbers.start(), numbers.end())
+        }
+    };
+    if left_out().any(|window| missing.fits(window)) {
+        bail!("only warm-up windows have {asked}; add --warmup to read them");
+    }
+    let all = || read().chain(left_out());
+    let Some(last) = all().map(|window| window.index).max() else {
+        bail!("no window has {asked}: there are none")
+    };
+    let labels: BTreeSet<_> = all().filter_map(|window| window.label.as_deref()).collect();
+    let shown: Vec<_> = labels.iter().take(10).map(|label| format!("{label:?}")).collect();
+    let labels = match labels.len() {
+        0 => "no labels".into(),
+        1..=10 => format!("the labels {}", shown.join(", ")),
+        _ => format!("labels such as {}", shown.join(", ")),
+    };
+    let hint = if matches!(missing, Choice::Numbers(_)) && !shown.is_empty() {
+        "; for a label, write label:NAME"
+    } else {
+        ""
+    };
+    bail!("no window has {asked}; they have numbers up to {last} and {labels}{hint}")
+}
+
+/// Says what a reader would otherwise not know is there.
+pub fn warmup_left_out(selection: &Selection, logs: &[Info]) -> Option<String> {
+    let is_chosen = |window: &Window| {
+        selection.windows.is_empty() || selection.windows.iter().any(|choice| choice.fits(window))
+    };
+    let count = logs
+        .iter()
+        .flat_map(|log| &log.windows_left_out)
+        .filter(|window| is_chosen(window))
+        .count() as u64;
+    let windows = text::counted(count, "warm-up window is", "warm-up windows are");
+    (count > 0).then(|| format!("{windows} left out (--warmup reads them)"))
+}
+
+pub fn describe(WindowInfo { window, operations, .. }: &WindowInfo) -> String {
+    let length = match window.end_ns {
+        Some(_) => format!("for {}", text::duration(duration_ns(window.start_ns, window.end_ns))),
+        None => "never closed".into(),
+    };
+    let synchronized = match (window.synchronized_start, window.synchronized_end) {
+        (true, true) => Some("synchronised"),
+        (true, false) => Some("synchronised at its start"),
+        (false, true) => Some("synchronised at its end"),
+        (false, false) => None,
+    };
+    let mut parts = vec![
+        text::counted(*operations, "operation", "operations"),
+        format!("from {} {length}", text::moment(window.start_ns)),
+        format!("trigger {}", window.trigger),
+        format!("level {}", window.level),
+    ];
+    parts.extend((window.step > 0).then(|| format!("step {}", window.step)));
+    parts.extend(
+        [window.warmup.then_some("warm-up"), synchronized].into_iter().flatten().map(Into::into),
+    );
+    parts.extend(window.values.iter().map(|(key, value)| format!("{key}={value}")));
+    let label = window.label.as_ref().map(|label| format!(" {label:?}")).unwrap_or_default();
+    format!("{}{label}: {}", window.index, parts.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_told_from_labels() {
+        let label = |label: &str| vec![Choice::Label(label.into())];
+        for (typed, expected) in [
+            (" 0, 2 - 5", [0..=0, 2..=5].map(Choice::Numbers).into()),
+            ("decode, long", label("decode, long")),
+            ("step-1", label("step-1")),
+            ("label:7", label("7")),
+            (" ", vec![]),
+        ] {
+            assert_eq!(choices(typed).unwrap().0, expected, "{typed}");
+        }
+        assert!(choices("5-2").is_err());
+    }
+}

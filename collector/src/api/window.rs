@@ -1,0 +1,198 @@
+//! Windows, and what is known of them afterwards.
+
+use crate::error::{ErrorKind, Result, invalid};
+use crate::ledger::{Counts, Entry};
+use crate::owner::{self, Opening, Report, Request};
+use crate::recorder::Progress;
+use crate::{settings, timers};
+use cuwake_format::Level;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// For a window's label and values together. Each segment of the log repeats them.
+const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
+
+/// A number, a truth value or a text to store with a window.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Value(serde_json::Value);
+
+macro_rules! values_from {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self(value.into())
+            }
+        }
+    )*};
+}
+
+values_from!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, &str, String);
+
+impl From<f64> for Value {
+    /// JSON has no infinity or NaN, so those are stored as text.
+    fn from(value: f64) -> Self {
+        Self(if value.is_finite() { value.into() } else { value.to_string().into() })
+    }
+}
+
+impl From<f32> for Value {
+    fn from(value: f32) -> Self {
+        f64::from(value).into()
+    }
+}
+
+/// Describes a window. It can open any number of them, one after another.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WindowBuilder(pub(crate) Opening);
+
+impl WindowBuilder {
+    /// The folder for the process's one log, so the first window decides. The default is
+    /// `CUWAKE_OUTPUT`, or else `cuwake-logs`. Under `cuwake run` or a preload, their folder is used.
+    pub fn output(self, folder: impl AsRef<Path>) -> Self {
+        Self(Opening { output: Some(folder.as_ref().into()), ..self.0 })
+    }
+
+    /// The default is `CUWAKE_LEVEL`, or else [`Level::Standard`].
+    pub fn level(self, level: Level) -> Self {
+        Self(Opening { level: Some(level), ..self.0 })
+    }
+
+    /// Readers leave a warm-up window out unless asked.
+    pub fn warmup(self, warmup: bool) -> Self {
+        Self(Opening { warmup, ..self.0 })
+    }
+
+    /// Waits for the GPUs to go idle, just before opening and just before closing.
+    pub fn synchronize(self, synchronize: bool) -> Self {
+        Self(Opening { synchronize, ..self.0 })
+    }
+
+    pub fn value(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.0.values.insert(key.into(), value.into().0);
+        self
+    }
+
+    /// The first window of a process loads CUPTI, which waits for the work that is on the GPU then.
+    pub fn open(&self) -> Result<Window> {
+        let Opening { label, values, output, .. } = &self.0;
+        let bytes = serde_json::to_vec(&(label, values)).map_or(0, |json| json.len());
+        if bytes > MAX_DESCRIPTION_BYTES {
+            return Err(invalid(format_args!(
+                "a window's label and values take {bytes} bytes, and the limit is {MAX_DESCRIPTION_BYTES}"
+            )));
+        }
+        let absolute = |folder| {
+            settings::absolute(folder)
+                .map_err(|expected| invalid(format_args!("the output must be {expected}")))
+        };
+        let output = output.as_deref().map(absolute).transpose()?.map(Into::into);
+        let index = owner::get().request(&Request::Open(Opening { output, ..self.0.clone() }))?;
+        Ok(Window(Capture { index }))
+    }
+}
+
+/// An open window: what any thread launches now is recorded. Dropping it closes it.
+///
+/// ```no_run
+/// let window = cuwake::Window::builder("decode").value("batch", 8).open()?;
+/// // Launch work.
+/// let summary = window.close()?.wait(std::time::Duration::from_secs(10))?;
+/// println!("{} kernels in {}", summary.kernels, summary.path.display());
+/// # Ok::<(), cuwake::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "the window closes when this is dropped"]
+pub struct Window(Capture);
+
+impl Window {
+    pub fn builder(label: impl Into<String>) -> WindowBuilder {
+        WindowBuilder(Opening { label: label.into(), ..Opening::default() })
+    }
+
+    /// Returns at once, unless the window synchronises. Operations that are still running will reach
+    /// the log when they end.
+    pub fn close(self) -> Result<Capture> {
+        let capture = self.into_capture();
+        capture.close().map(|()| capture)
+    }
+
+    pub(crate) fn into_capture(self) -> Capture {
+        std::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        _ = self.0.close();
+    }
+}
+
+/// A window that has closed.
+#[derive(Clone, Copy, Debug)]
+pub struct Capture {
+    pub(crate) index: u32,
+}
+
+/// What a window holds. Until it is `complete`, the counts are of what has reached the log so far.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The window's number, as `--window` takes it.
+    pub index: u32,
+    pub path: PathBuf,
+    /// Whether all of it is in the file, so that the counts are final.
+    pub complete: bool,
+    /// Operations that the GPU has not finished.
+    pub unfinished: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub memsets: u64,
+    pub calls: u64,
+    pub ranges: u64,
+    /// Records that were lost while some of this window's were on their way. `None` if an unknown
+    /// number was.
+    pub lost_records: Option<u64>,
+}
+
+impl Capture {
+    /// What is known now. It waits for neither the GPU nor the disk.
+    pub fn summary(&self) -> Result<Summary> {
+        self.summary_within(Duration::ZERO)
+    }
+
+    /// Waits until the window is complete. After [`ErrorKind::TimedOut`] it can be called again.
+    pub fn wait(&self, timeout: Duration) -> Result<Summary> {
+        timers::collect();
+        match self.summary_within(timeout)? {
+            summary if summary.complete => Ok(summary),
+            Summary { index, unfinished, .. } => Err(ErrorKind::TimedOut.because(format_args!(
+                "window {index} is not complete after {timeout:?}; unfinished operations: {unfinished}"
+            ))),
+        }
+    }
+
+    pub(crate) fn close(&self) -> Result<()> {
+        owner::get().request(&Request::Close { index: self.index })
+    }
+
+    fn summary_within(&self, within: Duration) -> Result<Summary> {
+        let Report { progress, path } =
+            owner::get().request(&Request::Report { index: self.index, within })?;
+        let Progress { index, unfinished, entry: Entry { complete, counts, lost_records } } =
+            progress;
+        let Counts { kernels, copies, memsets, calls, ranges } = counts;
+        Ok(Summary {
+            index,
+            path: path.into(),
+            complete,
+            unfinished,
+            kernels,
+            copies,
+            memsets,
+            calls,
+            ranges,
+            lost_records,
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What each window has put into the log, for those who ask or wait.
+
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// Older windows are forgotten here, and stay in the log.
+pub const KEPT_WINDOWS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub kernels: u64,
+    pub copies: u64,
+    pub memsets: u64,
+    pub calls: u64,
+    pub ranges: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.kernels += more.kernels;
+        self.copies += more.copies;
+        self.memsets += more.memsets;
+        self.calls += more.calls;
+        self.ranges += more.ranges;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// All of it has been written, and nothing here will change.
+    pub complete: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// `None` if an unknown number was lost.
+    pub lost_records: Option<u64>,
+}
+
+#[derive(Default)]
+struct Book {
+    entries: BTreeMap<u32, Entry>,
+    /// The windows whose records have not all reached the writer.
+    unsettled: BTreeSet<u32>,
+    /// The windows before this one are closed.
+    closed_before: u32,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    book: Mutex<Book>,
+    completed: Condvar,
+}
+
+impl Ledger {
+    fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add_window(&self, window: u32) {
+        let mut book = self.book();
+        book.entries.insert(
+            window,
+            Entry { complete: false, counts: Counts::default(), lost_records: Some(0) },
+        );
+        book.unsettled.insert(window);
+        if book.entries.len() > KEPT_WINDOWS
+            && let Some((oldest, _)) = book.entries.pop_first()
+        {
+            book.unsettled.remove(&oldest);
+        }
+    }
+
+    pub fn close(&self, window: u32) {
+        self.book().closed_before = window + 1;
+    }
+
+    pub fn count(&self, window: u32, counts: Counts) {
+        self.book().entries.entry(window).and_modify(|entry| entry.counts += counts);
+    }
+
+    /// Nobody can tell whose the records were, so they count for each window that may have had some.
+    pub fn lose(&self, records: Option<u64>) {
+        let Book { entries, unsettled, .. } = &mut *self.book();
+        for window in unsettled.iter() {
+            entries.entry(*window).and_modify(|Entry { lost_records, .. }| {
+                *lost_records = lost_records.zip(records).map(|(before, more)| before + more);
+            });
+        }
+    }
+
+    pub fn closed_and_unsettled(&self) -> Vec<u32> {
+        let book = self.book();
+        book.unsettled.range(..book.closed_before).copied().collect()
+    }
+
+    pub fn complete(&self, windows: &[u32]) {
+        let mut book = self.book();
+        for &window in windows {
+            book.unsettled.remove(&window);
+            book.entries.entry(window).and_modify(|entry| entry.complete = true);
+        }
+        self.completed.notify_all();
+    }
+
+    /// For the end of the recording.
+    pub fn complete_all(&self) {
+        let unsettled: Vec<_> = self.book().unsettled.iter().copied().collect();
+        self.complete(&unsettled);
+    }
+
+    /// The window's entry, as soon as it is complete or the time is up.
+    pub fn entry_within(&self, window: u32, limit: Duration) -> Option<Entry> {
+        let waited = self
+            .completed
+            .wait_timeout_while(self.book(), limit, |book| book.unsettled.contains(&window));
+        waited.unwrap_or_else(PoisonError::into_inner).0.entries.get(&window).copied()
+    }
+}

@@ -1,0 +1,275 @@
+//! Starting the recording: when the driver injects us, or when code opens its first window.
+//!
+//! The driver and NVTX call in on any thread, perhaps inside the loader's lock, so they never wait
+//! for a start that is under way.
+
+use crate::capture::{NVTX_LEVEL, Switches};
+use crate::cuda::calls::Calls;
+use crate::cuda::cupti::Cupti;
+use crate::cuda::driver::Driver;
+use crate::cuda::loaded::LoadedFiles;
+use crate::cuda::locate::load_cupti;
+use crate::decode::Decoder;
+use crate::drain::{Drain, Order};
+use crate::entry::{self, CUDA_INJECTION};
+use crate::error::{Error, ErrorKind, Result, invalid, unavailable};
+use crate::flusher::Flusher;
+use crate::ledger::Ledger;
+use crate::log::Log;
+use crate::recorder::{self, EXIT_LIMIT, Recorder};
+use crate::settings::{self, Plan, Settings};
+use crate::triggers::{self, by_range, remote};
+use crate::windows::{TAKEN_OVER, Windows};
+use crate::worker::Worker;
+use crate::writer::{self, Writer};
+use crate::{buffers, clock, current, messages, nvtx, process, queue};
+use cuwake_format::{Note, Trouble};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+const DEFAULT_FOLDER: &str = "cuwake-logs";
+/// How long code waits for a start on another thread, which waits for the GPU to go idle.
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+/// The process that is starting or has started, or 0. A forked child finds its parent here.
+static CLAIMED_BY: AtomicU32 = AtomicU32::new(0);
+/// Why the recording that the environment asked for did not start. It is not tried again.
+static FAILURE: OnceLock<Error> = OnceLock::new();
+/// Whether the driver has called us.
+static WAS_INJECTED: AtomicBool = AtomicBool::new(false);
+/// The CUPTI that is ready to turn NVTX calls into records.
+static TAKES_NVTX: OnceLock<&Cupti> = OnceLock::new();
+
+pub fn on_cuda_start() {
+    WAS_INJECTED.store(true, SeqCst);
+    if recorder::has_started() {
+        recorder::close_at_exit();
+    } else if settings::recording_is_wanted() {
+        _ = start_unless_claimed(None, true);
+    }
+}
+
+/// Who turns NVTX calls into records. The [`nvtx`] module says why there are two.
+#[derive(Clone, Copy)]
+pub enum NvtxTaker {
+    Cupti(&'static Cupti),
+    OwnHooks,
+}
+
+/// `None` if NVTX is not to be recorded. The first answer holds for every library in the process.
+pub fn nvtx_taker() -> Option<NvtxTaker> {
+    static TAKER: OnceLock<NvtxTaker> = OnceLock::new();
+    let is_wanted = match recorder::running() {
+        Some(running) => running.is_ok(),
+        None => expect_marks() || nvtx::late::has_asked(),
+    };
+    if !is_wanted {
+        nvtx::late::note_missed();
+        return None;
+    }
+    Some(*TAKER.get_or_init(|| {
+        TAKES_NVTX.get().map_or(NvtxTaker::OwnHooks, |cupti| NvtxTaker::Cupti(cupti))
+    }))
+}
+
+/// Gets ready for the ranges and steps that come before CUDA starts. Returns whether the environment
+/// asks for a recording.
+pub fn expect_marks() -> bool {
+    queue::start();
+    let Some(settings) = is_asked_for().then(Settings::from_environment).and_then(Result::ok)
+    else {
+        return false;
+    };
+    match &settings.plan {
+        Plan::WholeRun => current::expect_first_window(settings.level),
+        Plan::Range(name, occurrences) => by_range::arm(name, *occurrences),
+        _ => {}
+    }
+    true
+}
+
+/// Whether the process runs under `cuwake run`, a preload or an injection, and not only has us linked.
+fn is_asked_for() -> bool {
+    settings::recording_is_wanted()
+        && (WAS_INJECTED.load(SeqCst) || entry::injected_library().is_some())
+}
+
+/// The recording, started now if need be. `folder` is where code wants the log.
+pub fn for_code(folder: Option<&Path>) -> Result<&'static Recorder> {
+    let since = Instant::now();
+    let recorder = loop {
+        match start_unless_claimed(folder, false) {
+            Some(outcome) => break outcome?,
+            None if since.elapsed() < START_LIMIT => thread::sleep(Duration::from_millis(1)),
+            None => {
+                return Err(ErrorKind::TimedOut.because("another thread is still starting CUPTI"));
+            }
+        }
+    };
+    match folder.filter(|&folder| folder != recorder.folder && !is_asked_for()) {
+        None => Ok(recorder),
+        Some(other) => Err(invalid(format_args!(
+            "the output cannot be {other:?}: a process has one log, and this one's is in {:?}",
+            recorder.folder
+        ))),
+    }
+}
+
+/// `None` while a start is under way.
+pub fn start_unless_claimed(
+    folder: Option<&Path>,
+    is_with_cuda: bool,
+) -> Option<Result<&'static Recorder>> {
+    if let Some(known) = recorder::running().or_else(|| FAILURE.get().cloned().map(Err)) {
+        return Some(known);
+    }
+    let pid = std::process::id();
+    match CLAIMED_BY.compare_exchange(0, pid, SeqCst, SeqCst) {
+        Ok(_) => {}
+        Err(claimant) if claimant == pid => return None,
+        Err(_) => {
+            return Some(Err(unavailable("this process was forked from one that was recording")));
+        }
+    }
+
+    let is_asked_for = is_asked_for();
+    let outcome = start(folder.filter(|_| !is_asked_for), is_asked_for, is_with_cuda);
+    match &outcome {
+        Ok(_) => {}
+        Err(error) if is_asked_for => {
+            queue::discard();
+            current::set(None);
+            _ = FAILURE.set(error.clone());
+            messages::complain(format_args!("{error}; the program runs untraced"));
+        }
+        // Code hears of it, and may try again.
+        Err(_) => CLAIMED_BY.store(0, SeqCst),
+    }
+    Some(outcome)
+}
+
+fn start(
+    folder: Option<&Path>,
+    is_asked_for: bool,
+    is_with_cuda: bool,
+) -> Result<&'static Recorder> {
+    let mut settings = Settings::from_environment().map_err(invalid)?;
+    if !is_asked_for {
+        refuse_other_profiler()?;
+        settings.plan = Plan::Code;
+    }
+    let folder = match folder.map(PathBuf::from).or(settings.output.take()) {
+        Some(folder) => folder,
+        None => settings::absolute(DEFAULT_FOLDER.as_ref()).map_err(invalid)?,
+    };
+    settings.output = Some(folder.clone());
+    messages::enable_diagnostics(settings.log);
+
+    let driver = Driver::load().map_err(unavailable)?;
+    let loaded = LoadedFiles::of_this_process();
+    let cupti = find_cupti(&settings, &driver, &loaded);
+    if !is_asked_for {
+        cupti.clone()?;
+    }
+    let listener = (settings.plan == Plan::Manual && cupti.is_ok())
+        .then(remote::Listener::bind)
+        .transpose()?;
+    let mut process = process::describe(&settings, &driver, cupti.as_ref().ok().copied(), loaded);
+    process.capture_socket = listener.as_ref().map(|listener| listener.name.clone());
+
+    let Writer { jobs, worker: writer, file } =
+        writer::spawn(folder.clone(), &process, !is_asked_for).map_err(unavailable)?;
+    if !is_asked_for {
+        file.path()?;
+    }
+    let ledger = Arc::<Ledger>::default();
+    let mut log = Log::new(jobs, Arc::clone(&ledger));
+    log.encoder.note(&Note::Process(Box::new(process))).map_err(unavailable)?;
+    let cupti = match cupti.and_then(attach) {
+        Ok(cupti) => cupti,
+        Err(error) => {
+            _ = log
+                .encoder
+                .note(&Note::Trouble(Trouble { message: error.to_string() }))
+                .and_then(|()| log.finish());
+            writer.wait(EXIT_LIMIT);
+            return Err(error);
+        }
+    };
+
+    let calls = Arc::new(Calls::known_to(cupti));
+    let drain =
+        Arc::new(Drain::spawn(cupti, Decoder::new(Arc::clone(&calls)), log).map_err(unavailable)?);
+    drain.note(Note::Clock(clock::sample(cupti.now())));
+    let mut switches = Switches::new(cupti, Arc::clone(&calls));
+    let lets_cupti_take_nvtx = is_with_cuda && settings.plan == Plan::WholeRun;
+    if lets_cupti_take_nvtx {
+        switches.start_with_cuda(settings.level);
+    }
+    let windows = Windows::new(cupti, Arc::clone(&drain), Arc::clone(&ledger), switches).into();
+    let (pid, level, flusher) = (std::process::id(), settings.level, OnceLock::new());
+    let recorder = &*Box::leak(Box::new(Recorder {
+        pid,
+        cupti,
+        level,
+        folder,
+        file,
+        drain,
+        ledger,
+        windows,
+        flusher,
+    }));
+
+    queue::start();
+    let flusher = Flusher::new(recorder, writer);
+    let flusher = Worker::spawn("cuwake-flush", move || flusher.run()).map_err(unavailable)?;
+    _ = recorder.flusher.set(flusher);
+    if let Err(error) = triggers::arm(recorder, &settings.plan, &calls, listener) {
+        recorder.windows()?.report(format!("no window will open: {error}"));
+    }
+    if lets_cupti_take_nvtx && level >= NVTX_LEVEL {
+        _ = TAKES_NVTX.set(cupti);
+    }
+    recorder.drain.order(Order::Ship { now: cupti.now(), dropped_by_cupti: 0, closed: Vec::new() });
+    recorder.publish();
+    Ok(recorder)
+}
+
+fn refuse_other_profiler() -> Result<()> {
+    match env::var_os(CUDA_INJECTION)
+        .filter(|tool| !tool.is_empty() && entry::injected_library().is_none())
+    {
+        Some(tool) => Err(unavailable(format_args!(
+            "another profiler is attached: {CUDA_INJECTION} is {tool:?}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn find_cupti(
+    settings: &Settings,
+    driver: &Driver,
+    loaded: &LoadedFiles,
+) -> Result<&'static Cupti> {
+    let (cupti, source) =
+        load_cupti(settings.cupti.as_deref(), driver, loaded).map_err(see_doctor)?;
+    tracing::info!("using CUPTI {} from {source}: {}", cupti.version, cupti.path.display());
+    if clock::is_replaced(cupti.now()) {
+        return Err(unavailable(TAKEN_OVER));
+    }
+    Ok(Box::leak(Box::new(cupti)))
+}
+
+/// Gives CUPTI our buffers.
+fn attach(cupti: &'static Cupti) -> Result<&'static Cupti> {
+    cupti.use_system_thread_ids().and_then(|()| buffers::register(cupti)).map_err(see_doctor)?;
+    clock::follow(cupti);
+    Ok(cupti)
+}
+
+fn see_doctor(cause: impl std::fmt::Display) -> Error {
+    unavailable(format_args!("{cause} (`cuwake doctor` says what to do)"))
+}

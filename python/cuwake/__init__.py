@@ -1,0 +1,33 @@
+"""A flight recorder for CUDA. This module records from within a program; the `cuwake` command reads the logs.
+
+with cuwake.window("decode", batch=8) as window:
+    model(tokens)
+print(window.wait().kernels)
+"""
+
+from . import _library
+from ._library import Error, ErrorKind
+from ._schedule import Schedule, schedule, step
+from ._timers import Statistic, Statistics, Timer
+from ._windows import Summary, Window, flush, range, window
+
+__all__ = [
+    "Error",
+    "ErrorKind",
+    "Schedule",
+    "Statistic",
+    "Statistics",
+    "Summary",
+    "Timer",
+    "Window",
+    "flush",
+    "range",
+    "schedule",
+    "step",
+    "window",
+]
+
+__version__: str = _library.c.cuwake_version().decode()
+
+# Each library looks for an NVTX tool once, so this cannot wait for the first window.
+_library.c.cuwake_hook_nvtx()

@@ -1,0 +1,124 @@
+"""Steps, and schedules that open windows by them."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import final
+
+from ._library import Error, ErrorKind, c
+from ._windows import Options, Window
+
+_lock = threading.RLock()
+_running: Schedule | None = None
+
+
+def _forget_in_child() -> None:
+    global _lock, _running
+    _lock, _running = threading.RLock(), None
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+
+
+def step() -> int:
+    """Marks the end of a step, and returns the number of the one that begins. The first step is 0."""
+    with _lock:
+        number: int = c.cuwake_step()
+        if _running:
+            _running._advance()
+        return number
+
+
+@final
+class Schedule:
+    """Made by `schedule()`. It runs in a `with` statement, or from `start()` to `stop()`."""
+
+    def __init__(self, label: str, options: Options, skip: int, warmup: int, active: int, repeat: int | None) -> None:
+        self.windows: list[Window] = []
+        """The windows of active steps that it has opened so far."""
+        self._label, self._options = label, options
+        self._skip, self._warmup, self._active, self._repeat = skip, warmup, active, repeat
+        self._steps = 0
+        self._open: Window | None = None
+
+    def start(self) -> Schedule:
+        global _running
+        with _lock:
+            if _running:
+                raise Error(ErrorKind.WINDOW_OPEN, f"the schedule {_running._label!r} is still running")
+            # Wrong options must show now, and not after the skipped steps.
+            with self._options.for_c():
+                self._steps = 0
+            self._turn()
+            _running = self
+        return self
+
+    def stop(self) -> None:
+        with _lock:
+            if _running is not self:
+                raise Error(ErrorKind.NO_WINDOW, f"the schedule {self._label!r} is not running")
+            self.__exit__()
+
+    def __enter__(self) -> Schedule:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        global _running
+        with _lock:
+            if _running is self:
+                _running = None
+                self._close()
+
+    def _advance(self) -> None:
+        self._steps += 1
+        try:
+            self._turn()
+        except Error as error:
+            # An exception from here would end a job for the sake of its profile.
+            warnings.warn(f"cuwake could not record a window of {self._label!r}: {error}", RuntimeWarning, stacklevel=3)
+
+    def _turn(self) -> None:
+        cycle, position = divmod(self._steps, self._skip + self._warmup + self._active)
+        starts_active = position == self._skip + self._warmup
+        if position == 0 or starts_active:
+            self._close()
+        if (position == self._skip or starts_active) and (self._repeat is None or cycle < self._repeat):
+            self._open = Window(self._label, dataclasses.replace(self._options, warmup=not starts_active)).open()
+            if starts_active:
+                self.windows.append(self._open)
+
+    def _close(self) -> None:
+        window, self._open = self._open, None
+        if window:
+            window.close()
+
+
+def schedule(
+    label: str = "",
+    *,
+    skip: int = 0,
+    warmup: int = 0,
+    active: int,
+    repeat: int | None = 1,
+    output: str | os.PathLike[str] | None = None,
+    level: str | None = None,
+    synchronize: bool = False,
+    values: Mapping[str, object] | None = None,
+    **more_values: object,
+) -> Schedule:
+    """Lets `skip` steps pass, records `warmup` steps in a warm-up window and then `active` steps in another.
+
+    It does that `repeat` times, or with None until it is stopped. `step()` moves it on. The other arguments are
+    those of `window()`.
+    """
+    limits = [("skip", skip, 0), ("warmup", warmup, 0), ("active", active, 1)]
+    for name, count, least in limits + ([] if repeat is None else [("repeat", repeat, 1)]):
+        if operator.index(count) < least:
+            raise Error(ErrorKind.INVALID_ARGUMENT, f"{name} must be at least {least}, not {count}")
+    options = Options(output, level, False, synchronize, {**(values or {}), **more_values})
+    return Schedule(label, options, skip, warmup, active, repeat)

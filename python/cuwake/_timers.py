@@ -1,0 +1,120 @@
+"""Stream-ordered timers and their statistics."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from ._library import RawStatistic, c, encoded
+
+
+@dataclasses.dataclass(frozen=True)
+class Statistic:
+    """The times that were recorded under one name. All are zero while `count` is."""
+
+    count: int
+    failed: int
+    """Timers that gave no time, because the device faulted or was reset."""
+    total_ns: int
+    min_ns: int
+    max_ns: int
+    p50_ns: int
+    p90_ns: int
+    p99_ns: int
+
+
+class _Owner:
+    """Owns an object of the C API, which must be freed once and means nothing to another process."""
+
+    def _own(self, handle: int | None, free: Any) -> None:
+        self._handle = handle
+        # Not at exit, when a daemon thread may still be using it.
+        weakref.finalize(self, free, handle).atexit = False
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a cuwake.{type(self).__name__} cannot be copied or pickled")
+
+
+class Statistics(_Owner):
+    """The results of timers, by name. When read, they hold every timer whose stream has reached its stop.
+
+    If they are not `enabled`, their timers do nothing and make no CUDA call.
+    """
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = bool(enabled)
+        self._own(c.cuwake_statistics_new(self._enabled), c.cuwake_statistics_free)
+
+    @property
+    def enabled(self) -> bool:
+        return self._enabled
+
+    def names(self) -> list[str]:
+        names, name = [], None
+        while name := c.cuwake_statistics_next_name(self._handle, name):
+            names.append(name.decode())
+        return names
+
+    def get(self, name: str) -> Statistic | None:
+        """None until a timer of this name has finished."""
+        raw = RawStatistic()
+        c.cuwake_statistics_get(self._handle, encoded(name), raw, ctypes.sizeof(raw))
+        statistic = Statistic(*(getattr(raw, field.name) for field in dataclasses.fields(Statistic)))
+        return statistic if statistic.count or statistic.failed else None
+
+    def __getitem__(self, name: str) -> Statistic:
+        if statistic := self.get(name):
+            return statistic
+        raise KeyError(name)
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def percentile_ns(self, name: str, percent: float) -> int:
+        """Any percentile from 0 to 100, of a name that has a time."""
+        time = ctypes.c_uint64()
+        c.cuwake_statistics_percentile(self._handle, encoded(name), percent, time)
+        return time.value
+
+    def cancel_in_flight(self) -> None:
+        """Cancels every timer that has started and is not recorded yet."""
+        c.cuwake_statistics_cancel_in_flight(self._handle)
+
+
+class Timer(_Owner):
+    """Marks a start in a stream, without waiting. Dropping it before its stop cancels it.
+
+    `stream` is a stream of PyTorch, CuPy or cuda.core, or a handle as a number; 0 is the legacy default stream.
+    """
+
+    def __init__(self, statistics: Statistics, stream: object) -> None:
+        # The stream must live until the stop.
+        self._stream = stream
+        handle = ctypes.c_void_p()
+        c.cuwake_timer_start(statistics._handle, _handle_of(stream) if statistics.enabled else 0, handle)
+        self._own(handle.value, c.cuwake_timer_free)
+
+    def stop_and_record(self, name: str, delay_name: str | None = None) -> None:
+        """Marks the stop, without waiting.
+
+        When the stream reaches it, the elapsed time goes into the statistics under `name`, and into the log if
+        there is one. The stream delay, from the timer's creation until the stream reached its start, goes in under
+        `delay_name`.
+        """
+        c.cuwake_timer_stop_and_record(self._handle, encoded(name), None if delay_name is None else encoded(delay_name))
+
+
+def _handle_of(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    # A device's number is an easy slip, and the driver would follow it as a pointer.
+    if isinstance(handle, int) and (0 <= handle <= 2 or 4096 <= handle < 2**64):
+        return handle
+    raise TypeError(f"{stream!r} is no CUDA stream; give one such as torch.cuda.current_stream()")
