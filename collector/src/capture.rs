@@ -38,9 +38,10 @@ const BY_LEVEL: &[(Level, Kind)] = &[
     (Level::All, Kind(CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, "the driver's own launches")),
 ];
 
-const APIS: [(CUpti_CallbackDomain, Kind); 2] = [
-    (CUPTI_CB_DOMAIN_RUNTIME_API, Kind(CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls")),
-    (CUPTI_CB_DOMAIN_DRIVER_API, Kind(CUPTI_ACTIVITY_KIND_DRIVER, "driver calls")),
+/// Each API with the id of a call that no program makes any more: `cudaLaunch` and `cuLaunch`.
+const APIS: [(CUpti_CallbackDomain, u32, Kind); 2] = [
+    (CUPTI_CB_DOMAIN_RUNTIME_API, 13, Kind(CUPTI_ACTIVITY_KIND_RUNTIME, "runtime calls")),
+    (CUPTI_CB_DOMAIN_DRIVER_API, 115, Kind(CUPTI_ACTIVITY_KIND_DRIVER, "driver calls")),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +54,10 @@ pub struct Refusal {
 #[derive(Clone, Copy, PartialEq)]
 enum Traced {
     NoCalls,
-    CallsThatMatter,
+    /// Those that matter. Leaving out the others is what makes a level cheap.
+    AllowList,
+    /// The same, where an allow-list does not work. CUPTI then still looks at each of the others.
+    DenyList,
     EveryCall,
 }
 
@@ -62,13 +66,33 @@ pub struct Switches {
     cupti: &'static Cupti,
     calls: Arc<Calls>,
     level: Option<Level>,
+    traced: Traced,
+    allow_list_works: bool,
     has_setup: bool,
     refusals: Vec<Refusal>,
 }
 
 impl Switches {
-    pub fn new(cupti: &'static Cupti, calls: Arc<Calls>) -> Self {
-        Self { cupti, calls, level: None, has_setup: false, refusals: Vec::new() }
+    /// Before 13.3, CUPTI heeds an allow-list only if it was not empty when a context was made, and only
+    /// until all calls have been switched off together. So an unused call is put on it for good.
+    pub fn new(
+        cupti: &'static Cupti,
+        calls: Arc<Calls>,
+        is_before_contexts: impl FnOnce() -> bool,
+    ) -> Self {
+        let allow_unused =
+            |(domain, unused, _): &(_, _, Kind)| cupti.switch_call(*domain, *unused, true).is_ok();
+        let allow_list_works = cupti.always_heeds_allow_list()
+            || cupti.has_allow_list() && APIS.iter().all(allow_unused) && is_before_contexts();
+        Self {
+            cupti,
+            calls,
+            level: None,
+            traced: Traced::NoCalls,
+            allow_list_works,
+            has_setup: false,
+            refusals: Vec::new(),
+        }
     }
 
     /// What CUPTI has refused since the last call. A refusal does not stop the rest.
@@ -102,10 +126,9 @@ impl Switches {
                 self.switch(kind, on);
             }
         }
-        let [before, after] = [before, level].map(|level| self.traced_at(level));
-        if before != after {
-            self.switch_calls(before, false);
-            self.switch_calls(after, true);
+        if self.traced != self.traced_at(level) {
+            self.stop_tracing_calls();
+            self.start_tracing_calls(self.traced_at(level));
         }
     }
 
@@ -128,32 +151,50 @@ impl Switches {
     fn traced_at(&self, level: Option<Level>) -> Traced {
         match level {
             None | Some(Level::Gpu) => Traced::NoCalls,
-            // Leaving out the other calls is what makes these levels cheap.
-            Some(Level::Standard | Level::Full) if self.cupti.has_allow_list() => {
-                Traced::CallsThatMatter
-            }
+            Some(Level::Standard | Level::Full) if self.allow_list_works => Traced::AllowList,
+            Some(Level::Standard | Level::Full) if self.cupti.has_allow_list() => Traced::DenyList,
             Some(_) => Traced::EveryCall,
         }
     }
 
-    fn switch_calls(&mut self, traced: Traced, on: bool) {
-        for (domain, kind) in &APIS {
-            match traced {
-                Traced::NoCalls => {}
-                Traced::EveryCall => self.switch(kind, on),
-                Traced::CallsThatMatter => {
-                    // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
-                    let ids = self.calls.that_matter(*domain).iter();
-                    let outcome =
-                        ids.map(|&id| self.cupti.switch_call(*domain, id, on)).reduce(Result::or);
-                    if on {
-                        self.check(
-                            kind.1,
-                            outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))),
-                        );
-                    }
-                }
+    fn start_tracing_calls(&mut self, traced: Traced) {
+        self.traced = traced;
+        for (domain, _, kind) in APIS.iter().filter(|_| traced != Traced::NoCalls) {
+            let that_matter = self.calls.that_matter(*domain);
+            if traced == Traced::AllowList {
+                // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
+                let outcomes =
+                    that_matter.iter().map(|&id| self.cupti.switch_call(*domain, id, true));
+                let outcome = outcomes.reduce(Result::or);
+                self.check(kind.1, outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))));
+            } else {
+                self.switch(kind, true);
             }
+            if traced == Traced::DenyList {
+                self.switch_off_calls(*domain, |id| !self.calls.that_matter(*domain).contains(&id));
+            }
+        }
+    }
+
+    fn stop_tracing_calls(&mut self) {
+        let traced = std::mem::replace(&mut self.traced, Traced::NoCalls);
+        for (domain, unused, kind) in APIS.iter().filter(|_| traced != Traced::NoCalls) {
+            if traced == Traced::AllowList {
+                self.switch_off_calls(*domain, |id| {
+                    id != *unused && self.calls.that_matter(*domain).contains(&id)
+                });
+            } else {
+                self.switch(kind, false);
+                self.allow_list_works = self.cupti.always_heeds_allow_list();
+                // Otherwise CUPTI goes on looking at each call.
+                self.switch_off_calls(*domain, |_| self.cupti.has_allow_list());
+            }
+        }
+    }
+
+    fn switch_off_calls(&self, domain: CUpti_CallbackDomain, which: impl Fn(u32) -> bool) {
+        for id in self.calls.all(domain).filter(|&id| which(id)) {
+            _ = self.cupti.switch_call(domain, id, false);
         }
     }
 

@@ -5,6 +5,7 @@
 
 use crate::capture::{NVTX_LEVEL, Switches};
 use crate::cuda::calls::Calls;
+use crate::cuda::contexts::Cuda;
 use crate::cuda::cupti::Cupti;
 use crate::cuda::driver::Driver;
 use crate::cuda::loaded::LoadedFiles;
@@ -204,7 +205,8 @@ fn start(
     let drain =
         Arc::new(Drain::spawn(cupti, Decoder::new(Arc::clone(&calls)), log).map_err(unavailable)?);
     drain.note(Note::Clock(clock::sample(cupti.now())));
-    let mut switches = Switches::new(cupti, Arc::clone(&calls));
+    let is_before_contexts = || is_with_cuda || Cuda::get().is_ok_and(|cuda| !cuda.has_started());
+    let mut switches = Switches::new(cupti, Arc::clone(&calls), is_before_contexts);
     let lets_cupti_take_nvtx = is_with_cuda && settings.plan == Plan::WholeRun;
     if lets_cupti_take_nvtx {
         switches.start_with_cuda(settings.level);

@@ -110,13 +110,17 @@ impl Cuda {
         }
     }
 
+    pub fn has_started(&self) -> bool {
+        code!(self.cuDeviceGetCount(&mut 0)) != NOT_INITIALIZED
+    }
+
     /// Waits for the thread's context, and for the primary context of each device that has one.
     pub fn synchronize(&self) -> Result<()> {
-        let mut devices = 0;
-        match code!(self.cuDeviceGetCount(&mut devices)) {
-            NOT_INITIALIZED => return Ok(()),
-            code => self.check("cuDeviceGetCount", code)?,
+        if !self.has_started() {
+            return Ok(());
         }
+        let mut devices = 0;
+        call!(self.cuDeviceGetCount(&mut devices))?;
         let mut contexts = Vec::from_iter(self.current()?);
         for device in 0..devices {
             contexts.extend(self.primary(device)?.filter(|context| !contexts.contains(context)));

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 /// What `cuptiGetVersion` gives for CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
 const CUDA_13: u32 = 130_000;
+const CUDA_13_3: u32 = 130_300;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CuptiError {
@@ -62,6 +63,10 @@ impl Cupti {
     /// Whether single calls can be traced, as from CUPTI 12.5.
     pub fn has_allow_list(&self) -> bool {
         self.version >= FIRST_WITH_ALLOW_LIST
+    }
+
+    pub(crate) fn always_heeds_allow_list(&self) -> bool {
+        self.version >= CUDA_13_3
     }
 
     /// In CUPTI 12, switching kernels off holds up every launch until the running kernels have ended,

@@ -48,17 +48,29 @@ fn switch<T: Ord>(set: &mut std::collections::BTreeSet<T>, item: T, on: bool) ->
     CUPTI_SUCCESS
 }
 
-fn attach_to_driver() {
-    // SAFETY: the stand-in driver has this function, with this type.
+/// # Safety
+/// The stand-in driver must have this function, with this type.
+unsafe fn of_driver<Function: Copy>(name: &str) -> Function {
+    // SAFETY: the caller's promise.
     unsafe {
         let driver = libloading::os::unix::Library::open(
             Some("libcuda.so.1"),
             libc::RTLD_LAZY | libc::RTLD_NOLOAD,
         );
-        let driver = driver.expect("the driver is loaded before CUPTI is used");
-        let attach = driver.get::<unsafe extern "C" fn(*const (), *const ())>("stand_in_attach");
-        attach.unwrap()(player::play as _, live::launched as _);
+        *driver.expect("the driver is loaded before CUPTI is used").get(name).unwrap()
     }
+}
+
+fn attach_to_driver() {
+    // SAFETY: it takes two functions.
+    let attach: extern "C" fn(*const (), *const ()) = unsafe { of_driver("stand_in_attach") };
+    attach(player::play as _, live::launched as _);
+}
+
+fn cuda_has_started() -> bool {
+    // SAFETY: the type is that of cuda.h.
+    let count_devices: extern "C" fn(&mut i32) -> i32 = unsafe { of_driver("cuDeviceGetCount") };
+    count_devices(&mut 0) == 0
 }
 
 #[unsafe(no_mangle)]
@@ -129,7 +141,11 @@ extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
     if option("STAND_IN_REFUSE") == Some(kind.into()) {
         return CUPTI_ERROR_INVALID_KIND;
     }
-    switch(&mut state().kinds, kind, true)
+    let mut state = state();
+    if script::is_call(kind) {
+        state.allowed_calls.extend((0..1000).map(|id| (kind, id)));
+    }
+    switch(&mut state.kinds, kind, true)
 }
 
 #[unsafe(no_mangle)]
@@ -144,12 +160,20 @@ extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
     let can_deadlock =
         kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && SCRIPT.cupti_version < 130_000;
     assert!(!can_deadlock, "kernels are never switched off in CUPTI 12");
-    switch(&mut state().kinds, kind, false)
+    let mut state = state();
+    if script::is_call(kind) {
+        state.heeds_allow_list = false;
+        state.allowed_calls.retain(|call| call.0 != kind);
+    }
+    switch(&mut state.kinds, kind, false)
 }
 
 fn allow_call(kind: CUpti_ActivityKind, id: u32, on: u8) -> CUptiResult {
     assert!(SCRIPT.cupti_version >= FIRST_WITH_ALLOW_LIST, "this version has no allow-list");
-    switch(&mut state().allowed_calls, (kind, id), on != 0)
+    let is_heeded = on != 0 && (SCRIPT.cupti_version >= 130_300 || !cuda_has_started());
+    let mut state = state();
+    state.heeds_allow_list |= is_heeded;
+    switch(&mut state.allowed_calls, (kind, id), on != 0)
 }
 
 #[unsafe(no_mangle)]
@@ -219,11 +243,14 @@ extern "C" fn cuptiSubscribe(
     CUPTI_SUCCESS
 }
 
-/// How many kinds and calls are switched on, other than those that describe devices and streams.
+/// How many kinds and calls are switched on, other than those that describe devices and streams
+/// and the calls `cudaLaunch` and `cuLaunch`, which no program makes.
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_switched_on() -> usize {
     let state = state();
-    state.allowed_calls.len() + state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count()
+    let unused = [(CUPTI_ACTIVITY_KIND_RUNTIME, 13), (CUPTI_ACTIVITY_KIND_DRIVER, 115)];
+    state.allowed_calls.iter().filter(|call| !unused.contains(call)).count()
+        + state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count()
 }
 
 #[unsafe(no_mangle)]

@@ -29,6 +29,8 @@ pub struct State {
     pub time: u64,
     pub kinds: BTreeSet<CUpti_ActivityKind>,
     pub allowed_calls: BTreeSet<(CUpti_ActivityKind, u32)>,
+    /// Before 13.3, only if it was begun before CUDA started, and the calls' kinds were never switched off.
+    pub heeds_allow_list: bool,
     pub nvtx_hooked: bool,
     pub buffers: Buffers,
     pub dropped: usize,
@@ -52,7 +54,10 @@ impl State {
             CUPTI_ACTIVITY_KIND_MARKER
             | CUPTI_ACTIVITY_KIND_MARKER_DATA
             | CUPTI_ACTIVITY_KIND_NAME => on && self.nvtx_hooked,
-            _ if is_call(kind) => on || self.allowed_calls.contains(&(kind, as_call(record).cbid)),
+            _ if is_call(kind) => {
+                (on || self.heeds_allow_list)
+                    && self.allowed_calls.contains(&(kind, as_call(record).cbid))
+            }
             _ => on,
         }
     }

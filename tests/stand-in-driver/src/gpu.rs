@@ -106,7 +106,7 @@ exported! {
     fn stand_in_hold(stream: usize) { give(gpu().stream(stream), HELD) }
     fn stand_in_release() { RELEASED_AT.store(now(), SeqCst); 0 }
 
-    fn cuDeviceGetCount(count: &mut c_int) { give(count, 1) }
+
     fn cuDevicePrimaryCtxGetState(_device: c_int, _flags: &mut c_uint, is_active: &mut c_int) {
         give(is_active, (gpu().context_id > 0).into())
     }

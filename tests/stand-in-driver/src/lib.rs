@@ -8,6 +8,7 @@ use std::env;
 use std::ffi::{CString, c_char, c_int, c_uint};
 use std::sync::{LazyLock, Once, OnceLock};
 
+const NOT_INITIALIZED: c_int = 3;
 const INVALID_DEVICE: c_int = 101;
 
 static HEADER: LazyLock<Header> = LazyLock::new(|| {
@@ -21,11 +22,11 @@ type Play = extern "C" fn(Annotate);
 /// Takes a kernel's name, blocks, stream, start and end, and the function that resolves those times.
 type Launched = extern "C" fn(*const c_char, u32, u32, u64, u64, extern "C" fn(u64) -> u64);
 
+static INJECTION: Once = Once::new();
 static CUPTI: OnceLock<(Play, Launched)> = OnceLock::new();
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> c_int {
-    static INJECTION: Once = Once::new();
     INJECTION.call_once(|| {
         let Some(path) = env::var_os("CUDA_INJECTION64_PATH") else { return };
         // SAFETY: an injection library has this entry point, and is kept for good.
@@ -39,6 +40,12 @@ extern "C" fn cuInit(_flags: c_uint) -> c_int {
         }
     });
     0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetCount(count: &mut c_int) -> c_int {
+    *count = 1;
+    if INJECTION.is_completed() { 0 } else { NOT_INITIALIZED }
 }
 
 #[unsafe(no_mangle)]
