@@ -89,6 +89,8 @@ pub struct CallRow {
 #[derive(Clone, Debug, Serialize)]
 pub struct TimerRow {
     pub name: Option<Name>,
+    /// Those that were created while no window was open have a row of their own.
+    pub in_window: bool,
     /// Bounds on the total stream delay, from each timer's creation until its stream reached it.
     pub delay_min_ns: u64,
     pub delay_max_ns: u64,
@@ -114,7 +116,7 @@ pub struct Tally {
     copies: HashMap<(Direction, Memory, Memory), Sums>,
     memsets: HashMap<Memory, Sums>,
     calls: HashMap<(Option<Name>, Api), Sums>,
-    timers: HashMap<Option<Name>, Sums>,
+    timers: HashMap<(Option<Name>, bool), Sums>,
     matcher: CallMatcher<()>,
     operations_without_call: Option<u64>,
     logs: Vec<Info>,
@@ -142,7 +144,10 @@ impl Tally {
                     (self.calls.entry((call.name.clone(), call.api)).or_default(), failed.into())
                 }
                 Activity::Timer(timer) => {
-                    let sums = self.timers.entry(timer.name.clone()).or_default();
+                    let sums = self
+                        .timers
+                        .entry((timer.name.clone(), part.batch.window.is_some()))
+                        .or_default();
                     sums.add(Some(timer.elapsed_ns), [timer.delay_min_ns, timer.delay_max_ns]);
                     continue;
                 }
@@ -186,9 +191,10 @@ impl Tally {
             memsets: longest_first(self.memsets, Clone::clone)
                 .map(|(memory, Sums(times, [bytes, _]))| MemsetRow { memory, bytes, times })
                 .collect(),
-            timers: longest_first(self.timers, bytes_of)
-                .map(|(name, Sums(times, [delay_min_ns, delay_max_ns]))| TimerRow {
+            timers: longest_first(self.timers, |(name, in_window)| (bytes_of(name), *in_window))
+                .map(|((name, in_window), Sums(times, [delay_min_ns, delay_max_ns]))| TimerRow {
                     name,
+                    in_window,
                     delay_min_ns,
                     delay_max_ns,
                     times,

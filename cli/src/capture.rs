@@ -105,7 +105,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 fn outcome_of(target: &Target, deadline: Instant) -> Outcome {
     let (windows, error) = match reply_of(target, deadline) {
         Ok(windows) => {
-            let error = windows.iter().find(|window| !window.entry.complete).map(|window| match window.unfinished {
+            let error = windows.iter().find(|window| !window.entry.complete && !window.still_open).map(|window| match window.unfinished {
                 0 => format!("window {} is not all on the disk yet; the rest follows as CUPTI releases it", window.index),
                 count => format!(
                     "window {} has {}; the rest reaches the log when the GPU is done (--timeout waits longer)",
@@ -152,11 +152,18 @@ fn describe(Outcome { pid, rank, path, windows, .. }: &Outcome) -> String {
         Some(0) => String::new(),
         _ => "; records were lost, and `cuwake info` says why".into(),
     };
+    let own = match windows.iter().find(|window| window.still_open) {
+        Some(window) => format!(
+            "; window {} is the program's own, with its label and level, and is still open",
+            window.index
+        ),
+        None => String::new(),
+    };
     let rank = rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
     let counts =
         text::totals([total.kernels, total.copies, total.memsets, total.calls, total.ranges]);
     text::plain(format_args!(
-        "pid {pid}{rank}: window {} has {counts}, in {path}{lost}",
+        "pid {pid}{rank}: window {} has {counts}, in {path}{own}{lost}",
         numbers(windows)
     ))
 }

@@ -118,7 +118,11 @@ fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) ->
         let [shortest, longest] = [row.delay_min_ns, row.delay_max_ns]
             .map(|total| duration(total.checked_div(row.times.count)));
         let name = row.name.as_ref().map_or_else(unnamed, |name| name.to_text().into());
-        Row(&row.times, Some(format!("{shortest} to {longest}")), name)
+        Row(
+            &row.times,
+            Some(format!("{shortest} to {longest}")),
+            if row.in_window { name } else { name + " (outside windows)" },
+        )
     });
 
     const ON_DEVICE: &str = "on the device, summed over streams";

@@ -90,11 +90,11 @@ const char *cuwake_last_error(void);
 // The timers of statistics that are not enabled do nothing, and make no CUDA call.
 struct cuwake_statistics *cuwake_statistics_new(bool enabled);
 
-// Its timers may outlive it.
+// Cancels its timers that are still in flight. They can be stopped and freed afterwards.
 void cuwake_statistics_free(struct cuwake_statistics *statistics);
 
-// Cancels every timer that has started and is not recorded yet. Do that before destroying a context
-// in which some are in flight.
+// Cancels every timer that has started and is not recorded yet. Before resetting a device or destroying
+// a context, see that none is in flight there: cancel them, or synchronise and read.
 enum cuwake_status cuwake_statistics_cancel_in_flight(const struct cuwake_statistics *statistics);
 
 // The name that follows `previous` in the alphabet, the first for NULL, or NULL after the last. The text

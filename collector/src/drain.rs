@@ -1,10 +1,11 @@
 //! The thread that turns CUPTI's buffers into compressed blocks.
 
+use crate::buffers::{self, Span};
 use crate::cuda::cupti::Cupti;
 use crate::decode::{Decoded, Decoder};
 use crate::log::Log;
 use crate::worker::Worker;
-use crate::{buffers, messages, queue};
+use crate::{messages, queue};
 use cuwake_format::{LossCause, Note, Timestamp};
 use std::io;
 use std::sync::OnceLock;
@@ -76,9 +77,9 @@ fn run(
         thread::park();
         let given: Vec<_> = orders.try_iter().collect();
         for buffer in buffers::completed() {
-            let window_ends = buffer.window_ends();
+            let spans = buffer.spans();
             take_notes(&mut log)?;
-            encode(cupti, buffer.filled(), &window_ends, &mut decoder, &mut log)?;
+            encode(cupti, buffer.filled(), &spans, &mut decoder, &mut log)?;
             buffer.recycle();
             log.ship_if_full()?;
         }
@@ -91,6 +92,19 @@ fn run(
         for order in given {
             match order {
                 Order::Ship { now, dropped_by_cupti, mut closed } => {
+                    if !closed.is_empty() {
+                        let finished = buffers::take_finished(cupti);
+                        take_notes(&mut log)?;
+                        for taken in finished {
+                            encode(
+                                cupti,
+                                taken.bytes(),
+                                &[Span::all_of(taken.window)],
+                                &mut decoder,
+                                &mut log,
+                            )?;
+                        }
+                    }
                     closed.retain(|&window| !buffers::hold_records_of(window));
                     log.advance_to(now);
                     log.lose(LossCause::CuptiDropped, Some(dropped_by_cupti));
@@ -113,7 +127,7 @@ fn run(
 fn encode(
     cupti: &Cupti,
     buffer: &[u8],
-    mut window_ends: &[(usize, Option<u32>)],
+    mut spans: &[Span],
     decoder: &mut Decoder,
     log: &mut Log,
 ) -> io::Result<()> {
@@ -128,12 +142,12 @@ fn encode(
             }
         };
         let offset = record.as_ptr().addr() - buffer.as_ptr().addr();
-        while let [(end, _), later @ ..] = window_ends
-            && *end <= offset
+        while let [span, later @ ..] = spans
+            && span.end <= offset
         {
-            window_ends = later;
+            spans = later;
         }
-        let window = window_ends.first().and_then(|&(_, window)| window);
+        let Some(&Span { window, is_taken: false, .. }) = spans.first() else { continue };
         // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
         match unsafe { decoder.decode(record) } {
             Decoded::Activity(activity) if window.is_some() || activity.is_setup() => {

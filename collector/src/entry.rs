@@ -25,11 +25,15 @@ extern "C" fn InitializeInjectionNvtx2(get_export_table: *mut c_void) -> c_int {
     (messages::contain_panic(hook) == Some(true)).into()
 }
 
-/// The copy of cuwake that the driver is told to inject. It goes by the name, so as not to load another tool.
+/// The copy of cuwake that the driver is told to inject.
 pub fn injected_library() -> Option<PathBuf> {
-    let library = PathBuf::from(env::var_os(CUDA_INJECTION)?);
-    let is_this_one = || file_holding((&raw const ON_LOAD).cast()).as_ref() == Some(&library);
-    (library.file_name()?.as_bytes().starts_with(b"libcuwake") || is_this_one()).then_some(library)
+    env::var_os(CUDA_INJECTION).map(PathBuf::from).filter(|library| is_cuwake(library))
+}
+
+/// It goes by the name, so as not to load another tool.
+pub fn is_cuwake(library: &Path) -> bool {
+    library.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libcuwake"))
+        || file_holding((&raw const ON_LOAD).cast()).as_deref() == Some(library)
 }
 
 #[used]

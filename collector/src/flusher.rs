@@ -90,8 +90,7 @@ impl Flusher {
         }
         queue::discard();
         buffers::abandon();
-        self.recorder.ledger.lose(None);
-        self.recorder.ledger.complete_all();
+        self.recorder.ledger.give_up();
     }
 
     /// CUPTI serves one profiler at a time, and another has taken our place.

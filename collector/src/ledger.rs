@@ -1,5 +1,6 @@
 //! What each window has put into the log, for those who ask or wait.
 
+use crate::error::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
@@ -7,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// Older windows are forgotten here, and stay in the log.
-pub const KEPT_WINDOWS: usize = 1 << 16;
+const KEPT_WINDOWS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -110,11 +111,29 @@ impl Ledger {
         self.complete(&unsettled);
     }
 
+    /// For a log that cannot be written: the windows that are not complete never will be.
+    pub fn give_up(&self) {
+        self.book().unsettled.clear();
+        self.completed.notify_all();
+    }
+
     /// The window's entry, as soon as it is complete or the time is up.
-    pub fn entry_within(&self, window: u32, limit: Duration) -> Option<Entry> {
+    pub fn entry_within(&self, window: u32, limit: Duration) -> Result<Entry> {
         let waited = self
             .completed
             .wait_timeout_while(self.book(), limit, |book| book.unsettled.contains(&window));
-        waited.unwrap_or_else(PoisonError::into_inner).0.entries.get(&window).copied()
+        let (book, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        match book.entries.get(&window) {
+            Some(entry) if entry.complete || book.unsettled.contains(&window) => Ok(*entry),
+            Some(_) => Err(ErrorKind::Output.because(format_args!(
+                "the log could not be written, and lacks some of window {window}"
+            ))),
+            None if window >= book.closed_before => {
+                Err(ErrorKind::NoWindow.because(format_args!("there is no window {window}")))
+            }
+            None => Err(ErrorKind::NoWindow.because(format_args!(
+                "only the last {KEPT_WINDOWS} windows can be asked about, and not window {window}"
+            ))),
+        }
     }
 }

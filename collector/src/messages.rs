@@ -1,5 +1,6 @@
 //! What the collector says on stderr.
 
+use crate::cuda::pin_library_holding;
 use crate::worker::Worker;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -42,8 +43,9 @@ pub fn contain_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     outcome.inspect_err(|_| complain("the collector hit a bug; the program runs on untraced")).ok()
 }
 
+/// A program that has the crate linked in shares its subscriber with us, and sets that up itself.
 pub fn enable_diagnostics(detail: LevelFilter) {
-    if detail != LevelFilter::OFF {
+    if detail != LevelFilter::OFF && pin_library_holding(enable_diagnostics as _).is_some() {
         let subscriber = tracing_subscriber::fmt::Subscriber::builder();
         let subscriber =
             subscriber.with_max_level(detail).with_writer(io::stderr).log_internal_errors(false);

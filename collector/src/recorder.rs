@@ -4,7 +4,7 @@ use crate::cuda::contexts::Cuda;
 use crate::cuda::cupti::Cupti;
 use crate::drain::Drain;
 use crate::error::{ErrorKind, Result, unavailable};
-use crate::ledger::{Entry, KEPT_WINDOWS, Ledger};
+use crate::ledger::{Entry, Ledger};
 use crate::windows::Windows;
 use crate::worker::{Worker, lock_in_time};
 use crate::writer::Created;
@@ -24,6 +24,7 @@ pub const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages:
 
 static RECORDER: OnceLock<&Recorder> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
+static BEFORE_EXIT: SegQueue<extern "C" fn()> = SegQueue::new();
 static CONFIRMATIONS: SegQueue<Sender<io::Result<()>>> = SegQueue::new();
 
 pub struct Recorder {
@@ -47,6 +48,8 @@ pub struct Progress {
     #[serde(flatten)]
     pub entry: Entry,
     pub unfinished: u64,
+    /// The program's code has yet to close it.
+    pub still_open: bool,
 }
 
 /// `None` until a recording has started.
@@ -87,44 +90,35 @@ impl Recorder {
 
     /// The window closes also if the synchronisation fails.
     pub fn close(&self, index: u32) -> Result<()> {
-        static CLOSED_BEFORE: AtomicBool = AtomicBool::new(false);
         let must_synchronize = self.windows()?.check_held(index)?;
         let synchronized = must_synchronize.then(|| Cuda::get()?.synchronize());
         self.windows()?.close_for_code(index, synchronized == Some(Ok(())))?;
-        // CUDA may have started only within the window.
-        if !CLOSED_BEFORE.swap(true, SeqCst) {
-            close_at_exit();
-        }
         synchronized.unwrap_or(Ok(()))
     }
 
-    /// Returns as soon as the window is complete, or the time is up.
+    /// Returns as soon as the window is complete or the time is up, and at once if code has it open.
     pub fn progress_within(&self, index: u32, limit: Duration) -> Result<Progress> {
-        let since = Instant::now();
-        // Each flush can cost a buffer, which CUPTI holds until its operations have finished.
-        let mut pause = Duration::from_millis(1);
+        let still_open = self.windows()?.check_held(index).is_ok();
+        let (since, mut pause) = (Instant::now(), Duration::from_millis(1));
         let entry = loop {
-            let left = limit.saturating_sub(since.elapsed());
+            let left =
+                if still_open { Duration::ZERO } else { limit.saturating_sub(since.elapsed()) };
             if !left.is_zero() {
                 self.flush_now();
             }
-            let entry = self.ledger.entry_within(index, pause.min(left)).ok_or_else(|| {
-                ErrorKind::NoWindow.because(format_args!(
-                    "window {index} is not among this process's last {KEPT_WINDOWS}"
-                ))
-            })?;
+            let entry = self.ledger.entry_within(index, pause.min(left))?;
             if entry.complete || left.is_zero() {
                 break entry;
             }
             pause = flusher::PERIOD.min(pause * 3 / 2);
         };
         let unfinished = if entry.complete { 0 } else { self.unfinished_operations(index) };
-        Ok(Progress { index, entry, unfinished })
+        Ok(Progress { index, entry, unfinished, still_open })
     }
 
     fn unfinished_operations(&self, index: u32) -> u64 {
-        if self.windows().is_ok_and(|windows| windows.check_running().is_ok()) && !self.is_exiting()
-        {
+        let is_running = self.windows().is_ok_and(|windows| windows.check_running().is_ok());
+        if is_running && !self.is_exiting() && buffers::can_afford_extra_flush() {
             // Only a flush tells the finished from the unfinished. It waits for neither.
             _ = self.cupti.flush();
         }
@@ -167,12 +161,20 @@ impl Recorder {
     }
 
     fn flush_now(&self) {
-        self.flusher.get().inspect(|flusher| flusher.thread.unpark());
+        self.flusher
+            .get()
+            .filter(|_| buffers::can_afford_extra_flush())
+            .inspect(|flusher| flusher.thread.unpark());
     }
 }
 
-/// Exit handlers run last to first, and ours must run before the driver and CUPTI shut down. So it
-/// is registered again whenever CUDA may have started since.
+/// Runs when the process exits, while the log still takes records.
+pub fn before_exit(handler: extern "C" fn()) {
+    BEFORE_EXIT.push(handler);
+}
+
+/// Exit handlers run last to first, so one that is registered as CUDA starts runs before the driver
+/// and CUPTI shut down.
 pub fn close_at_exit() {
     // SAFETY: the handler stays valid, as this library is never unloaded.
     unsafe { libc::atexit(on_exit) };
@@ -191,11 +193,13 @@ extern "C" fn on_exit() {
         let Some(flusher) = running().and_then(|recorder| recorder.ok()?.flusher.get()) else {
             return;
         };
+        let since = Instant::now();
+        std::iter::from_fn(|| BEFORE_EXIT.pop()).for_each(|handler| handler());
         if EXITING.swap(true, SeqCst) {
             return;
         }
         flusher.thread.unpark();
-        if !flusher.wait(EXIT_LIMIT) {
+        if !flusher.wait(EXIT_LIMIT.saturating_sub(since.elapsed())) {
             // CUPTI is about to be torn down.
             buffers::abandon();
             messages::complain("gave up on the end of the log, so as not to delay the exit");

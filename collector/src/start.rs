@@ -46,10 +46,11 @@ static TAKES_NVTX: OnceLock<&Cupti> = OnceLock::new();
 
 pub fn on_cuda_start() {
     WAS_INJECTED.store(true, SeqCst);
-    if recorder::has_started() {
-        recorder::close_at_exit();
-    } else if settings::recording_is_wanted() {
-        _ = start_unless_claimed(None, true);
+    match recorder::running() {
+        Some(Ok(_)) => recorder::close_at_exit(),
+        Some(Err(error)) => messages::complain(format_args!("{error}; it runs untraced")),
+        None if settings::recording_is_wanted() => _ = start_unless_claimed(None, true),
+        None => {}
     }
 }
 
@@ -120,7 +121,7 @@ pub fn for_code(folder: Option<&Path>) -> Result<&'static Recorder> {
 }
 
 /// `None` while a start is under way.
-pub fn start_unless_claimed(
+fn start_unless_claimed(
     folder: Option<&Path>,
     is_with_cuda: bool,
 ) -> Option<Result<&'static Recorder>> {
@@ -237,6 +238,7 @@ fn start(
     }
     recorder.drain.order(Order::Ship { now: cupti.now(), dropped_by_cupti: 0, closed: Vec::new() });
     recorder.publish();
+    by_range::open_if_due();
     Ok(recorder)
 }
 

@@ -101,13 +101,13 @@ impl Windows {
         Ok(())
     }
 
-    /// Returns the windows that were open meanwhile, and the one of them that code still holds.
-    pub fn end_background(&mut self) -> (Range<u32>, Option<u32>) {
-        let Some((_, first)) = self.background.take() else { return (0..0, None) };
+    /// Returns the windows that were open meanwhile.
+    pub fn end_background(&mut self) -> Range<u32> {
+        let Some((_, first)) = self.background.take() else { return 0..0 };
         if self.held_by_code.is_none() && self.check_running().is_ok() {
             self.turn_to(None);
         }
-        (first..self.next_index, self.held_by_code)
+        first..self.next_index
     }
 
     /// Closing leaves CUPTI on, so that it costs nothing and a window soon after finds it ready.
@@ -164,7 +164,9 @@ impl Windows {
             self.drain.note(Note::Window(next.clone()));
         }
         current::set(next.as_ref().map(|next| (next.index, next.level)));
-        buffers::cut_all(self.cupti, current::window());
+        if !buffers::cut_all(self.cupti, current::window()) {
+            self.report("this CUPTI fills its buffers in an unknown way, so records near the edge of a window may be missing or in the wrong window".into());
+        }
         self.note_end(now);
         self.open = next;
     }

@@ -5,9 +5,10 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-const LOCK_LIMIT: Duration = Duration::from_secs(5);
+/// About five seconds.
+const LOCK_ATTEMPTS: u64 = 5000;
 
 /// A thread that takes none of the program's signals, and that nobody has to wait for without limit.
 pub struct Worker {
@@ -47,15 +48,15 @@ impl Worker {
 /// Takes a lock that is held only briefly, unless its holder is stuck in CUDA, did not survive a
 /// fork, or is this very thread, interrupted by a signal.
 pub fn lock_in_time<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    let mut since = None;
-    loop {
-        match mutex.try_lock() {
-            Ok(guard) => return Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
-            Err(_) if since.get_or_insert_with(Instant::now).elapsed() > LOCK_LIMIT => return None,
-            Err(_) => thread::sleep(Duration::from_micros(20)),
+    // Counted in attempts, as the process may be suspended meanwhile.
+    (0..LOCK_ATTEMPTS).find_map(|attempt| match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => {
+            thread::sleep(Duration::from_micros(attempt.min(1000)));
+            None
         }
-    }
+    })
 }
 
 /// A new thread inherits the mask, so no signal can reach it even for a moment.

@@ -107,6 +107,7 @@ impl fmt::Display for Trigger {
 /// How much is captured. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Level {
     /// Kernels, copies and memsets.
     Gpu,

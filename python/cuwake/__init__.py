@@ -9,8 +9,10 @@ from . import _library
 from ._library import Error, ErrorKind
 from ._schedule import Schedule, schedule, step
 from ._timers import Statistic, Statistics, Timer
-from ._windows import Summary, Window, flush, range, window
+from ._windows import Summary, Window, flush, window
+from ._windows import range as range
 
+# Without `range`, so that a star import leaves the built-in one alone.
 __all__ = [
     "Error",
     "ErrorKind",
@@ -21,7 +23,6 @@ __all__ = [
     "Timer",
     "Window",
     "flush",
-    "range",
     "schedule",
     "step",
     "window",

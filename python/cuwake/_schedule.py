@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import final
 
 from ._library import Error, ErrorKind, c
-from ._windows import Options, Window
+from ._windows import Options, Window, all_values
 
 _lock = threading.RLock()
 _running: Schedule | None = None
@@ -42,14 +42,14 @@ class Schedule:
         self.windows: list[Window] = []
         """The windows of active steps that it has opened so far."""
         self._label, self._options = label, options
-        self._skip, self._warmup, self._active, self._repeat = skip, warmup, active, repeat
+        self._skip, self._warmup, self._length, self._repeat = skip, warmup, skip + warmup + active, repeat
         self._steps = 0
         self._open: Window | None = None
 
     def start(self) -> Schedule:
         global _running
         with _lock:
-            if _running:
+            if _running and not _running._is_over():
                 raise Error(ErrorKind.WINDOW_OPEN, f"the schedule {_running._label!r} is still running")
             # Wrong options must show now, and not after the skipped steps.
             with self._options.for_c():
@@ -60,7 +60,7 @@ class Schedule:
 
     def stop(self) -> None:
         with _lock:
-            if _running is not self:
+            if _running is not self and not self._is_over():
                 raise Error(ErrorKind.NO_WINDOW, f"the schedule {self._label!r} is not running")
             self.__exit__()
 
@@ -82,12 +82,15 @@ class Schedule:
             # An exception from here would end a job for the sake of its profile.
             warnings.warn(f"cuwake could not record a window of {self._label!r}: {error}", RuntimeWarning, stacklevel=3)
 
+    def _is_over(self) -> bool:
+        return self._repeat is not None and self._steps >= self._repeat * self._length
+
     def _turn(self) -> None:
-        cycle, position = divmod(self._steps, self._skip + self._warmup + self._active)
+        position = self._steps % self._length
         starts_active = position == self._skip + self._warmup
         if position == 0 or starts_active:
             self._close()
-        if (position == self._skip or starts_active) and (self._repeat is None or cycle < self._repeat):
+        if (position == self._skip or starts_active) and not self._is_over():
             self._open = Window(self._label, dataclasses.replace(self._options, warmup=not starts_active)).open()
             if starts_active:
                 self.windows.append(self._open)
@@ -120,5 +123,5 @@ def schedule(
     for name, count, least in limits + ([] if repeat is None else [("repeat", repeat, 1)]):
         if operator.index(count) < least:
             raise Error(ErrorKind.INVALID_ARGUMENT, f"{name} must be at least {least}, not {count}")
-    options = Options(output, level, False, synchronize, {**(values or {}), **more_values})
+    options = Options(output, level, False, synchronize, all_values(values, more_values))
     return Schedule(label, options, skip, warmup, active, repeat)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from ._library import RawStatistic, c, encoded
+from ._library import Error, ErrorKind, RawStatistic, c, encoded
+
+_DEFAULT_STREAMS = (0, 1, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +86,10 @@ class Statistics(_Owner):
         return time.value
 
     def cancel_in_flight(self) -> None:
-        """Cancels every timer that has started and is not recorded yet."""
+        """Cancels every timer that has started and is not recorded yet, as dropping the statistics does.
+
+        Before resetting a device or destroying a context, see that none is in flight there.
+        """
         c.cuwake_statistics_cancel_in_flight(self._handle)
 
 
@@ -112,9 +118,27 @@ class Timer(_Owner):
 
 def _handle_of(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    # A device's number is an easy slip, and the driver would follow it as a pointer.
-    if isinstance(handle, int) and (0 <= handle <= 2 or 4096 <= handle < 2**64):
-        return handle
-    raise TypeError(f"{stream!r} is no CUDA stream; give one such as torch.cuda.current_stream()")
+        handle = stream.__cuda_stream__()[1]
+    else:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    # Any other small number is a slip, and the driver would follow it as a pointer.
+    if not isinstance(handle, int) or not (handle in _DEFAULT_STREAMS or 4096 <= handle < 2**64):
+        raise TypeError(f"{stream!r} is no CUDA stream; give one such as torch.cuda.current_stream()")
+    # Each device's default stream has the same handle, which stands for the current device's.
+    device = getattr(stream, "device_index", None)
+    if handle in _DEFAULT_STREAMS and device is not None and device != _current_device():
+        cure = f"start the timer within `with torch.cuda.device({device})`"
+        raise Error(ErrorKind.INVALID_ARGUMENT, f"the default stream of device {device} is not current; {cure}")
+    return handle
+
+
+def _current_device() -> int:
+    """0 on a thread that has not used CUDA."""
+    device = ctypes.c_int(0)
+    _driver().cuCtxGetDevice(ctypes.byref(device))
+    return device.value
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")

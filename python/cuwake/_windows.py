@@ -17,6 +17,16 @@ from ._library import Error, ErrorKind, RawSummary, c, encoded
 
 # A wait is cut into pieces this long, so that Ctrl-C gets through.
 _WAIT_PIECE_S = 0.5
+_NO_INDEX = 2**32 - 1
+# Keywords that would be stored as values, though people mean an option by them. As any other keyword is a value,
+# no option can be added as one.
+_SLIPS = {
+    "sync": "synchronize",
+    "synchronise": "synchronize",
+    "warm_up": "warmup",
+    "wait": "skip",
+    "skip_first": "skip",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +61,15 @@ class Window:
         """The first window of a process loads CUPTI, which waits for the work that is on the GPU then."""
         if self._index is not None:
             raise Error(ErrorKind.WINDOW_OPEN, f"window {self._index} was opened before; make a new one")
-        index = ctypes.c_uint32()
-        with self._options.for_c() as options:
-            c.cuwake_window_open(encoded(self._label), options, index)
+        index = ctypes.c_uint32(_NO_INDEX)
+        try:
+            with self._options.for_c() as options:
+                c.cuwake_window_open(encoded(self._label), options, index)
+        except BaseException:
+            # A Ctrl-C during the call is raised after it, and nobody could close the window.
+            if index.value != _NO_INDEX:
+                c.cuwake_window_close(index)
+            raise
         self._index, self._opened_by = index.value, os.getpid()
         return self
 
@@ -125,6 +141,12 @@ class Options:
             c.cuwake_options_free(options)
 
 
+def all_values(values: Mapping[str, object] | None, keywords: Mapping[str, object]) -> dict[str, object]:
+    for slip in keywords.keys() & _SLIPS:
+        raise TypeError(f"{slip} is no option: write {_SLIPS[slip]}=, or store it with values={{{slip!r}: ...}}")
+    return {**(values or {}), **keywords}
+
+
 def _add_value(options: int, key: bytes, value: object) -> None:
     if isinstance(value, bool):
         c.cuwake_options_add_bool(options, key, value)
@@ -155,7 +177,7 @@ def window(
     synchronize: wait for the GPUs to go idle, just before opening and just before closing.
     values, and any other keyword: stored with the window. What is no number or truth value is stored as text.
     """
-    return Window(label, Options(output, level, warmup, synchronize, {**(values or {}), **more_values}))
+    return Window(label, Options(output, level, warmup, synchronize, all_values(values, more_values)))
 
 
 @contextlib.contextmanager

@@ -57,7 +57,9 @@ fn run_scenarios(file: &str, recording: &str) {
         );
         ended.stdout
     };
-    assert!(run(None).lines().map(|name| run(Some(name))).count() > 5);
+    let names = run(None);
+    assert!(names.lines().count() > 5);
+    names.lines().for_each(|name| _ = run(Some(name)));
 }
 
 #[test]
@@ -256,4 +258,50 @@ fn nvtx_is_hooked_on_import_and_what_started_earlier_is_named() {
             "{info}"
         );
     }
+}
+
+/// Runs a script that has `gpu` and `cuwake`, and writes to `logs`.
+fn with_gpu(installed: &Installed, command: &mut Command, script: &str) {
+    let folder = program("");
+    let script = format!(
+        "import sys; sys.path.append({folder:?})\nfrom scenario import *\ngpu = Gpu()\n{script}"
+    );
+    installed.around(command.args(["-c", &script])).env("CUWAKE_OUTPUT", "logs");
+}
+
+#[test]
+fn a_timer_that_finishes_just_before_exit_is_in_the_log() {
+    let (scene, installed) = (Scene::of("streams"), Installed::new());
+    // The log starts after the timers, so its exit handler runs first.
+    let script = "statistics = cuwake.Statistics(); cuwake.Timer(statistics, 0)\n\
+        cuwake.window().open(); cuwake.Timer(statistics, 0).stop_and_record('last'); ctypes.CDLL(None).exit(0)";
+    let mut python = scene.command(&*PYTHON);
+    with_gpu(&installed, &mut python, script);
+    python.succeeds();
+    assert_eq!(scene.dump().pick("timer", &["name"]), json!([["last"]]));
+}
+
+#[test]
+fn waiting_for_a_log_that_cannot_be_written_fails() {
+    let (scene, installed) = (Scene::of("streams"), Installed::new());
+    let script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n\
+        with cuwake.window() as window: gpu.spin()\n\
+        with fails('OUTPUT', 'could not be written'): window.wait()\n\
+        with fails('OUTPUT', 'recording has stopped'): cuwake.window().open()";
+    let mut python = scene.command(&*PYTHON);
+    with_gpu(&installed, &mut python, script);
+    assert_has(&python.succeeds().stderr, "File too large");
+}
+
+#[test]
+fn a_capture_during_a_window_from_code_says_whose_it_is() {
+    let (scene, installed) = (Scene::of("streams"), Installed::new());
+    let mut cuwake = scene.cuwake(&["run", "--capture", "manual", &PYTHON]);
+    let script = "with cuwake.window(): gpu.spin(); gpu.synchronize(); cuwake.flush(); print('paused', flush=True); sys.stdin.read()";
+    with_gpu(&installed, &mut cuwake, script);
+    let program = Served::start(&mut cuwake);
+    let printed = scene.cuwake(&["capture", "logs", "--for", "1ms"]).succeeds().stdout;
+    assert_has(&printed, "window 0 has 1 kernel");
+    assert_has(&printed, "window 0 is the program's own");
+    program.finish();
 }

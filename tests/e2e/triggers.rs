@@ -84,10 +84,14 @@ fn a_range_can_begin_before_cuda_and_hold_others_of_its_name() {
         "nvtx push=outer push=a cuda push=a work pop work pop work pop push=a work",
     );
     assert_eq!(windows(&scene, &["operations"]), json!([[8], [4]]));
-    assert_eq!(
-        scene.dump().pick("range", &["name", "window"]),
-        json!([["a", 0], ["a", 0], ["a", 1]])
-    );
+    assert_eq!(scene.dump().pick("range", &["name", "window"]), json!([["a", 0], ["a", 1]]));
+}
+
+#[test]
+fn a_range_in_a_parent_without_cuda_does_not_keep_its_child_from_recording() {
+    let scene = Scene::of("window");
+    run(&scene, "--capture nvtx:a", "nvtx push=a pop become-child cuda push=a work pop");
+    assert_eq!(windows(&scene, &["operations"]), json!([[4]]));
 }
 
 #[test]

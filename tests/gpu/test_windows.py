@@ -68,6 +68,9 @@ class Triggers(GpuTest):
         show(f"{recorded.stdout.strip()} windows, {log['counts']['kernel']} kernels")
         self.assertEqual((len(log["windows"]), log["losses"], log["ended_cleanly"]), (int(recorded.stdout), [], True))
 
+    def test_the_first_window_can_open_during_a_graph_capture(self):
+        self.assertEqual(self.whole(windows(), "first-in-capture", way="linked").counts(), {"kernel": 2})
+
     def test_real_nvtx_is_hooked_or_reported(self):
         self.assertEqual(len(self.whole(windows(), "nvtx-in-window", way="linked").of("mark")), 1)
         (trouble,) = record(windows(), "nvtx-too-early", way="linked").of("trouble")
@@ -88,6 +91,11 @@ class Apis(GpuTest):
                     recorded = self.whole(sys.executable, PROGRAMS / "api_copies.py", LIBRARY, *steps, way=way)
                     blocks = [kernel["grid"][0] for kernel in recorded.of("kernel")]
                     self.assertEqual(blocks, [1, 2] if way == "linked" else [9, 1, 2, 9])
+
+    def test_a_reset_under_timers_in_flight_only_fails_them(self):
+        printed = record(windows(), "resets", way="linked").stdout
+        show(f"timed and failed: {printed}")
+        self.assertEqual(sum(map(int, printed.split())), 25 * 300)
 
     def check_example(self, program):
         for way in ("linked", "run"):
@@ -133,6 +141,7 @@ class PyTorch(GpuTest):
                 (window,) = printed["processes"][0]["windows"]
                 show(str(window))
                 recorded = Recorded(folder, "", "")
+                show(str(collections.Counter(call["name"] for call in recorded.of("call", window=index))))
                 self.assertEqual(len(recorded.of("kernel", window=index)), window["kernels"])
                 self.assertGreater(min(window["kernels"], len(recorded.of("range", window=index, name="request"))), 50)
         self.assertEqual((server.returncode, recorded.json("info")["logs"][0]["untimed_operations"]), (0, 0))

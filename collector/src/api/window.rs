@@ -7,7 +7,7 @@ use crate::recorder::Progress;
 use crate::{settings, timers};
 use cuwake_format::Level;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// For a window's label and values together. Each segment of the log repeats them.
 const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
@@ -158,41 +158,60 @@ pub struct Summary {
 impl Capture {
     /// What is known now. It waits for neither the GPU nor the disk.
     pub fn summary(&self) -> Result<Summary> {
-        self.summary_within(Duration::ZERO)
+        Ok(self.summary_within(Duration::ZERO)?.0)
     }
 
     /// Waits until the window is complete. After [`ErrorKind::TimedOut`] it can be called again.
     pub fn wait(&self, timeout: Duration) -> Result<Summary> {
-        timers::collect();
-        match self.summary_within(timeout)? {
-            summary if summary.complete => Ok(summary),
-            Summary { index, unfinished, .. } => Err(ErrorKind::TimedOut.because(format_args!(
-                "window {index} is not complete after {timeout:?}; unfinished operations: {unfinished}"
-            ))),
+        let since = Instant::now();
+        let (summary, still_open) = self.summary_within(timeout)?;
+        let Summary { index, unfinished, .. } = summary;
+        if still_open {
+            return Err(ErrorKind::WindowOpen
+                .because(format_args!("window {index} is still open; close it before waiting")));
         }
+        if !summary.complete {
+            return Err(ErrorKind::TimedOut.because(format_args!(
+                "window {index} is not complete yet; unfinished operations: {unfinished}"
+            )));
+        }
+        // The timers around the window's last operations have only just finished.
+        if timers::are_in_use() {
+            _ = crate::flush(timeout.saturating_sub(since.elapsed()));
+        }
+        Ok(summary)
     }
 
     pub(crate) fn close(&self) -> Result<()> {
         owner::get().request(&Request::Close { index: self.index })
     }
 
-    fn summary_within(&self, within: Duration) -> Result<Summary> {
+    /// Also tells whether the window is still open.
+    fn summary_within(&self, within: Duration) -> Result<(Summary, bool)> {
         let Report { progress, path } =
             owner::get().request(&Request::Report { index: self.index, within })?;
-        let Progress { index, unfinished, entry: Entry { complete, counts, lost_records } } =
-            progress;
-        let Counts { kernels, copies, memsets, calls, ranges } = counts;
-        Ok(Summary {
+        let Progress {
             index,
-            path: path.into(),
-            complete,
             unfinished,
-            kernels,
-            copies,
-            memsets,
-            calls,
-            ranges,
-            lost_records,
-        })
+            still_open,
+            entry: Entry { complete, counts, lost_records },
+        } = progress;
+        let Counts { kernels, copies, memsets, calls, ranges } = counts;
+        let path = path.into();
+        Ok((
+            Summary {
+                index,
+                path,
+                complete,
+                unfinished,
+                kernels,
+                copies,
+                memsets,
+                calls,
+                ranges,
+                lost_records,
+            },
+            still_open,
+        ))
     }
 }

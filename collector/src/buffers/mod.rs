@@ -5,7 +5,7 @@ mod pool;
 mod spans;
 
 pub use pool::Buffer;
-pub use spans::{cut_all, hold_records_of, unfinished_operations};
+pub use spans::{Span, cut_all, hold_records_of, take_finished, unfinished_operations};
 
 use crate::cuda::cupti::{Cupti, CuptiError};
 use crate::drain;
@@ -50,6 +50,12 @@ pub fn lent_count() -> u64 {
 
 pub fn returned_count() -> u64 {
     RETURNED.load(Relaxed)
+}
+
+/// A flush that meets an unfinished operation costs a buffer until that ends, and those can all come
+/// back at once.
+pub fn can_afford_extra_flush() -> bool {
+    lent_count().saturating_sub(returned_count()) < MAX_WAITING as u64 / 4
 }
 
 /// From now on the queue is not touched, and no buffer reaches the drain thread.

@@ -1,8 +1,9 @@
 //! The buffers' memory. It is mapped rather than allocated, so that the program's allocator is never
 //! entered under CUPTI's lock, and never unmapped, so that any thread may look into any buffer.
 
-use super::spans::Cuts;
+use super::spans::Spans;
 use crate::current;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -28,7 +29,7 @@ pub(super) struct Slot {
     state: AtomicU8,
     /// The window in which it was lent plus 1, or 0.
     first_window: AtomicU32,
-    cuts: Mutex<Cuts>,
+    spans: Mutex<Spans>,
 }
 
 const _: () = assert!(BUFFER_BYTES + size_of::<Slot>() <= MAPPING_BYTES);
@@ -71,7 +72,7 @@ impl Slot {
                 older: AtomicPtr::default(),
                 state: AtomicU8::new(LENT),
                 first_window: AtomicU32::new(0),
-                cuts: Mutex::default(),
+                spans: Mutex::default(),
             });
             &*place
         };
@@ -95,8 +96,17 @@ impl Slot {
     }
 
     /// While this is held, the buffer is not reused.
-    pub fn cuts(&self) -> MutexGuard<'_, Cuts> {
-        self.cuts.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn spans(&self) -> MutexGuard<'_, Spans> {
+        self.spans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The records in this range must be ones that CUPTI has finished writing.
+    pub fn copy(&self, range: Range<usize>) -> Vec<u64> {
+        let offsets = (range.start..range.end.min(BUFFER_BYTES)).step_by(8);
+        // SAFETY: records are aligned to words, and the buffer is mapped for good.
+        offsets
+            .map(|offset| unsafe { self.start.add(offset).cast::<u64>().read_volatile() })
+            .collect()
     }
 
     /// Reads a word that CUPTI may be writing. `None` past the end.
@@ -131,23 +141,23 @@ impl Buffer {
     }
 
     pub fn recycle(self) {
-        self.make_spare(self.slot.cuts());
+        self.make_spare(self.slot.spans());
     }
 
     /// Recycles without waiting. In the rare moment when another thread looks into the buffer, that
     /// gives it up for good.
     pub(super) fn discard(self) {
-        match self.slot.cuts.try_lock() {
-            Ok(cuts) => self.make_spare(cuts),
+        match self.slot.spans.try_lock() {
+            Ok(spans) => self.make_spare(spans),
             Err(_) => self.slot.state.store(GIVEN_UP, SeqCst),
         }
     }
 
-    fn make_spare(&self, mut cuts: MutexGuard<Cuts>) {
+    fn make_spare(&self, mut spans: MutexGuard<Spans>) {
         let Slot { start, state, first_window, .. } = self.slot;
-        cuts.clear();
+        spans.clear();
         first_window.store(0, SeqCst);
-        // SAFETY: the range is within the buffer, which nobody else uses while `cuts` is held. CUPTI
+        // SAFETY: the range is within the buffer, which nobody else uses while `spans` is held. CUPTI
         // zeroes it too, but only once it is lent, when old records could be taken for new ones.
         unsafe { start.write_bytes(0, self.filled) };
         if SPARES.load(SeqCst) < MAX_SPARE {

@@ -3,37 +3,88 @@
 //! CUPTI writes an operation's record during its launch and fills in the times later. So the place
 //! of a record tells when it was launched, and a window's edge is a *cut* at the end of what each
 //! lent buffer holds at that moment. That needs no flush, which on CUPTI 12 would not end a buffer
-//! with unfinished operations anyway. Reading a lent buffer is not documented; `docs/internals.md`
+//! with unfinished operations anyway. Reading a lent buffer is not documented; `docs/measurements.md`
 //! lists the versions on which it was checked.
 
 use super::pool::{self, Buffer, Slot};
 use crate::cuda::cupti::Cupti;
 use cupti_sys::*;
-use std::ops::Range;
 
 /// Set in a record's kind until a flush finds the operation finished.
 const UNFINISHED: u32 = 1 << 31;
 
-/// The offsets at which the window changes, in order, each with the window from there on.
-pub(super) type Cuts = Vec<(usize, Option<u32>)>;
+/// A part of a buffer whose records are all of one window, or of none.
+#[derive(Clone, Copy)]
+pub struct Span {
+    start: usize,
+    /// The last span of a buffer has no end.
+    pub end: usize,
+    pub window: Option<u32>,
+    /// Its records were read before CUPTI gave the buffer back.
+    pub is_taken: bool,
+}
+
+/// In order. A buffer that was never cut has none here, so that lending allocates nothing.
+pub(super) type Spans = Vec<Span>;
+
+/// Records that were copied out of a lent buffer.
+pub struct Taken {
+    words: Vec<u64>,
+    pub window: Option<u32>,
+}
+
+impl Taken {
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: any words are valid bytes.
+        unsafe { self.words.align_to().1 }
+    }
+}
 
 /// Gives all records that come from now on to `window`, which must already be the current one.
-pub fn cut_all(cupti: &Cupti, window: Option<u32>) {
+/// Returns false if some buffer could not be followed to its end.
+pub fn cut_all(cupti: &Cupti, window: Option<u32>) -> bool {
+    let mut is_exact = true;
     for slot in pool::slots().filter(|slot| slot.is_lent()) {
-        let mut cuts = slot.cuts();
+        let mut spans = slot.spans();
         if slot.is_in_use() {
-            let from = cuts.last().map_or(0, |&(offset, _)| offset);
-            let end = records_in_place(cupti, slot, from).last().map_or(from, |(_, end)| end);
-            cuts.pop_if(|(offset, _)| *offset == end);
-            cuts.push((end, window));
+            let last = spans.pop().unwrap_or_else(|| whole(slot));
+            let end = records_in_place(cupti, slot, last).last().map_or(last.start, |(_, end)| end);
+            is_exact &= slot
+                .word_at(end)
+                .is_none_or(|kind| kind == 0 || cupti.record_size(kind & !UNFINISHED).is_some());
+            spans.extend((end > last.start).then_some(Span { end, ..last }));
+            spans.push(Span { start: end, end: usize::MAX, window, is_taken: false });
         }
     }
+    is_exact
 }
 
 /// Whether records of this window have yet to pass the drain thread.
 pub fn hold_records_of(window: u32) -> bool {
+    let is_pending = |span: &Span| span.window == Some(window) && !span.is_taken;
     let mut in_use = pool::slots().filter(|slot| slot.is_in_use());
-    in_use.any(|slot| spans(slot, &slot.cuts()).any(|(_, owner)| owner == Some(window)))
+    in_use.any(|slot| match slot.spans().as_slice() {
+        [] => is_pending(&whole(slot)),
+        spans => spans.iter().any(is_pending),
+    })
+}
+
+/// Copies out the spans that have ended and hold nothing unfinished. CUPTI would withhold them for as
+/// long as any other operation in their buffer runs, which on a busy GPU can be minutes.
+pub fn take_finished(cupti: &Cupti) -> Vec<Taken> {
+    let mut taken = Vec::new();
+    for slot in pool::slots().filter(|slot| slot.is_lent() && cupti.finishes_records_in_place()) {
+        let mut spans = slot.spans();
+        for span in spans.iter_mut().filter(|span| span.end != usize::MAX && !span.is_taken) {
+            let finished =
+                records_in_place(cupti, slot, *span).take_while(|(kind, _)| kind & UNFINISHED == 0);
+            if finished.last().is_some_and(|(_, end)| end == span.end) {
+                span.is_taken = true;
+                taken.push(Taken { words: slot.copy(span.start..span.end), window: span.window });
+            }
+        }
+    }
+    taken
 }
 
 /// As of CUPTI's last flush.
@@ -48,39 +99,39 @@ pub fn unfinished_operations(cupti: &Cupti, window: u32) -> u64 {
         )
     };
     let in_buffer = |slot: &Slot| {
-        let cuts = slot.cuts();
-        let records =
-            spans(slot, &cuts).filter(|&(_, owner)| owner == Some(window)).flat_map(|(span, _)| {
-                records_in_place(cupti, slot, span.start)
-                    .take_while(move |&(_, end)| end <= span.end)
-            });
+        let spans = slot.spans();
+        let spans = spans.iter().copied().chain(spans.is_empty().then(|| whole(slot)));
+        let records = spans
+            .filter(|span| span.window == Some(window))
+            .flat_map(|span| records_in_place(cupti, slot, span));
         records.filter(|&(kind, _)| is_unfinished_operation(kind)).count() as u64
     };
     pool::slots().filter(|slot| slot.is_lent()).map(in_buffer).sum()
 }
 
 impl Buffer {
-    /// The offset at which each window's part ends, in order. The last part has no end.
-    pub fn window_ends(&self) -> Vec<(usize, Option<u32>)> {
-        spans(self.slot, &self.slot.cuts()).map(|(span, window)| (span.end, window)).collect()
+    pub fn spans(&self) -> Vec<Span> {
+        Some(self.slot.spans().clone())
+            .filter(|spans| !spans.is_empty())
+            .unwrap_or_else(|| vec![whole(self.slot)])
     }
 }
 
-fn spans(slot: &Slot, cuts: &Cuts) -> impl Iterator<Item = (Range<usize>, Option<u32>)> {
-    let starts = [(0, slot.first_window())].into_iter().chain(cuts.iter().copied());
-    let ends = cuts.iter().map(|&(offset, _)| offset).chain([usize::MAX]);
-    let spans = starts.zip(ends).map(|((start, window), end)| (start..end, window));
-    spans.filter(|(span, _)| !span.is_empty())
+impl Span {
+    pub fn all_of(window: Option<u32>) -> Self {
+        Self { start: 0, end: usize::MAX, window, is_taken: false }
+    }
 }
 
-/// The kind and the end of each record from `offset` on.
-fn records_in_place(
-    cupti: &Cupti,
-    slot: &Slot,
-    mut offset: usize,
-) -> impl Iterator<Item = (u32, usize)> {
+fn whole(slot: &Slot) -> Span {
+    Span::all_of(slot.first_window())
+}
+
+/// The kind and the end of each record in a span.
+fn records_in_place(cupti: &Cupti, slot: &Slot, span: Span) -> impl Iterator<Item = (u32, usize)> {
+    let mut offset = span.start;
     std::iter::from_fn(move || {
-        let kind = slot.word_at(offset).filter(|&kind| kind != 0)?;
+        let kind = slot.word_at(offset).filter(|&kind| kind != 0 && offset < span.end)?;
         offset += cupti.record_size(kind & !UNFINISHED)?;
         Some((kind, offset))
     })

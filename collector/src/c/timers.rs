@@ -36,14 +36,14 @@ pub extern "C" fn cuwake_statistics_new(enabled: bool) -> Box<cuwake_statistics>
     Box::new(cuwake_statistics(if enabled { Statistics::new() } else { Statistics::disabled() }))
 }
 
-/// Its timers may outlive it.
+/// Cancels its timers that are still in flight. They can be stopped and freed afterwards.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuwake_statistics_free(statistics: Option<Box<cuwake_statistics>>) {
-    drop(statistics);
+    contain_panic(|| drop(statistics));
 }
 
-/// Cancels every timer that has started and is not recorded yet. Do that before destroying a context
-/// in which some are in flight.
+/// Cancels every timer that has started and is not recorded yet. Before resetting a device or destroying
+/// a context, see that none is in flight there: cancel them, or synchronise and read.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuwake_statistics_cancel_in_flight(
     statistics: Option<&cuwake_statistics>,

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 const OLDEST_VERSION: u32 = 18;
 const CUDA_13: u32 = 130_000;
 const CUDA_13_3: u32 = 130_300;
+const CUDA_13_6: u32 = 130_600;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CuptiError {
@@ -67,6 +68,11 @@ impl Cupti {
 
     pub(crate) fn always_heeds_allow_list(&self) -> bool {
         self.version >= CUDA_13_3
+    }
+
+    /// Whether a record in a withheld buffer is known to be final once a flush has found it finished.
+    pub(crate) fn finishes_records_in_place(&self) -> bool {
+        self.version < CUDA_13_6
     }
 
     /// In CUPTI 12, switching kernels off holds up every launch until the running kernels have ended,

@@ -4,14 +4,15 @@
 //! to be that tool as early as we can, and later look for the copies that found none.
 
 use crate::cuda::pin_library_holding;
-use crate::entry::NVTX_INJECTION;
+use crate::entry::{self, NVTX_INJECTION};
 use libloading::os::unix::Library;
 use std::collections::BTreeSet;
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, OsString, c_char};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 use std::{env, io, ptr};
 
@@ -20,12 +21,16 @@ const LARGEST_SEARCHED: u64 = 8 << 20;
 
 static ASKED: AtomicBool = AtomicBool::new(false);
 static LATE: AtomicBool = AtomicBool::new(false);
+static OTHER_TOOL: OnceLock<OsString> = OnceLock::new();
 static CANNOT_HOOK: AtomicBool = AtomicBool::new(false);
 
 /// Has the copies of NVTX that start from now on call us. That takes a shared library for them to load.
 pub fn ask_for_hooks() {
-    if ASKED.swap(true, SeqCst) || env::var_os(NVTX_INJECTION).is_some_and(|tool| !tool.is_empty())
-    {
+    if ASKED.swap(true, SeqCst) {
+        return;
+    }
+    if let Some(tool) = env::var_os(NVTX_INJECTION).filter(|tool| !tool.is_empty()) {
+        _ = (!entry::is_cuwake(tool.as_ref())).then(|| OTHER_TOOL.set(tool));
         return;
     }
     note_missed();
@@ -57,6 +62,11 @@ pub fn note_missed() {
 /// What the log must say about missing ranges, if anything.
 pub fn missing_ranges() -> Option<String> {
     const CURE: &str = "use `cuwake run --capture manual`, or import or hook cuwake earlier";
+    if let Some(tool) = OTHER_TOOL.get() {
+        return Some(format!(
+            "NVTX ranges are missing, as {NVTX_INJECTION} gives them to {tool:?}"
+        ));
+    }
     match LATE.load(SeqCst).then(files_with_unhooked_nvtx)? {
         Ok(files) if files.is_empty() => None,
         Ok(files) => Some(format!(

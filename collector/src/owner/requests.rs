@@ -60,11 +60,6 @@ pub(super) fn serve(json: &[u8]) -> Result<Value> {
         Request::Close { index } => json!(recorder_with(index)?.close(index)?),
         Request::Report { index, within } => {
             let recorder = recorder_with(index)?;
-            if !within.is_zero() && recorder.windows()?.check_held(index).is_ok() {
-                return Err(ErrorKind::WindowOpen.because(format_args!(
-                    "window {index} is still open; close it before waiting"
-                )));
-            }
             json!(Report {
                 progress: recorder.progress_within(index, within)?,
                 path: recorder.file.path()?.into()

@@ -24,6 +24,7 @@ pub struct Table {
     step: extern "C" fn() -> u64,
     position: extern "C" fn() -> Position,
     add_timer: extern "C" fn(timer: &RawTimer),
+    before_exit: extern "C" fn(handler: extern "C" fn()),
     /// Calls `reply` once, with 0 and JSON, or with an error's code and message.
     request: extern "C" fn(json: Bytes, reply: Reply, for_reply: *mut c_void),
 }
@@ -46,6 +47,7 @@ const OWN: Table = Table {
     step,
     position,
     add_timer,
+    before_exit,
     request,
 };
 
@@ -135,6 +137,10 @@ impl Table {
         (self.add_timer)(&RawTimer { created, name, delay_name, elapsed_ns, delay_bounds_ns });
     }
 
+    pub fn before_exit(&self, handler: extern "C" fn()) {
+        (self.before_exit)(handler);
+    }
+
     pub fn request<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         unsafe extern "C" fn keep(place: *mut c_void, code: u32, content: Bytes) {
             // SAFETY: this is the pointer to `reply` below.
@@ -219,6 +225,10 @@ extern "C" fn add_timer(timer: &RawTimer) {
             queue::push(created.window.checked_sub(1), record);
         });
     }
+}
+
+extern "C" fn before_exit(handler: extern "C" fn()) {
+    recorder::before_exit(handler);
 }
 
 extern "C" fn request(json: Bytes, reply: Reply, for_reply: *mut c_void) {

@@ -51,9 +51,14 @@ pub fn start_collecting() -> Result<()> {
         _ = THREAD.set(worker.map_err(unavailable)?);
         // SAFETY: the handler stays valid, as this library is never unloaded.
         unsafe { libc::atexit(on_exit) };
+        owner::get().before_exit(on_exit);
         wake();
     }
     Ok(())
+}
+
+pub fn are_in_use() -> bool {
+    THREAD.get().is_some()
 }
 
 pub fn add(timer: Stopped) {
@@ -104,15 +109,16 @@ fn wake() {
 fn watch() {
     loop {
         let is_last = EXITING.load(SeqCst);
-        let is_empty = watched().is_some_and(|mut watched| {
+        let is_idle = watched().is_some_and(|mut watched| {
             watched.collect();
-            watched.by_stream.is_empty()
+            // Under the lock, so that no reader takes a new timer over unseen.
+            IS_IDLE.store(watched.by_stream.is_empty(), SeqCst);
+            watched.by_stream.is_empty() && NEW.is_empty()
         });
         if is_last {
             return;
         }
-        IS_IDLE.store(is_empty, SeqCst);
-        if is_empty && NEW.is_empty() { thread::park() } else { thread::park_timeout(POLL_PERIOD) }
+        if is_idle { thread::park() } else { thread::park_timeout(POLL_PERIOD) }
     }
 }
 
@@ -136,9 +142,7 @@ impl Watched {
             let outcome = cuda.beside_captures(|| collect_stream(cuda, timers, probes)).flatten();
             if let Err(error) = outcome {
                 tracing::warn!("{} timers are lost: {error}", timers.len());
-                timers
-                    .drain(..)
-                    .for_each(|timer| timer.started.statistics.add_failure(&timer.name));
+                timers.drain(..).for_each(|timer| timer.started.results.add_failure(&timer.name));
             }
             !timers.is_empty()
         });
@@ -196,8 +200,8 @@ fn record(cuda: &Cuda, timer: &Stopped, own: Anchor, probed: Option<Anchor>) -> 
         (shortest, longest) = (shortest.clamp(from, to), longest.clamp(from, to));
     }
     if !started.is_cancelled() {
-        started.statistics.add(name, elapsed);
-        delay_name.as_ref().inspect(|name| started.statistics.add(name, (shortest + longest) / 2));
+        started.results.add(name, elapsed);
+        delay_name.as_ref().inspect(|name| started.results.add(name, (shortest + longest) / 2));
         owner::get().add_timer(FinishedTimer {
             created: started.position,
             name,

@@ -8,7 +8,7 @@ mod events;
 mod in_flight;
 mod statistics;
 
-pub use in_flight::collect;
+pub use in_flight::{are_in_use, collect};
 pub use statistics::{Statistic, Statistics};
 
 use crate::cuda::contexts::{Cuda, Stream};
@@ -16,7 +16,9 @@ use crate::error::{Result, invalid};
 use crate::owner::{self, Position};
 use events::Pair;
 use in_flight::Stopped;
+use statistics::Results;
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
@@ -38,7 +40,7 @@ const MAX_NAME_BYTES: usize = 1024;
 pub struct Timer(Option<Started>);
 
 struct Started {
-    statistics: Statistics,
+    results: Arc<Results>,
     /// How often the statistics' timers had been cancelled when this one started.
     cancellations: u64,
     events: Pair,
@@ -56,9 +58,7 @@ impl Timer {
     /// `stream` must be a `CUstream` or `cudaStream_t` that stays valid until the stop is marked. Null
     /// is the legacy default stream of the current context.
     pub unsafe fn start(statistics: &Statistics, stream: *mut c_void) -> Result<Self> {
-        if !statistics.is_enabled() {
-            return Ok(Self(None));
-        }
+        let Some(results) = statistics.results() else { return Ok(Self(None)) };
         // SAFETY: the caller's promise.
         let stream = unsafe { Stream::new(stream.expose_provenance()) };
         let cuda = Cuda::get()?;
@@ -66,8 +66,8 @@ impl Timer {
         in_flight::start_collecting()?;
         cuda.within(context, || {
             let started = Started {
-                statistics: statistics.clone(),
-                cancellations: statistics.cancellations(),
+                results: Arc::clone(results),
+                cancellations: results.cancellations(),
                 events: Pair::take(cuda, context)?,
                 stream,
                 only_on: stream.is_per_thread().then(|| thread::current().id()),
@@ -120,6 +120,6 @@ impl Timer {
 
 impl Started {
     fn is_cancelled(&self) -> bool {
-        self.cancellations != self.statistics.cancellations()
+        self.cancellations != self.results.cancellations()
     }
 }

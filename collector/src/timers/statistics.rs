@@ -12,11 +12,25 @@ const KEPT_BITS: u32 = 11;
 
 /// The results of [`Timer`](super::Timer)s, by name. Clones share them. They can be read at any time,
 /// from any thread, and then hold every timer whose stream has reached its stop.
+///
+/// Dropping the last clone cancels the timers that are still in flight.
 #[derive(Clone, Debug)]
-pub struct Statistics(Option<Arc<Shared>>);
+pub struct Statistics(Option<Arc<Held>>);
+
+/// What the program holds, as opposed to its timers.
+#[derive(Debug, Default)]
+struct Held(Arc<Results>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Those that have finished still reach the log.
+        in_flight::collect();
+        self.0.cancel_in_flight();
+    }
+}
 
 #[derive(Debug, Default)]
-struct Shared {
+pub(super) struct Results {
     series: Mutex<BTreeMap<String, Series>>,
     cancellations: AtomicU64,
 }
@@ -112,37 +126,45 @@ impl Statistics {
             .then(|| self.read(|series| series.get(name)?.percentile(percent)))?
     }
 
-    /// Cancels every timer that has started and is not recorded yet. Do that before destroying a
-    /// context in which some are in flight.
+    /// Cancels every timer that has started and is not recorded yet. Before resetting a device or
+    /// destroying a context, see that none is in flight there: cancel them, or synchronise and read.
     pub fn cancel_in_flight(&self) {
-        if let Some(shared) = &self.0 {
-            shared.cancellations.fetch_add(1, SeqCst);
-            in_flight::forget_cancelled();
-        }
+        self.results().inspect(|results| results.cancel_in_flight());
     }
 
-    pub(super) fn cancellations(&self) -> u64 {
-        self.0.as_ref().map_or(0, |shared| shared.cancellations.load(SeqCst))
-    }
-
-    pub(super) fn add(&self, name: &str, time: Duration) {
-        self.change(name, |series| series.add(time));
-    }
-
-    pub(super) fn add_failure(&self, name: &str) {
-        self.change(name, |series| series.sums.failed += 1);
-    }
-
-    fn change(&self, name: &str, change: impl FnOnce(&mut Series)) {
-        if let Some(mut series) = self.0.as_ref().and_then(|shared| lock_in_time(&shared.series)) {
-            change(series.entry(name.into()).or_default());
-        }
+    pub(super) fn results(&self) -> Option<&Arc<Results>> {
+        self.0.as_ref().map(|held| &held.0)
     }
 
     fn read<T>(&self, read: impl FnOnce(&BTreeMap<String, Series>) -> Option<T>) -> Option<T> {
-        let shared = self.0.as_ref()?;
+        let results = self.results()?;
         in_flight::collect();
-        read(&*lock_in_time(&shared.series)?)
+        read(&*lock_in_time(&results.series)?)
+    }
+}
+
+impl Results {
+    pub fn cancellations(&self) -> u64 {
+        self.cancellations.load(SeqCst)
+    }
+
+    pub fn add(&self, name: &str, time: Duration) {
+        self.change(name, |series| series.add(time));
+    }
+
+    pub fn add_failure(&self, name: &str) {
+        self.change(name, |series| series.sums.failed += 1);
+    }
+
+    fn cancel_in_flight(&self) {
+        self.cancellations.fetch_add(1, SeqCst);
+        in_flight::forget_cancelled();
+    }
+
+    fn change(&self, name: &str, change: impl FnOnce(&mut Series)) {
+        if let Some(mut series) = lock_in_time(&self.series) {
+            change(series.entry(name.into()).or_default());
+        }
     }
 }
 
@@ -154,7 +176,7 @@ mod tests {
     fn sums_are_exact_and_percentiles_within_a_thousandth() {
         let (statistics, time) =
             (Statistics::new(), |number: u64| Duration::from_nanos(number * 1_000_003));
-        (1..=1000).rev().for_each(|number| statistics.add("a", time(number)));
+        (1..=1000).rev().for_each(|number| statistics.results().unwrap().add("a", time(number)));
         let Statistic { count, total, min, max, p50, p90, p99, .. } = statistics.get("a").unwrap();
         assert_eq!((count, total, min, max), (1000, time(500_500), time(1), time(1000)));
         for (found, number) in [(p50, 500), (p90, 900), (p99, 990)] {

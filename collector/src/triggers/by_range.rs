@@ -1,8 +1,8 @@
 //! `--capture nvtx:NAME`.
 
 use super::{close, open};
+use crate::recorder;
 use crate::settings::Occurrences;
-use crate::{recorder, start};
 use cuwake_format::{MarkerId, Name, Trigger};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -21,25 +21,37 @@ pub fn is_armed() -> bool {
 }
 
 pub fn range_starts(id: MarkerId, name: Option<&Name>) {
-    let Some((wanted, occurrences)) = ARMED.get().filter(|(wanted, _)| Some(wanted) == name) else {
+    let is_wanted = ARMED.get().is_some_and(|(wanted, _)| Some(wanted) == name);
+    if is_wanted && OPEN_RANGE.compare_exchange(0, id.0, SeqCst, SeqCst).is_ok() {
+        SEEN.fetch_add(1, SeqCst);
+        open_if_due();
+    }
+}
+
+/// A range can begin before CUDA starts. Starting CUPTI for it would leave the children of a process
+/// that never uses CUDA unable to record, so its window opens with the recording.
+pub fn open_if_due() {
+    let range = OPEN_RANGE.load(SeqCst);
+    let (Some((name, occurrences)), Some(Ok(recorder)), 1..) =
+        (ARMED.get(), recorder::running(), range)
+    else {
         return;
     };
-    if OPEN_RANGE.compare_exchange(0, id.0, SeqCst, SeqCst).is_err() {
-        return;
-    }
-    let occurrence = SEEN.fetch_add(1, SeqCst);
-    // The range can begin before CUDA does, and then it starts the recording.
-    if occurrences.includes(occurrence)
-        && let Some(Ok(recorder)) = start::start_unless_claimed(None, false)
+    if let Some(occurrence) =
+        SEEN.load(SeqCst).checked_sub(1).filter(|&last| occurrences.includes(last))
     {
-        open(recorder, Trigger::Nvtx, Some(wanted.to_text().into()), occurrence);
+        open(recorder, Trigger::Nvtx, Some(name.to_text().into()), occurrence);
+        // Another thread may have ended the range just before the window was there to close.
+        if OPEN_RANGE.load(SeqCst) == 0 {
+            _ = close(recorder);
+        }
     }
 }
 
 pub fn range_ends(id: MarkerId) {
     if OPEN_RANGE.load(SeqCst) == id.0 {
         if let Some(Ok(recorder)) = recorder::running() {
-            close(recorder);
+            _ = close(recorder);
         }
         OPEN_RANGE.store(0, SeqCst);
     }

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::recorder::Recorder;
 use crate::settings::Plan;
 use cuwake_format::{Trigger, Window};
+use std::ops::Range;
 
 pub fn arm(
     recorder: &'static Recorder,
@@ -38,6 +39,12 @@ fn open(recorder: &Recorder, trigger: Trigger, label: Option<String>, occurrence
     _ = recorder.windows().and_then(|mut windows| windows.start_background(window));
 }
 
-fn close(recorder: &Recorder) {
-    _ = recorder.windows().map(|mut windows| windows.end_background());
+/// Returns the windows that were open meanwhile. It fails only while CUPTI is stuck.
+fn close(recorder: &Recorder) -> Result<Range<u32>> {
+    Ok(recorder.windows()?.end_background())
+}
+
+/// For our own threads, which can wait for as long as it takes.
+fn close_at_last(recorder: &Recorder) -> Range<u32> {
+    std::iter::repeat_with(|| close(recorder)).flatten().next().unwrap_or_default()
 }

@@ -42,7 +42,7 @@ extern "C" fn on_call(_: *mut c_void, domain: CUpti_CallbackDomain, id: u32, _: 
                     open(recorder, Trigger::CudaProfilerApi, None, occurrence);
                 }
             }
-            (true, false) => close(recorder),
+            (true, false) => _ = close(recorder),
             _ => {}
         }
     });

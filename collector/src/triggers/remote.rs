@@ -142,17 +142,11 @@ fn capture(
     while caller.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
         && caller.set_read_timeout(Some(duration.saturating_sub(opened.elapsed()))).is_ok()
     {}
-    let (indexes, still_open) = recorder.windows()?.end_background();
+    let indexes = super::close_at_last(recorder);
 
     let closed = Instant::now();
-    let progress = indexes.map(|index| {
-        let left = if still_open == Some(index) {
-            Duration::ZERO
-        } else {
-            timeout.saturating_sub(closed.elapsed())
-        };
-        recorder.progress_within(index, left)
-    });
+    let progress = indexes
+        .map(|index| recorder.progress_within(index, timeout.saturating_sub(closed.elapsed())));
     let progress = progress.collect::<Result<_>>()?;
     // At exit the log is closed for us.
     recorder

@@ -1,6 +1,6 @@
 //! `--delay`, `--duration` and `--every`.
 
-use super::{close, open};
+use super::{close_at_last, open};
 use crate::error::{Result, unavailable};
 use crate::recorder::Recorder;
 use crate::settings::Times;
@@ -27,7 +27,7 @@ pub fn arm(
             }
             let Some(duration) = duration else { return };
             sleep(duration);
-            close(recorder);
+            close_at_last(recorder);
             let Some(every) = every else { return };
             // A process that was suspended skips the turns that it missed.
             due += every.mul_f64(due.elapsed().div_duration_f64(every).floor() + 1.0);

@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+import types
 from pathlib import Path
 
 from scenario import Gpu, dump, fails, main, on_another_thread, pick, same
@@ -50,19 +51,20 @@ def test_timers_need_no_log_and_work_from_any_thread():
     same(list(Path().iterdir()), [])
 
 
-def test_timers_reach_the_log_unread_and_after_their_statistics_are_gone():
-    gpu = Gpu()
+def test_dropping_the_statistics_logs_the_finished_and_cancels_the_rest():
+    gpu, statistics = Gpu(), cuwake.Statistics()
     with cuwake.window():
         pass
-    with gpu.held():
-        statistics = cuwake.Statistics()
-        stopped, running = (cuwake.Timer(statistics, gpu.stream.value) for _ in range(2))
-        stopped.stop_and_record("first")
-        del statistics, stopped
-        gc.collect()
-        running.stop_and_record("second")
+    cuwake.Timer(statistics, gpu.stream.value).stop_and_record("finished")
     gpu.synchronize()
-    same(pick(dump("timer"), "name", "window"), [("first", None), ("second", None)])
+    with gpu.held():
+        stopped, running = (cuwake.Timer(statistics, gpu.stream.value) for _ in range(2))
+        stopped.stop_and_record("stopped")
+        del statistics
+        gc.collect()
+        running.stop_and_record("running")
+    gpu.synchronize()
+    same(pick(dump("timer"), "name", "window"), [("finished", None)])
 
 
 def test_disabled_statistics_never_load_the_driver():
@@ -100,6 +102,8 @@ def test_misuse_is_a_clear_error():
     per_thread = on_another_thread(lambda: cuwake.Timer(statistics, 2))
     with fails("INVALID_ARGUMENT", "per-thread default stream"):
         per_thread.stop_and_record("elsewhere")
+    with fails("INVALID_ARGUMENT", "device 1 is not current"):
+        cuwake.Timer(statistics, types.SimpleNamespace(cuda_stream=0, device_index=1))
     with fails("INVALID_ARGUMENT", "from 0 to 100"):
         statistics.percentile_ns("once", 101)
     gpu.synchronize()

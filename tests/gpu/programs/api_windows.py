@@ -1,7 +1,9 @@
 """Windows, ranges, steps and schedules. A kernel's number of blocks tells where it was launched."""
 
 import collections
+import contextlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -50,6 +52,70 @@ def test_twenty_windows_hold_exactly_their_kernels_while_none_has_run():
     ends = {window["index"]: window["end_ns"] for window in dump("window")}
     for kernel in dump("kernel"):
         assert kernel["end_ns"] > ends[kernel["window"]] and "without_call" not in kernel, kernel
+
+
+def test_a_window_completes_while_later_work_in_its_buffer_is_stuck():
+    gpu = Gpu()
+    attach()
+    other = gpu.new_stream()
+    gpu.spin(stream=other)
+    with cuwake.window() as window:
+        for _ in range(3):
+            gpu.spin(2000, stream=other)
+    with gpu.held():
+        with cuwake.window():
+            gpu.spin(blocks=2)
+        same(window.wait(30).kernels, 3)
+        (logged,) = dump("window", "--window", "1")
+        calls = {call["correlation"]: call for call in dump("call", "--window", "1")}
+        for kernel in dump("kernel"):
+            call = calls[kernel["correlation"]]
+            assert logged["start_ns"] <= call["start_ns"] <= call["end_ns"] <= logged["end_ns"], (logged, call)
+            assert call["start_ns"] - 50_000 < kernel["start_ns"] < kernel["end_ns"] < time.time_ns(), (call, kernel)
+            assert kernel["name"] == "spin" and 1.99e6 < kernel["end_ns"] - kernel["start_ns"] < 1e8, kernel
+    gpu.synchronize()
+    same(kernels_by_window(), {(1, 1): 3, (2, 2): 1})
+
+
+def test_a_call_that_outlasts_its_window_is_whole_or_absent():
+    gpu = Gpu()
+    attach()
+    waiting = threading.Thread(target=gpu.call, args=["cuStreamSynchronize", gpu.stream])
+    with gpu.held():
+        with cuwake.window() as window:
+            gpu.spin(stream=gpu.new_stream())
+            waiting.start()
+            time.sleep(0.1)
+        time.sleep(0.6)
+        released = time.time_ns()
+    waiting.join()
+    same(window.wait().kernels, 1)
+    for call in dump("call"):
+        assert call["name"] == "cuLaunchKernel" or call["end_ns"] >= released, call
+
+
+def test_asking_after_each_of_many_unfinished_windows_loses_nothing():
+    gpu = Gpu()
+    attach()
+    with gpu.held():
+        for _ in range(400):
+            with cuwake.window() as window:
+                gpu.spin()
+            same(window.summary().unfinished, 1)
+    same(window.wait().lost_records, 0)
+    same(len(dump("kernel")), 400)
+
+
+def test_ctrl_c_while_opening_leaves_no_window_open():
+    gpu = Gpu()
+    attach()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stream:
+        stream.enter_context(gpu.held())
+        threading.Timer(0.3, lambda: (os.kill(os.getpid(), signal.SIGINT), stream.close())).start()
+        cuwake.window(synchronize=True).open()
+        raise AssertionError("it was not interrupted")
+    cuwake.window().open().close()
 
 
 def test_windows_stay_exact_across_full_buffers_and_threads():
@@ -141,6 +207,8 @@ def test_a_schedule_skips_warms_up_and_repeats():
     same(pick(dump("window", "--warmup"), "step", "warmup"), [(2, True), (3, False), (8, True), (9, False)])
     same([line["step"] for line in dump("step")], [3, 4, 5, 9, 10, 11])
 
+    cuwake.schedule(active=1).start()
+    cuwake.step()
     with cuwake.schedule(active=2, repeat=None) as endless:
         with fails("WINDOW_OPEN", "still running"):
             cuwake.schedule(active=1).start()

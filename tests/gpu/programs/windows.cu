@@ -93,6 +93,39 @@ void storm() {
     printf("%d\n", windows);
 }
 
+// Against the rule: the device is reset while the timers' thread is busy with its events.
+void resets() {
+    cuwake_statistics *statistics = cuwake_statistics_new(true);
+    for (int round = 0; round < 25; round++) {
+        for (int count = 0; count < 300; count++) {
+            cudaStream_t stream = new_stream();
+            cuwake_timer *timer;
+            CHECK(cuwake_timer_start(statistics, stream, &timer));
+            spin<<<1, 1, 0, stream>>>((round % 5) * 10 * MILLISECOND);
+            CHECK(cuwake_timer_stop_and_record(timer, "work", "delay"));
+            cuwake_timer_free(timer);
+        }
+        if (round % 2) CHECK(cudaDeviceSynchronize());
+        CHECK(cudaDeviceReset());
+    }
+    cuwake_statistic work;
+    CHECK(cuwake_statistics_get(statistics, "work", &work, sizeof work));
+    printf("%d %d\n", int(work.count), int(work.failed));
+}
+
+// CUPTI is loaded while a graph is captured.
+void first_in_capture() {
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    spin<<<1, 1, 0, stream>>>(1);
+    open_window();
+    spin<<<1, 1, 0, stream>>>(1);
+    CHECK(cudaStreamEndCapture(stream, &graph));
+    cudaGraphExec_t instance;
+    CHECK(cudaGraphInstantiate(&instance, graph, 0) || cudaGraphLaunch(instance, stream) || cudaDeviceSynchronize());
+}
+
 void nvtx_in_window() {
     open_window();
     nvtxMarkA("inside");
@@ -183,6 +216,8 @@ int main(int argc, char **argv) {
             {"first-by-profiler-api", [] { around_cuda(cudaProfilerStart); }},
             {"first-by-range", [] { around_cuda([] { nvtxRangePushA("wanted"); }); }},
             {"storm", storm},
+            {"resets", resets},
+            {"first-in-capture", first_in_capture},
             {"nvtx-in-window", nvtx_in_window},
             {"nvtx-too-early", [] { nvtxMarkA("early"); nvtx_in_window(); }},
             {"launch-cost", launch_cost},

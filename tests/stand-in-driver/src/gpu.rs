@@ -124,6 +124,7 @@ exported! {
     }
 
     fn cuCtxGetCurrent(context: &mut usize) { give(context, current()) }
+    fn cuCtxGetDevice(device: &mut c_int) { give(device, 0) }
     fn cuCtxGetId(_context: usize, id: &mut u64) { give(id, gpu().context_id) }
     fn cuCtxSetCurrent(context: usize) { CONTEXTS.set(vec![context]); 0 }
     fn cuCtxPushCurrent_v2(context: usize) { CONTEXTS.with_borrow_mut(|contexts| contexts.push(context)); 0 }
