@@ -56,8 +56,6 @@ enum Traced {
     NoCalls,
     /// Those that matter. Leaving out the others is what makes a level cheap.
     AllowList,
-    /// The same, where an allow-list does not work. CUPTI then still looks at each of the others.
-    DenyList,
     EveryCall,
 }
 
@@ -81,7 +79,7 @@ impl Switches {
         is_before_contexts: impl FnOnce() -> bool,
     ) -> Self {
         let allow_unused =
-            |(domain, unused, _): &(_, _, Kind)| cupti.switch_call(*domain, *unused, true).is_ok();
+            |(domain, unused, _): &(_, _, Kind)| cupti.allow_call(*domain, *unused).is_ok();
         let allow_list_works = cupti.always_heeds_allow_list()
             || cupti.has_allow_list() && APIS.iter().all(allow_unused) && is_before_contexts();
         Self {
@@ -126,10 +124,7 @@ impl Switches {
                 self.switch(kind, on);
             }
         }
-        if self.traced != self.traced_at(level) {
-            self.stop_tracing_calls();
-            self.start_tracing_calls(self.traced_at(level));
-        }
+        self.trace_calls_for(level);
     }
 
     /// Switches off what torch.profiler does not use. It would never switch these off, and their records
@@ -145,56 +140,44 @@ impl Switches {
     /// Switches off all that can be, for good.
     pub fn shut_down(&mut self) {
         self.set(None);
+        self.switch_every_call(false);
         self.hand_over();
     }
 
-    fn traced_at(&self, level: Option<Level>) -> Traced {
-        match level {
-            None | Some(Level::Gpu) => Traced::NoCalls,
-            Some(Level::Standard | Level::Full) if self.allow_list_works => Traced::AllowList,
-            Some(Level::Standard | Level::Full) if self.cupti.has_allow_list() => Traced::DenyList,
-            Some(_) => Traced::EveryCall,
+    /// A single call is never switched off. If a thread is inside it just then, CUPTI 13.0 gives all of
+    /// that thread's later calls one correlation id and made-up times. So the allow-list stays on once
+    /// it is on, and the drain thread drops what a window's level does not want.
+    fn trace_calls_for(&mut self, level: Option<Level>) {
+        let wants_calls = level > Some(Level::Gpu);
+        let needs_every_call = |works: bool| level == Some(Level::All) || wants_calls && !works;
+        // Switching every call off can be the end of the allow-list.
+        if self.traced == Traced::EveryCall
+            && !needs_every_call(self.cupti.always_heeds_allow_list())
+        {
+            self.switch_every_call(false);
+        }
+        match self.traced {
+            Traced::EveryCall => {}
+            _ if needs_every_call(self.allow_list_works) => self.switch_every_call(true),
+            Traced::NoCalls if wants_calls => self.allow_calls_that_matter(),
+            _ => {}
         }
     }
 
-    fn start_tracing_calls(&mut self, traced: Traced) {
-        self.traced = traced;
-        for (domain, _, kind) in APIS.iter().filter(|_| traced != Traced::NoCalls) {
-            let that_matter = self.calls.that_matter(*domain);
-            if traced == Traced::AllowList {
-                // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
-                let outcomes =
-                    that_matter.iter().map(|&id| self.cupti.switch_call(*domain, id, true));
-                let outcome = outcomes.reduce(Result::or);
-                self.check(kind.1, outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))));
-            } else {
-                self.switch(kind, true);
-            }
-            if traced == Traced::DenyList {
-                self.switch_off_calls(*domain, |id| !self.calls.that_matter(*domain).contains(&id));
-            }
-        }
+    fn switch_every_call(&mut self, on: bool) {
+        APIS.iter().for_each(|(.., kind)| self.switch(kind, on));
+        self.traced = if on { Traced::EveryCall } else { Traced::NoCalls };
+        self.allow_list_works = self.cupti.always_heeds_allow_list();
     }
 
-    fn stop_tracing_calls(&mut self) {
-        let traced = std::mem::replace(&mut self.traced, Traced::NoCalls);
-        for (domain, unused, kind) in APIS.iter().filter(|_| traced != Traced::NoCalls) {
-            if traced == Traced::AllowList {
-                self.switch_off_calls(*domain, |id| {
-                    id != *unused && self.calls.that_matter(*domain).contains(&id)
-                });
-            } else {
-                self.switch(kind, false);
-                self.allow_list_works = self.cupti.always_heeds_allow_list();
-                // Otherwise CUPTI goes on looking at each call.
-                self.switch_off_calls(*domain, |_| self.cupti.has_allow_list());
-            }
-        }
-    }
-
-    fn switch_off_calls(&self, domain: CUpti_CallbackDomain, which: impl Fn(u32) -> bool) {
-        for id in self.calls.all(domain).filter(|&id| which(id)) {
-            _ = self.cupti.switch_call(domain, id, false);
+    fn allow_calls_that_matter(&mut self) {
+        self.traced = Traced::AllowList;
+        for (domain, _, Kind(_, what)) in APIS {
+            // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
+            let outcomes =
+                self.calls.that_matter(domain).iter().map(|&id| self.cupti.allow_call(domain, id));
+            let outcome = outcomes.reduce(Result::or);
+            self.check(what, outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))));
         }
     }
 

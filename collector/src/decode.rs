@@ -12,11 +12,20 @@ use std::sync::Arc;
 
 /// CUPTI's "none" for an id.
 const INVALID: u32 = u32::MAX;
+/// What holds for later windows too.
+const SETUP: [CUpti_ActivityKind; 4] = [
+    CUPTI_ACTIVITY_KIND_DEVICE,
+    CUPTI_ACTIVITY_KIND_CONTEXT,
+    CUPTI_ACTIVITY_KIND_STREAM,
+    CUPTI_ACTIVITY_KIND_NAME,
+];
 const NAME_CACHE_BYTES: usize = 8 << 20;
 
 pub enum Decoded {
     Activity(Activity),
     Device(Device),
+    /// CUPTI records more than a level wants, and goes on for a while after a window has closed.
+    Unwanted,
     Unknown,
 }
 
@@ -32,12 +41,15 @@ impl Decoder {
         Self { calls, names: HashMap::default(), name_bytes: 0 }
     }
 
+    /// `level` is that of the record's window.
+    ///
     /// # Safety
     /// `record` must be one whole record from CUPTI, whose name pointers are null or alive.
-    pub unsafe fn decode(&mut self, record: &[u8]) -> Decoded {
+    pub unsafe fn decode(&mut self, record: &[u8], level: Option<Level>) -> Decoded {
         // SAFETY: each struct is the one that its kind stands for, and the caller vouches for the names.
         unsafe {
             Decoded::Activity(match read_record::<CUpti_ActivityKind>(record) {
+                kind if level.is_none() && !SETUP.contains(&kind) => return Decoded::Unwanted,
                 CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | CUPTI_ACTIVITY_KIND_KERNEL => {
                     let raw: CUpti_ActivityKernel9 = read_record(record);
                     kernel(&raw, self.name(raw.name))
@@ -45,7 +57,11 @@ impl Decoder {
                 CUPTI_ACTIVITY_KIND_RUNTIME
                 | CUPTI_ACTIVITY_KIND_DRIVER
                 | CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API => {
-                    call(&read_record(record), &self.calls)
+                    let raw = read_record(record);
+                    if !is_wanted(&raw, level, &self.calls) {
+                        return Decoded::Unwanted;
+                    }
+                    call(&raw, &self.calls)
                 }
                 CUPTI_ACTIVITY_KIND_MEMCPY => memcpy(&read_record(record)),
                 CUPTI_ACTIVITY_KIND_MEMCPY2 => peer_memcpy(&read_record(record)),
@@ -182,12 +198,21 @@ fn memset(raw: &CUpti_ActivityMemset4) -> Activity {
     ))
 }
 
-fn call(raw: &CUpti_ActivityAPI, calls: &Calls) -> Activity {
-    let name = match raw.kind {
-        CUPTI_ACTIVITY_KIND_RUNTIME => calls.name(CUPTI_CB_DOMAIN_RUNTIME_API, raw.cbid),
-        CUPTI_ACTIVITY_KIND_DRIVER => calls.name(CUPTI_CB_DOMAIN_DRIVER_API, raw.cbid),
+fn domain_of(raw: &CUpti_ActivityAPI) -> Option<CUpti_CallbackDomain> {
+    match raw.kind {
+        CUPTI_ACTIVITY_KIND_RUNTIME => Some(CUPTI_CB_DOMAIN_RUNTIME_API),
+        CUPTI_ACTIVITY_KIND_DRIVER => Some(CUPTI_CB_DOMAIN_DRIVER_API),
         _ => None,
-    };
+    }
+}
+
+fn is_wanted(raw: &CUpti_ActivityAPI, level: Option<Level>, calls: &Calls) -> bool {
+    let matters = |domain| calls.that_matter(domain).binary_search(&raw.cbid).is_ok();
+    level == Some(Level::All) || level > Some(Level::Gpu) && domain_of(raw).is_some_and(matters)
+}
+
+fn call(raw: &CUpti_ActivityAPI, calls: &Calls) -> Activity {
+    let name = domain_of(raw).and_then(|domain| calls.name(domain, raw.cbid));
     Activity::Call(Call {
         start_ns: NonZeroU64::new(raw.start),
         end_ns: NonZeroU64::new(raw.end),

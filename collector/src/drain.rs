@@ -149,14 +149,11 @@ fn encode(
         }
         let Some(&Span { window, is_taken: false, .. }) = spans.first() else { continue };
         // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
-        match unsafe { decoder.decode(record) } {
-            Decoded::Activity(activity) if window.is_some() || activity.is_setup() => {
-                log.push(window, &activity)?
-            }
+        match unsafe { decoder.decode(record, window.map(|open| open.level)) } {
+            Decoded::Activity(activity) => log.push(window.map(|open| open.index), &activity)?,
             Decoded::Device(device) => log.encoder.note(&Note::Device(device))?,
-            Decoded::Unknown if window.is_some() => log.lose(LossCause::NotUnderstood, Some(1)),
-            // CUPTI records on for a while after a window has closed.
-            Decoded::Activity(_) | Decoded::Unknown => {}
+            Decoded::Unknown => log.lose(LossCause::NotUnderstood, Some(1)),
+            Decoded::Unwanted => {}
         }
     }
     Ok(())

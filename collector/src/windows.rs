@@ -6,10 +6,11 @@
 
 use crate::capture::Switches;
 use crate::cuda::cupti::Cupti;
+use crate::current::{self, Open};
 use crate::drain::Drain;
 use crate::error::{Error, ErrorKind, Result, unavailable};
 use crate::ledger::Ledger;
-use crate::{buffers, clock, current, marks, messages};
+use crate::{buffers, clock, marks, messages};
 use cuwake_format::{Note, Timestamp, Trigger, Trouble, Window};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -163,8 +164,8 @@ impl Windows {
             self.ledger.add_window(next.index);
             self.drain.note(Note::Window(next.clone()));
         }
-        current::set(next.as_ref().map(|next| (next.index, next.level)));
-        if !buffers::cut_all(self.cupti, current::window()) {
+        current::set(next.as_ref().map(|next| Open { index: next.index, level: next.level }));
+        if !buffers::cut_all(self.cupti, current::get()) {
             self.report("this CUPTI fills its buffers in an unknown way, so records near the edge of a window may be missing or in the wrong window".into());
         }
         self.note_end(now);

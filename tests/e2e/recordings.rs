@@ -276,7 +276,6 @@ fn the_oldest_and_newest_record_sizes_decode_alike() {
             .dump();
         assert_eq!(operations(&dump), raw_operations("streams"));
         assert_eq!(dump.of("event")[0]["device"], event_device);
-        // Without an allow-list, every call is traced.
-        assert_eq!(dump.of("call").len(), if version == 18 { 164 } else { 20 });
+        assert_eq!(dump.of("call").len(), 20);
     }
 }

@@ -112,6 +112,8 @@ fn interrupts_after_ctrl_c(wrapper: &[&str]) -> Option<i32> {
     // SAFETY: both calls are async-signal-safe.
     unsafe {
         command.pre_exec(|| {
+            // A shell ignores SIGINT in a job that it puts in the background, such as these tests.
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
             libc::setsid();
             libc::ioctl(0, libc::TIOCSCTTY, 0);
             Ok(())

@@ -117,17 +117,18 @@ fn ten_training_steps_equal_those_of_the_whole_run() {
 }
 
 #[test]
-fn cupti_is_off_before_the_first_window_and_after_the_last() {
+fn cupti_is_off_before_the_first_window_and_traces_no_operation_after_the_last() {
     let scene = Scene::of("streams");
     let ask = format!("switched-on={}", scene.stand_in.cupti.display());
     let mut player = Served::start(
         scene.preloaded(&["cuda", "nvtx", "work", "serve"]).env("CUWAKE_CAPTURE", "nvtx:a"),
     );
-    assert_eq!(player.does(&ask), "0 switched on\n");
+    assert_eq!(player.does(&ask), "0 kinds, 0 calls\n");
     player.does("push=a");
-    assert_ne!(player.does(&ask), "0 switched on\n");
+    // No kind of call is among them: the allow-list still works.
+    assert!(player.does(&ask).starts_with("5 kinds"));
     player.does("pop");
-    wait_until(|| player.does(&ask) == "0 switched on\n");
+    wait_until(|| player.does(&ask).starts_with("0 kinds"));
 }
 
 #[test]

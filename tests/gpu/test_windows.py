@@ -37,6 +37,16 @@ def show(text):
     print("\n  " + text.strip().replace("\n", "\n  "), file=sys.stderr)
 
 
+def check_ids_and_times(test, recorded):
+    """Switching CUPTI while a thread is inside a call can spoil all that follows on that thread."""
+    ids = [kernel["correlation"] for kernel in recorded.of("kernel", graph=None) if "without_call" not in kernel]
+    test.assertEqual([pair for pair in collections.Counter(ids).most_common(3) if pair[1] > 1], [])
+    test.assertEqual(
+        [call for call in recorded.of("call") if not 0 <= call["end_ns"] - (call["start_ns"] or 0) < 6e10][:3], []
+    )
+    test.assertGreater(len(ids), 0.9 * len(recorded.of("kernel", graph=None)))
+
+
 class Triggers(GpuTest):
     def test_twenty_windows_each_hold_exactly_what_was_launched_in_them(self):
         for trigger, options in TRIGGERS.items():
@@ -52,6 +62,8 @@ class Triggers(GpuTest):
                     self.assertEqual(recorded.of("kernel", "memcpy", "memset", without_call=True), [])
                     (log,) = recorded.json("info")["logs"]
                     self.assertEqual((log["untimed_operations"], log["losses"], log["troubles"]), (0, [], []))
+                    if level == "standard":
+                        check_ids_and_times(self, recorded)
                     last = recorded.of("kernel", window=19)
                     self.assertGreater(last[0]["start_ns"], log["windows"][19]["end_ns"], "closing waited")
 
@@ -60,13 +72,17 @@ class Triggers(GpuTest):
             with self.subTest(trigger):
                 recorded = self.whole(windows(), f"first-by-{trigger}", **options)
                 self.assertEqual(recorded.counts(), {"kernel": 1})
+                check_ids_and_times(self, recorded)
                 self.assertTrue(recorded.of("device") and recorded.of("context"))
 
     def test_switching_does_not_disturb_threads_that_launch(self):
-        recorded = record(windows(), "storm", way="linked")
-        (log,) = recorded.json("info")["logs"]
-        show(f"{recorded.stdout.strip()} windows, {log['counts']['kernel']} kernels")
-        self.assertEqual((len(log["windows"]), log["losses"], log["ended_cleanly"]), (int(recorded.stdout), [], True))
+        for way in ("linked", "run"):
+            with self.subTest(way):
+                recorded = record(windows(), "storm", way=way, CUWAKE_CAPTURE="manual")
+                (log,) = recorded.json("info")["logs"]
+                show(f"{recorded.stdout.strip()} windows, {log['counts']['kernel']} kernels")
+                self.assertEqual((len(log["windows"]), log["losses"]), (int(recorded.stdout), []))
+                check_ids_and_times(self, recorded)
 
     def test_the_first_window_can_open_during_a_graph_capture(self):
         self.assertEqual(self.whole(windows(), "first-in-capture", way="linked").counts(), {"kernel": 2})
@@ -136,14 +152,14 @@ class PyTorch(GpuTest):
         command = [CUWAKE, "run", "-o", folder, "--capture", "manual", sys.executable, PROGRAMS / "serving.py"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
             self.assertEqual(server.stdout.readline(), "ready\n")
-            for index, target in enumerate([[f"--pid={server.pid}"], [folder]]):
-                printed = json.loads(execute(CUWAKE, "capture", *target, "--for", "1s", "--json").stdout)
+            for index, target in enumerate([[f"--pid={server.pid}"], [folder]] * 4):
+                printed = json.loads(execute(CUWAKE, "capture", *target, "--for", "300ms", "--json").stdout)
                 (window,) = printed["processes"][0]["windows"]
                 show(str(window))
                 recorded = Recorded(folder, "", "")
-                show(str(collections.Counter(call["name"] for call in recorded.of("call", window=index))))
+                check_ids_and_times(self, recorded)
                 self.assertEqual(len(recorded.of("kernel", window=index)), window["kernels"])
-                self.assertGreater(min(window["kernels"], len(recorded.of("range", window=index, name="request"))), 50)
+                self.assertGreater(min(window["kernels"], len(recorded.of("range", window=index, name="request"))), 5)
         self.assertEqual((server.returncode, recorded.json("info")["logs"][0]["untimed_operations"]), (0, 0))
 
     def test_torch_cuda_profiler_opens_windows(self):

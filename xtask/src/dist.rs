@@ -21,7 +21,7 @@ const PKG_CONFIG: &str = concat!(
     "Version: ",
     env!("CARGO_PKG_VERSION"),
     "\nCflags: -I${prefix}/include\n",
-    "Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -lcuwake\n",
+    "Libs: -L${prefix}/lib -Xlinker -rpath=${prefix}/lib -lcuwake\n",
 );
 
 #[derive(clap::Args)]

@@ -2,10 +2,10 @@
 //! entered under CUPTI's lock, and never unmapped, so that any thread may look into any buffer.
 
 use super::spans::Spans;
-use crate::current;
+use crate::current::{self, Open};
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const MAPPING_BYTES: usize = 1 << 20;
@@ -27,8 +27,8 @@ pub(super) struct Slot {
     start: *mut u8,
     older: AtomicPtr<Slot>,
     state: AtomicU8,
-    /// The window in which it was lent plus 1, or 0.
-    first_window: AtomicU32,
+    /// The window in which it was lent.
+    first_window: AtomicU64,
     spans: Mutex<Spans>,
 }
 
@@ -54,7 +54,7 @@ pub(super) fn lend() -> Option<*mut u8> {
     let spare = claim(SPARE).inspect(|_| _ = SPARES.fetch_sub(1, SeqCst));
     let slot = spare.or_else(|| claim(RELEASED)).or_else(Slot::map)?;
     // Read after the claim: a change of window that this misses will find the buffer lent, and cut it.
-    slot.first_window.store(current::window().map_or(0, |index| index + 1), SeqCst);
+    slot.first_window.store(Open::to_word(current::get()), SeqCst);
     Some(slot.start)
 }
 
@@ -71,7 +71,7 @@ impl Slot {
                 start,
                 older: AtomicPtr::default(),
                 state: AtomicU8::new(LENT),
-                first_window: AtomicU32::new(0),
+                first_window: AtomicU64::new(Open::to_word(None)),
                 spans: Mutex::default(),
             });
             &*place
@@ -91,8 +91,8 @@ impl Slot {
         matches!(self.state.load(SeqCst), LENT | RETURNED)
     }
 
-    pub fn first_window(&self) -> Option<u32> {
-        self.first_window.load(SeqCst).checked_sub(1)
+    pub fn first_window(&self) -> Option<Open> {
+        Open::from_word(self.first_window.load(SeqCst))
     }
 
     /// While this is held, the buffer is not reused.
@@ -156,7 +156,7 @@ impl Buffer {
     fn make_spare(&self, mut spans: MutexGuard<Spans>) {
         let Slot { start, state, first_window, .. } = self.slot;
         spans.clear();
-        first_window.store(0, SeqCst);
+        first_window.store(Open::to_word(None), SeqCst);
         // SAFETY: the range is within the buffer, which nobody else uses while `spans` is held. CUPTI
         // zeroes it too, but only once it is lent, when old records could be taken for new ones.
         unsafe { start.write_bytes(0, self.filled) };

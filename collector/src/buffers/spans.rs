@@ -8,6 +8,7 @@
 
 use super::pool::{self, Buffer, Slot};
 use crate::cuda::cupti::Cupti;
+use crate::current::Open;
 use cupti_sys::*;
 
 /// Set in a record's kind until a flush finds the operation finished.
@@ -19,7 +20,7 @@ pub struct Span {
     start: usize,
     /// The last span of a buffer has no end.
     pub end: usize,
-    pub window: Option<u32>,
+    pub window: Option<Open>,
     /// Its records were read before CUPTI gave the buffer back.
     pub is_taken: bool,
 }
@@ -30,7 +31,7 @@ pub(super) type Spans = Vec<Span>;
 /// Records that were copied out of a lent buffer.
 pub struct Taken {
     words: Vec<u64>,
-    pub window: Option<u32>,
+    pub window: Option<Open>,
 }
 
 impl Taken {
@@ -42,7 +43,7 @@ impl Taken {
 
 /// Gives all records that come from now on to `window`, which must already be the current one.
 /// Returns false if some buffer could not be followed to its end.
-pub fn cut_all(cupti: &Cupti, window: Option<u32>) -> bool {
+pub fn cut_all(cupti: &Cupti, window: Option<Open>) -> bool {
     let mut is_exact = true;
     for slot in pool::slots().filter(|slot| slot.is_lent()) {
         let mut spans = slot.spans();
@@ -61,7 +62,7 @@ pub fn cut_all(cupti: &Cupti, window: Option<u32>) -> bool {
 
 /// Whether records of this window have yet to pass the drain thread.
 pub fn hold_records_of(window: u32) -> bool {
-    let is_pending = |span: &Span| span.window == Some(window) && !span.is_taken;
+    let is_pending = |span: &Span| span.is_of(window) && !span.is_taken;
     let mut in_use = pool::slots().filter(|slot| slot.is_in_use());
     in_use.any(|slot| match slot.spans().as_slice() {
         [] => is_pending(&whole(slot)),
@@ -102,7 +103,7 @@ pub fn unfinished_operations(cupti: &Cupti, window: u32) -> u64 {
         let spans = slot.spans();
         let spans = spans.iter().copied().chain(spans.is_empty().then(|| whole(slot)));
         let records = spans
-            .filter(|span| span.window == Some(window))
+            .filter(|span| span.is_of(window))
             .flat_map(|span| records_in_place(cupti, slot, span));
         records.filter(|&(kind, _)| is_unfinished_operation(kind)).count() as u64
     };
@@ -118,7 +119,11 @@ impl Buffer {
 }
 
 impl Span {
-    pub fn all_of(window: Option<u32>) -> Self {
+    fn is_of(&self, window: u32) -> bool {
+        self.window.is_some_and(|open| open.index == window)
+    }
+
+    pub fn all_of(window: Option<Open>) -> Self {
         Self { start: 0, end: usize::MAX, window, is_taken: false }
     }
 }

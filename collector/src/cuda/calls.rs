@@ -58,10 +58,7 @@ impl Calls {
         self.domain(domain).names.get(id as usize)?.as_ref()
     }
 
-    pub fn all(&self, domain: CUpti_CallbackDomain) -> impl Iterator<Item = u32> {
-        (0..ID_LIMIT).filter(move |&id| self.name(domain, id).is_some())
-    }
-
+    /// In order.
     pub fn that_matter(&self, domain: CUpti_CallbackDomain) -> &[u32] {
         &self.domain(domain).that_matter
     }

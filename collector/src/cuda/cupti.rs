@@ -137,19 +137,18 @@ impl Cupti {
         }
     }
 
-    pub(crate) fn switch_call(
+    pub(crate) fn allow_call(
         &self,
         domain: CUpti_CallbackDomain,
         id: u32,
-        on: bool,
     ) -> Result<(), CuptiError> {
         // SAFETY: takes no pointers.
         unsafe {
             match domain {
                 CUPTI_CB_DOMAIN_RUNTIME_API => {
-                    call!(self.cuptiActivityEnableRuntimeApi(id, on.into()))
+                    call!(self.cuptiActivityEnableRuntimeApi(id, 1))
                 }
-                _ => call!(self.cuptiActivityEnableDriverApi(id, on.into())),
+                _ => call!(self.cuptiActivityEnableDriverApi(id, 1)),
             }
         }
     }

@@ -91,7 +91,7 @@ def test_a_call_that_outlasts_its_window_is_whole_or_absent():
     waiting.join()
     same(window.wait().kernels, 1)
     for call in dump("call"):
-        assert call["name"] == "cuLaunchKernel" or call["end_ns"] >= released, call
+        assert call["end_ns"] >= (released if call["name"] == "cuStreamSynchronize" else call["start_ns"]), call
 
 
 def test_asking_after_each_of_many_unfinished_windows_loses_nothing():

@@ -80,8 +80,9 @@ void storm() {
     const char *levels[] = {"standard", "gpu", "all", "standard", "full"};
     cuwake_options *options = cuwake_options_new();
     int windows = 0;
+    // The first windows keep to the allow-list, which level all can put an end to.
     for (double end = now_us() + 3e6; now_us() < end; windows++) {
-        CHECK(cuwake_options_set_level(options, levels[windows % 5]));
+        CHECK(cuwake_options_set_level(options, windows < 300 ? "standard" : levels[windows % 5]));
         CHECK(cuwake_window_open("storm", options, &window));
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         close_window();

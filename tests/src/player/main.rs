@@ -52,10 +52,9 @@ fn perform(action: &str) -> Result<()> {
             ),
             ("push", name) => nvtx::push(name)?,
             ("pop", _) => nvtx::pop(),
-            ("switched-on", path) => println!(
-                "{} switched on",
-                load(path)?.get::<unsafe extern "C" fn() -> usize>("stand_in_switched_on")?()
-            ),
+            ("switched-on", path) => {
+                load(path)?.get::<unsafe extern "C" fn()>("stand_in_print_switches")?()
+            }
             ("serve", _) => {
                 println!("paused");
                 for action in io::stdin().lines() {

@@ -141,11 +141,7 @@ extern "C" fn cuptiActivityEnable(kind: CUpti_ActivityKind) -> CUptiResult {
     if option("STAND_IN_REFUSE") == Some(kind.into()) {
         return CUPTI_ERROR_INVALID_KIND;
     }
-    let mut state = state();
-    if script::is_call(kind) {
-        state.allowed_calls.extend((0..1000).map(|id| (kind, id)));
-    }
-    switch(&mut state.kinds, kind, true)
+    switch(&mut state().kinds, kind, true)
 }
 
 #[unsafe(no_mangle)]
@@ -170,10 +166,11 @@ extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
 
 fn allow_call(kind: CUpti_ActivityKind, id: u32, on: u8) -> CUptiResult {
     assert!(SCRIPT.cupti_version >= FIRST_WITH_ALLOW_LIST, "this version has no allow-list");
-    let is_heeded = on != 0 && (SCRIPT.cupti_version >= 130_300 || !cuda_has_started());
+    assert!(on != 0, "a single call is never switched off, as a thread may be inside it");
+    let is_heeded = SCRIPT.cupti_version >= 130_300 || !cuda_has_started();
     let mut state = state();
     state.heeds_allow_list |= is_heeded;
-    switch(&mut state.allowed_calls, (kind, id), on != 0)
+    switch(&mut state.allowed_calls, (kind, id), true)
 }
 
 #[unsafe(no_mangle)]
@@ -243,14 +240,15 @@ extern "C" fn cuptiSubscribe(
     CUPTI_SUCCESS
 }
 
-/// How many kinds and calls are switched on, other than those that describe devices and streams
-/// and the calls `cudaLaunch` and `cuLaunch`, which no program makes.
+/// Prints how many kinds and calls are switched on, other than the kinds that describe devices and streams,
+/// and `cudaLaunch` and `cuLaunch`, which no program calls.
 #[unsafe(no_mangle)]
-extern "C" fn stand_in_switched_on() -> usize {
+extern "C" fn stand_in_print_switches() {
     let state = state();
     let unused = [(CUPTI_ACTIVITY_KIND_RUNTIME, 13), (CUPTI_ACTIVITY_KIND_DRIVER, 115)];
-    state.allowed_calls.iter().filter(|call| !unused.contains(call)).count()
-        + state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count()
+    let kinds = state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count();
+    let calls = state.allowed_calls.iter().filter(|call| !unused.contains(call)).count();
+    println!("{kinds} kinds, {calls} calls");
 }
 
 #[unsafe(no_mangle)]

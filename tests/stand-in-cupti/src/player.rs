@@ -55,7 +55,7 @@ impl State {
             | CUPTI_ACTIVITY_KIND_MARKER_DATA
             | CUPTI_ACTIVITY_KIND_NAME => on && self.nvtx_hooked,
             _ if is_call(kind) => {
-                (on || self.heeds_allow_list)
+                on || self.heeds_allow_list
                     && self.allowed_calls.contains(&(kind, as_call(record).cbid))
             }
             _ => on,
