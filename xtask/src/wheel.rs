@@ -31,6 +31,7 @@ pub fn build_and_try() -> Result<()> {
     try_installed(environment.path(), Command::new(environment.path().join("bin/python")), &built)
         .context("in a virtual environment")?;
     output_of(install().arg("--target").arg(plain_folder.path()))?;
+    ensure!(!plain_folder.path().join("python").exists(), "the wheel holds the source folder too");
     let mut with_folder = Command::new("python3");
     with_folder.env("PYTHONPATH", plain_folder.path());
     try_installed(plain_folder.path(), with_folder, &built).context("with pip install --target")?;
