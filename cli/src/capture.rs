@@ -7,11 +7,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use cuwake::internal::{self, CaptureReply, CaptureRequest, Counts, Progress};
 use cuwake_analysis::find_logs;
 use cuwake_format::Level;
+use nix::sys::signal::{SigSet, Signal};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 const MAX_LABEL_BYTES: usize = 1024;
@@ -49,7 +53,9 @@ fn must_be<T>(parse: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<T
 
 fn label(typed: &str) -> Result<String, String> {
     let label = Some(typed.trim()).filter(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
-    label.map(Into::into).ok_or_else(|| format!("it must have 1 to {MAX_LABEL_BYTES} bytes"))
+    label
+        .map(Into::into)
+        .ok_or_else(|| format!("it must not be blank, or longer than {MAX_LABEL_BYTES} bytes"))
 }
 
 #[derive(Serialize)]
@@ -63,10 +69,17 @@ struct Outcome {
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let mut logs = arguments.logs.clone();
+    if let Some(pid) =
+        logs.iter().filter(|log| !log.exists()).find_map(|log| log.to_str()?.parse::<u32>().ok())
+    {
+        bail!("there is no folder {pid}; for a process, write --pid {pid}");
+    }
     for &pid in &arguments.pid {
         logs.extend(targets::logs_of(pid)?);
     }
     let (targets, all_read) = targets::connect(&logs)?;
+    let targets = Arc::<[_]>::from(targets);
+    close_early_on_ctrl_c(Arc::clone(&targets))?;
 
     let Arguments { duration, timeout, level, .. } = *arguments;
     let request = serde_json::to_string(&CaptureRequest {
@@ -87,7 +100,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
             .iter()
             .filter(|outcome| !outcome.windows.is_empty())
             .try_for_each(|outcome| writeln!(out, "{}", describe(outcome)))?;
-        next_command(arguments, &targets, &outcomes)
+        next_commands(arguments, &targets, &outcomes)
             .iter()
             .try_for_each(|command| writeln!(out, "next: {}", text::plain(command)))?;
     }
@@ -100,6 +113,21 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     } else {
         ExitCode::FAILURE
     })
+}
+
+/// A process closes its window when we stop talking, and still replies. A second Ctrl-C ends us.
+fn close_early_on_ctrl_c(targets: Arc<[Target]>) -> Result<()> {
+    let ctrl_c = SigSet::from(Signal::SIGINT);
+    ctrl_c.thread_block()?;
+    thread::spawn(move || {
+        _ = ctrl_c.wait();
+        targets.iter().for_each(|target| _ = target.connection.shutdown(Shutdown::Write));
+        _ = ctrl_c.thread_unblock();
+        loop {
+            thread::park();
+        }
+    });
+    Ok(())
 }
 
 fn outcome_of(target: &Target, deadline: Instant) -> Outcome {
@@ -175,24 +203,24 @@ fn numbers(windows: &[Progress]) -> String {
     }
 }
 
-/// There is none if the processes number the window differently, and it has no label.
-fn next_command(arguments: &Arguments, targets: &[Target], outcomes: &[Outcome]) -> Option<String> {
-    let recorded =
-        || outcomes.iter().zip(targets).filter(|(outcome, _)| !outcome.windows.is_empty());
-    let numbers: BTreeSet<_> = recorded().map(|(outcome, _)| numbers(&outcome.windows)).collect();
-    let window = match numbers.len() {
-        0 => None,
-        1 => numbers.into_iter().next(),
-        _ => arguments.label.as_ref().map(|label| format!("label:{label}")),
-    }?;
-    let is_whole_folder =
-        arguments.pid.is_empty() && find_logs(&arguments.logs).0.len() == recorded().count();
-    let paths: Vec<_> = match is_whole_folder {
-        true => arguments.logs.iter().map(|path| text::as_typed(path)).collect(),
-        false => recorded().map(|(_, target)| text::as_typed(&target.log)).collect(),
+/// One for each number that the window has in some process.
+fn next_commands(arguments: &Arguments, targets: &[Target], outcomes: &[Outcome]) -> Vec<String> {
+    let mut by_number = BTreeMap::<_, Vec<_>>::new();
+    for (outcome, target) in
+        outcomes.iter().zip(targets).filter(|(outcome, _)| !outcome.windows.is_empty())
+    {
+        by_number.entry(numbers(&outcome.windows)).or_default().push(&target.log);
+    }
+    let in_folders = find_logs(&arguments.logs).0.len();
+    let command = |(window, logs): (String, Vec<&PathBuf>)| {
+        let is_all = arguments.pid.is_empty() && logs.len() == in_folders;
+        let paths = if is_all { arguments.logs.iter().collect() } else { logs };
+        let paths: Vec<_> = paths.into_iter().map(|path| text::as_typed(path)).collect();
+        text::shell_words(
+            ["cuwake", "report", "--window", &window]
+                .into_iter()
+                .chain(paths.iter().map(String::as_str)),
+        )
     };
-    let words = ["cuwake", "report", "--window", &window]
-        .into_iter()
-        .chain(paths.iter().map(String::as_str));
-    Some(text::shell_words(words))
+    by_number.into_iter().map(command).collect()
 }

@@ -10,8 +10,30 @@ pub fn with_path(info: &Info) -> impl Iterator<Item = String> {
     of(info).into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
 }
 
-/// Run ids alone do not tell, since under `srun cuwake run` each rank has its own.
 pub fn mixes_runs(logs: &[Info]) -> bool {
+    has_several_run_ids(logs) || repeats_a_command(logs)
+}
+
+/// For logs that no `cuwake run` made: the same command and rank again, after the first had ended.
+fn repeats_a_command(logs: &[Info]) -> bool {
+    let mut times = BTreeMap::new();
+    logs.iter().any(|info| {
+        let (Some(process), Some(first)) = (
+            info.process.as_ref().filter(|process| process.run_id.is_none()),
+            info.windows.first(),
+        ) else {
+            return false;
+        };
+        let (start_ns, end_ns) = (first.window.start_ns, info.last_ns);
+        let other = times.insert((process.rank, &process.command), (start_ns, end_ns));
+        other.is_some_and(|(other_start_ns, other_end_ns)| {
+            other_end_ns < start_ns || end_ns < other_start_ns
+        })
+    })
+}
+
+/// For one rank, since under `srun cuwake run` each rank has its own.
+fn has_several_run_ids(logs: &[Info]) -> bool {
     let mut run_of_rank = BTreeMap::new();
     let mut processes = logs.iter().filter_map(|info| info.process.as_ref());
     processes.any(|process| {

@@ -76,10 +76,10 @@ pub fn check_found(selection: &Selection, logs: &[Info]) -> Result<()> {
         1..=10 => format!("the labels {}", shown.join(", ")),
         _ => format!("labels such as {}", shown.join(", ")),
     };
-    let hint = if matches!(missing, Choice::Numbers(_)) && !shown.is_empty() {
-        "; for a label, write label:NAME"
-    } else {
-        ""
+    let hint = match missing {
+        Choice::Numbers(_) if !shown.is_empty() => "; for a label, write label:NAME",
+        Choice::Label(label) if label.contains(',') => "; for several labels, give --window again",
+        _ => "",
     };
     bail!("no window has {asked}; they have numbers up to {last} and {labels}{hint}")
 }

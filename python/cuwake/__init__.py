@@ -7,10 +7,10 @@ print(window.wait().kernels)
 
 from . import _library
 from ._library import Error, ErrorKind
+from ._ranges import range as range
 from ._schedule import Schedule, schedule, step
 from ._timers import Statistic, Statistics, Timer
 from ._windows import Summary, Window, flush, window
-from ._windows import range as range
 
 # Without `range`, so that a star import leaves the built-in one alone.
 __all__ = [

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from typing import final
 
 from ._library import Error, ErrorKind, c
-from ._windows import Options, Window, all_values
+from ._options import Options, all_values
+from ._windows import Window
 
 _lock = threading.RLock()
 _running: Schedule | None = None
@@ -38,10 +39,10 @@ def step() -> int:
 class Schedule:
     """Made by `schedule()`. It runs in a `with` statement, or from `start()` to `stop()`."""
 
-    def __init__(self, label: str, options: Options, skip: int, warmup: int, active: int, repeat: int | None) -> None:
+    def __init__(self, options: Options, skip: int, warmup: int, active: int, repeat: int | None) -> None:
         self.windows: list[Window] = []
         """The windows of active steps that it has opened so far."""
-        self._label, self._options = label, options
+        self._label, self._options = options.label, options
         self._skip, self._warmup, self._length, self._repeat = skip, warmup, skip + warmup + active, repeat
         self._steps = 0
         self._open: Window | None = None
@@ -51,9 +52,7 @@ class Schedule:
         with _lock:
             if _running and not _running._is_over():
                 raise Error(ErrorKind.WINDOW_OPEN, f"the schedule {_running._label!r} is still running")
-            # Wrong options must show now, and not after the skipped steps.
-            with self._options.for_c():
-                self._steps = 0
+            self._steps = 0
             self._turn()
             _running = self
         return self
@@ -62,17 +61,20 @@ class Schedule:
         with _lock:
             if _running is not self and not self._is_over():
                 raise Error(ErrorKind.NO_WINDOW, f"the schedule {self._label!r} is not running")
-            self.__exit__()
+            self.__exit__(None)
 
     def __enter__(self) -> Schedule:
         return self.start()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: object, *_: object) -> None:
         global _running
         with _lock:
             if _running is self:
                 _running = None
                 self._close()
+                if raised is None and self._steps <= self._skip + self._warmup:
+                    message = f"{self._label!r} ended before its first active step did: cuwake.step() was called"
+                    warnings.warn(f"the schedule {message} {self._steps} times", RuntimeWarning, stacklevel=2)
 
     def _advance(self) -> None:
         self._steps += 1
@@ -91,7 +93,7 @@ class Schedule:
         if position == 0 or starts_active:
             self._close()
         if (position == self._skip or starts_active) and not self._is_over():
-            self._open = Window(self._label, dataclasses.replace(self._options, warmup=not starts_active)).open()
+            self._open = Window(dataclasses.replace(self._options, warmup=not starts_active)).open()
             if starts_active:
                 self.windows.append(self._open)
 
@@ -123,5 +125,5 @@ def schedule(
     for name, count, least in limits + ([] if repeat is None else [("repeat", repeat, 1)]):
         if operator.index(count) < least:
             raise Error(ErrorKind.INVALID_ARGUMENT, f"{name} must be at least {least}, not {count}")
-    options = Options(output, level, False, synchronize, all_values(values, more_values))
-    return Schedule(label, options, skip, warmup, active, repeat)
+    options = Options(label, output, level, False, synchronize, all_values(values, more_values))
+    return Schedule(options, skip, warmup, active, repeat)

@@ -82,7 +82,7 @@ class Statistics(_Owner):
     def percentile_ns(self, name: str, percent: float) -> int:
         """Any percentile from 0 to 100, of a name that has a time."""
         time = ctypes.c_uint64()
-        c.cuwake_statistics_percentile(self._handle, encoded(name), percent, time)
+        c.cuwake_statistics_percentile(self._handle, encoded(name), float(percent), time)
         return time.value
 
     def cancel_in_flight(self) -> None:
@@ -100,6 +100,8 @@ class Timer(_Owner):
     """
 
     def __init__(self, statistics: Statistics, stream: object) -> None:
+        if not isinstance(statistics, Statistics):
+            raise TypeError(f"a timer takes its cuwake.Statistics first, not {statistics!r}")
         # The stream must live until the stop.
         self._stream = stream
         handle = ctypes.c_void_p()
@@ -119,6 +121,8 @@ class Timer(_Owner):
 def _handle_of(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         handle = stream.__cuda_stream__()[1]
+    elif isinstance(stream, ctypes.c_void_p):
+        handle = stream.value or 0
     else:
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     # Any other small number is a slip, and the driver would follow it as a pointer.

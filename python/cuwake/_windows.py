@@ -1,32 +1,25 @@
-"""Windows and ranges."""
+"""Windows."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import dataclasses
 import math
-import numbers
 import os
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import final
 
 from ._library import Error, ErrorKind, RawSummary, c, encoded
+from ._options import Options, all_values
 
 # A wait is cut into pieces this long, so that Ctrl-C gets through.
 _WAIT_PIECE_S = 0.5
 _NO_INDEX = 2**32 - 1
-# Keywords that would be stored as values, though people mean an option by them. As any other keyword is a value,
-# no option can be added as one.
-_SLIPS = {
-    "sync": "synchronize",
-    "synchronise": "synchronize",
-    "warm_up": "warmup",
-    "wait": "skip",
-    "skip_first": "skip",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +44,7 @@ class Summary:
 class Window:
     """Made by `window()`. It opens once: in a `with` statement, or by `open()`."""
 
-    def __init__(self, label: str, options: Options) -> None:
-        self._label = label
+    def __init__(self, options: Options) -> None:
         self._options = options
         self._index: int | None = None
         self._opened_by = 0
@@ -64,7 +56,7 @@ class Window:
         index = ctypes.c_uint32(_NO_INDEX)
         try:
             with self._options.for_c() as options:
-                c.cuwake_window_open(encoded(self._label), options, index)
+                c.cuwake_window_open(encoded(self._options.label), options, index)
         except BaseException:
             # A Ctrl-C during the call is raised after it, and nobody could close the window.
             if index.value != _NO_INDEX:
@@ -85,9 +77,9 @@ class Window:
         lost = None if raw.lost_records < 0 else raw.lost_records
         return Summary(index, Path(os.fsdecode(raw.path)), raw.complete, *counts, lost)
 
-    def wait(self, timeout: float = 60.0) -> Summary:
+    def wait(self, timeout: float | None = 60.0) -> Summary:
         """Waits until the window is complete. After that many seconds it raises, and can be called again."""
-        deadline = time.monotonic() + _checked(timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else _checked(timeout))
         while True:
             left = max(deadline - time.monotonic(), 0.0)
             try:
@@ -112,50 +104,8 @@ class Window:
 
     def _opened_index(self) -> int:
         if self._index is None:
-            raise Error(ErrorKind.NO_WINDOW, f"the window {self._label!r} has not been opened")
+            raise Error(ErrorKind.NO_WINDOW, f"the window {self._options.label!r} has not been opened")
         return self._index
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    output: str | os.PathLike[str] | None
-    level: str | None
-    warmup: bool
-    synchronize: bool
-    values: Mapping[str, object]
-
-    @contextlib.contextmanager
-    def for_c(self) -> Iterator[int]:
-        options = c.cuwake_options_new()
-        try:
-            if self.output is not None:
-                c.cuwake_options_set_output(options, os.fsencode(self.output))
-            if self.level is not None:
-                c.cuwake_options_set_level(options, encoded(self.level))
-            c.cuwake_options_set_warmup(options, self.warmup)
-            c.cuwake_options_set_synchronize(options, self.synchronize)
-            for key, value in self.values.items():
-                _add_value(options, encoded(key), value)
-            yield options
-        finally:
-            c.cuwake_options_free(options)
-
-
-def all_values(values: Mapping[str, object] | None, keywords: Mapping[str, object]) -> dict[str, object]:
-    for slip in keywords.keys() & _SLIPS:
-        raise TypeError(f"{slip} is no option: write {_SLIPS[slip]}=, or store it with values={{{slip!r}: ...}}")
-    return {**(values or {}), **keywords}
-
-
-def _add_value(options: int, key: bytes, value: object) -> None:
-    if isinstance(value, bool):
-        c.cuwake_options_add_bool(options, key, value)
-    elif isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63:
-        c.cuwake_options_add_int(options, key, int(value))
-    elif isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        c.cuwake_options_add_double(options, key, float(value))
-    else:
-        c.cuwake_options_add_text(options, key, encoded(str(value)))
 
 
 def window(
@@ -177,22 +127,20 @@ def window(
     synchronize: wait for the GPUs to go idle, just before opening and just before closing.
     values, and any other keyword: stored with the window. What is no number or truth value is stored as text.
     """
-    return Window(label, Options(output, level, warmup, synchronize, all_values(values, more_values)))
-
-
-@contextlib.contextmanager
-def range(name: str) -> Iterator[None]:
-    """A named stretch of the host's time, for `with` or as a decorator. It is recorded if it starts in a window."""
-    handle = c.cuwake_range_start(encoded(name))
-    try:
-        yield
-    finally:
-        c.cuwake_range_end(handle)
+    return Window(Options(label, output, level, warmup, synchronize, all_values(values, more_values)))
 
 
 def flush(timeout: float = 10.0) -> None:
     """Returns when all that CUPTI has released is on the disk. It does not wait for the GPU."""
     c.cuwake_flush(_milliseconds(_checked(timeout)))
+
+
+@atexit.register
+def _flush_after_ctrl_c() -> None:
+    """Python then ends by the signal, without the exit handler that finishes the log."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with contextlib.suppress(Error):
+            flush(1.5)
 
 
 def _checked(timeout: float) -> float:

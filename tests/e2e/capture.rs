@@ -88,6 +88,22 @@ fn one_capture_at_a_time_and_ending_the_command_closes_its_window() {
 }
 
 #[test]
+fn ctrl_c_closes_the_window_early_and_still_tells_of_it() {
+    let scene = Scene::of("streams");
+    let mut player = waiting(&scene, &["cuda"]);
+    let capture =
+        scene.cuwake(&["capture", "logs", "--for", "1h"]).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until(|| scene.info()["windows"][0].is_object());
+    player.does("work");
+    // SAFETY: the process is our child, and has not been waited for.
+    unsafe { libc::kill(capture.id().cast_signed(), libc::SIGINT) };
+    let ended = Ended::from(capture.wait_with_output().unwrap());
+    assert!(ended.status.success());
+    assert_has(&ended.stdout, "window 0 has 10 kernels");
+    assert_has(&ended.stdout, "next: cuwake report --window 0 logs\n");
+}
+
+#[test]
 fn a_process_that_ends_meanwhile_keeps_its_window() {
     let scene = Scene::of("streams");
     let mut player = waiting(&scene, &["cuda"]);
@@ -113,6 +129,7 @@ fn what_cannot_be_reached_is_explained() {
         (format!("--pid={}", whole_run.id()), "was not started with --capture manual"),
         (format!("--pid={}", without_cuda.id()), "and have started CUDA"),
         ("--pid=4000000000".into(), "there is no process 4000000000"),
+        ("4242".into(), "write --pid 4242"),
         (".".into(), "no .cuwake file"),
         ("nowhere".into(), "nowhere: No such file"),
     ] {

@@ -305,3 +305,17 @@ fn a_capture_during_a_window_from_code_says_whose_it_is() {
     assert_has(&printed, "window 0 is the program's own");
     program.finish();
 }
+
+#[test]
+fn an_uncaught_ctrl_c_keeps_the_window_and_a_second_run_is_told_from_the_first() {
+    let (scene, installed) = (Scene::of("streams"), Installed::new());
+    let mut python = scene.command(&*PYTHON);
+    let script = "with cuwake.window(): gpu.spin(); gpu.synchronize(); raise KeyboardInterrupt";
+    with_gpu(&installed, &mut python, script);
+    for runs in 1..=2 {
+        assert!(!python.ends().status.success());
+        let report = scene.cuwake(&["report", "logs"]).succeeds().stdout;
+        assert_has(&report, &format!("Kernels: {runs},"));
+        assert_eq!(report.contains("more than one run"), runs == 2);
+    }
+}

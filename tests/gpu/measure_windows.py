@@ -13,6 +13,7 @@ SETTINGS = {
     "--capture cuda-profiler-api": {"CUWAKE_CAPTURE": "cuda-profiler-api"},
     "--delay 1h": {"CUWAKE_DELAY": "1h"},
     "recording": {},
+    "after a window": {"CUWAKE_DURATION": "1ms"},
 }
 
 print(record(windows(), "costs", way="linked").stdout)
@@ -20,7 +21,7 @@ print(record(windows(), "costs", way="linked").stdout)
 # Processes differ less when they share a core and take turns.
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 times = {name: [] for name in SETTINGS}
-for _ in range(7):
+for _ in range(9):
     for name, options in SETTINGS.items():
         times[name].append(float(record(windows(), "launch-cost", **options).stdout.split()[1]))
 for name, each in times.items():

@@ -115,6 +115,11 @@ unsafe fn text<'a>(name: &str, pointer: *const c_char) -> Result<Cow<'a, str>> {
 /// `place` must be null, or have room for `size` bytes.
 unsafe fn fill<T>(name: &str, place: *mut T, size: usize, value: T) -> Result<()> {
     let place = required(name, std::ptr::NonNull::new(place))?.cast::<u8>();
+    if size <= size_of::<*mut T>() {
+        return Err(invalid(format_args!(
+            "size is {size}, but must be that of the {name}'s struct"
+        )));
+    }
     // SAFETY: the caller's promise.
     unsafe {
         place.write_bytes(0, size);

@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
 import time
+import unittest
 from pathlib import Path
 
 from scenario import Gpu, dump, fails, main, on_another_thread, pick, same
@@ -244,6 +246,29 @@ def test_misuse_is_a_clear_error_and_harms_nothing():
         cuwake.window(output="elsewhere").open()
     same(window.wait().kernels, 1)
     same(len(dump("window")), 1)
+
+
+def test_slips_in_python_show_where_they_are_made():
+    async def serve():
+        pass
+
+    for slip, part in [
+        (lambda: cuwake.range(serve), "expected a str"),
+        (lambda: cuwake.range("name")(serve), "returns before its work is done"),
+        (lambda: cuwake.schedule(7, skip=3, active=1), "expected a str"),
+        (lambda: cuwake.schedule(wait=5, active=1), "use schedule(skip=...)"),
+        (lambda: cuwake.window(Level="gpu"), "use level"),
+        (lambda: cuwake.window(warmup=2), "must be True or False"),
+    ]:
+        with unittest.TestCase().assertRaisesRegex(TypeError, re.escape(part)):
+            slip()
+    with unittest.TestCase().assertWarnsRegex(RuntimeWarning, "called 1 times"), cuwake.schedule(skip=5, active=1):
+        cuwake.step()
+
+    reused = cuwake.range("reused")
+    with cuwake.window() as window, reused, reused:
+        same(reused(abs)(-5), 5)
+    same(window.wait().ranges, 3)
 
 
 def test_a_forked_child_leaves_the_recording_alone():

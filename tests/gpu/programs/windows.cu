@@ -146,6 +146,8 @@ double on_host(std::function<void()> work) {
     return now_us() - start;
 }
 
+void pause_until_cupti_is_off() { std::this_thread::sleep_for(std::chrono::milliseconds(300)); }
+
 void launch_cost() {
     cudaStream_t stream = new_stream();
     print_median("launch", 400, [&] {
@@ -197,14 +199,9 @@ void costs() {
     });
     print_median("host, an open with CUPTI off", 5, [] {
         close_window();
-        std::this_thread::sleep_for(std::chrono::milliseconds(600));
+        pause_until_cupti_is_off();
         return on_host(open_window);
     });
-    launch_cost();
-    close_window();
-    std::this_thread::sleep_for(std::chrono::milliseconds(600));
-    printf("after the last window, ");
-    launch_cost();
 }
 
 int main(int argc, char **argv) {
@@ -221,7 +218,7 @@ int main(int argc, char **argv) {
             {"first-in-capture", first_in_capture},
             {"nvtx-in-window", nvtx_in_window},
             {"nvtx-too-early", [] { nvtxMarkA("early"); nvtx_in_window(); }},
-            {"launch-cost", launch_cost},
+            {"launch-cost", [] { new_stream(); pause_until_cupti_is_off(); launch_cost(); }},
             {"costs", costs},
         },
         argc, argv);
