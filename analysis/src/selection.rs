@@ -22,11 +22,15 @@ pub enum Choice {
 impl Selection {
     pub const EVERYTHING: Self = Self { windows: Vec::new(), with_warmup: true };
 
+    /// Whether it is among the windows asked for, be it warm-up or not.
+    pub fn chooses(&self, window: &Window) -> bool {
+        self.windows.is_empty() || self.windows.iter().any(|choice| choice.fits(window))
+    }
+
     pub(crate) fn includes(&self, window: &Window) -> bool {
         let is_named = |choice: &Choice| *choice == Choice::Numbers(window.index..=window.index);
-        let is_chosen =
-            self.windows.is_empty() || self.windows.iter().any(|choice| choice.fits(window));
-        is_chosen && (self.with_warmup || !window.warmup || self.windows.iter().any(is_named))
+        self.chooses(window)
+            && (self.with_warmup || !window.warmup || self.windows.iter().any(is_named))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use crate::text;
 use crate::windows::WindowFlags;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cuwake_analysis::{Info, Log, Selection, find_logs};
+use cuwake_format::Process;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// Smaller inputs are read before a progress bar could be seen.
@@ -37,6 +38,16 @@ pub fn yes_or_no(value: &str) -> Result<bool, &'static str> {
         "0" | "false" | "no" | "off" | "" => Ok(false),
         _ => Err("its CUWAKE_ variable must be 1, true, yes, on, 0, false, no or off"),
     }
+}
+
+/// Reads only the head of the log.
+pub fn process_of(path: &Path) -> Result<Process> {
+    let mut log = Log::open(path)?;
+    log.next_part()?;
+    log.info()
+        .process
+        .clone()
+        .with_context(|| format!("{}: the log does not name its process yet", path.display()))
 }
 
 /// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.

@@ -5,7 +5,7 @@ use crate::text::{self, counted, tell};
 use crate::{caveats, child, input};
 use anyhow::{Context, Result, bail};
 use cuwake::internal::{self, CUDA_INJECTION, Driver, NVTX_INJECTION, Plan, RUN_ID_VARIABLE};
-use cuwake_analysis::{Info, Log, Selection, find_logs};
+use cuwake_analysis::{Info, Selection, find_logs};
 use cuwake_format::Trigger;
 use nix::unistd::{AccessFlags, access};
 use std::ffi::OsString;
@@ -126,8 +126,10 @@ pub fn refuse_other_profiler() -> Result<()> {
 
 fn summarize(run: &Run) -> Result<()> {
     let (in_folder, _) = find_logs(std::slice::from_ref(&run.folder));
-    let ours: Vec<_> =
-        in_folder.iter().filter(|log| run_id_of(log).as_ref() == Some(&run.id)).cloned().collect();
+    let is_ours = |log: &&PathBuf| {
+        input::process_of(log).is_ok_and(|process| process.run_id.as_ref() == Some(&run.id))
+    };
+    let ours: Vec<_> = in_folder.iter().filter(is_ours).cloned().collect();
     if ours.is_empty() {
         tell(format_args!("nothing was recorded: {}", why_nothing()));
         return Ok(());
@@ -152,12 +154,6 @@ fn summarize(run: &Run) -> Result<()> {
         text::shell_words(to_read.iter().map(String::as_str))
     ));
     Ok(())
-}
-
-fn run_id_of(path: &Path) -> Option<String> {
-    let mut log = Log::open(path).ok()?;
-    log.next_part().ok()?;
-    log.info().process.as_ref()?.run_id.clone()
 }
 
 fn why_nothing() -> String {

@@ -1,9 +1,9 @@
 //! Finds the processes that wait for `cuwake capture`, by way of their logs.
 
-use crate::text;
+use crate::{input, text};
 use anyhow::{Context, Result, bail, ensure};
-use cuwake::internal::is_same_user;
-use cuwake_analysis::{Log, find_logs};
+use cuwake::internal::{self, is_same_user};
+use cuwake_analysis::find_logs;
 use cuwake_format::{EXTENSION, Process};
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +11,7 @@ use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub struct Target {
     pub log: PathBuf,
@@ -65,12 +65,11 @@ pub fn connect(paths: &[PathBuf]) -> Result<(Vec<Target>, bool)> {
     if let Some(error) = errors.into_iter().next() {
         bail!("{error}; a process has a log once it has started CUDA");
     }
-    let boot_id =
-        fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned());
+    let boot_id = internal::boot_id();
     let (mut targets, mut passed_over, mut all_read) =
         (Vec::new(), BTreeMap::<_, u64>::new(), true);
     for log in logs {
-        match process_of(&log) {
+        match input::process_of(&log) {
             Ok(process) => match reach(&process, &boot_id) {
                 Ok(connection) => targets.push(Target { log, process, connection }),
                 Err(reason) => *passed_over.entry(reason).or_default() += 1,
@@ -94,15 +93,6 @@ pub fn connect(paths: &[PathBuf]) -> Result<(Vec<Target>, bool)> {
         text::tell(format_args!("passed over: {reasons}"));
     }
     Ok((targets, all_read))
-}
-
-fn process_of(path: &Path) -> Result<Process> {
-    let mut log = Log::open(path)?;
-    log.next_part()?;
-    log.info()
-        .process
-        .clone()
-        .with_context(|| format!("{}: the log does not name its process yet", path.display()))
 }
 
 /// The error completes "the log is".

@@ -4,7 +4,7 @@ use crate::input::yes_or_no;
 use crate::text;
 use anyhow::{Result, bail};
 use cuwake_analysis::{Choice, Info, Selection, WindowInfo};
-use cuwake_format::{Window, duration_ns};
+use cuwake_format::duration_ns;
 use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
@@ -86,13 +86,10 @@ pub fn check_found(selection: &Selection, logs: &[Info]) -> Result<()> {
 
 /// Says what a reader would otherwise not know is there.
 pub fn warmup_left_out(selection: &Selection, logs: &[Info]) -> Option<String> {
-    let is_chosen = |window: &Window| {
-        selection.windows.is_empty() || selection.windows.iter().any(|choice| choice.fits(window))
-    };
     let count = logs
         .iter()
         .flat_map(|log| &log.windows_left_out)
-        .filter(|window| is_chosen(window))
+        .filter(|window| selection.chooses(window))
         .count() as u64;
     let windows = text::counted(count, "warm-up window is", "warm-up windows are");
     (count > 0).then(|| format!("{windows} left out (--warmup reads them)"))

@@ -61,6 +61,7 @@ pub mod internal {
     pub use crate::cuda::locate::{Candidate, CuptiNotFound, candidates, load_cupti};
     pub use crate::entry::{CUDA_INJECTION, NVTX_INJECTION};
     pub use crate::ledger::Counts;
+    pub use crate::process::boot_id;
     pub use crate::recorder::Progress;
     pub use crate::settings::*;
     pub use crate::triggers::remote::{CaptureReply, CaptureRequest, is_same_user};

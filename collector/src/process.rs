@@ -36,7 +36,7 @@ pub fn describe(
         rank,
         world_size,
         run_id: env::var(RUN_ID_VARIABLE).ok(),
-        boot_id: kernel_value("random/boot_id"),
+        boot_id: boot_id(),
         clock: clock::NAME.into(),
         cuwake_version: env!("CARGO_PKG_VERSION").into(),
         cupti_version: cupti.map(|cupti| cupti.version),
@@ -47,6 +47,10 @@ pub fn describe(
         settings: settings.for_log(),
         capture_socket: None,
     }
+}
+
+pub fn boot_id() -> Option<String> {
+    kernel_value("random/boot_id")
 }
 
 fn kernel_value(name: &str) -> Option<String> {

@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 /// With the message that follows it, the program's exit waits two seconds at most.
 pub const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages::WRITE_LIMIT);
 
+pub const FORKED: &str = "this process was forked from one that was recording";
+
 static RECORDER: OnceLock<&Recorder> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
 static BEFORE_EXIT: SegQueue<extern "C" fn()> = SegQueue::new();
@@ -58,7 +60,7 @@ pub fn running() -> Option<Result<&'static Recorder>> {
     // A forked child has none of our threads, and would hang in CUPTI.
     Some(match recorder.pid == std::process::id() {
         true => Ok(recorder),
-        false => Err(unavailable("this process was forked from one that was recording")),
+        false => Err(unavailable(FORKED)),
     })
 }
 

@@ -132,9 +132,7 @@ fn start_unless_claimed(
     match CLAIMED_BY.compare_exchange(0, pid, SeqCst, SeqCst) {
         Ok(_) => {}
         Err(claimant) if claimant == pid => return None,
-        Err(_) => {
-            return Some(Err(unavailable("this process was forked from one that was recording")));
-        }
+        Err(_) => return Some(Err(unavailable(recorder::FORKED))),
     }
 
     let is_asked_for = is_asked_for();

@@ -42,7 +42,7 @@ class Schedule:
     def __init__(self, options: Options, skip: int, warmup: int, active: int, repeat: int | None) -> None:
         self.windows: list[Window] = []
         """The windows of active steps that it has opened so far."""
-        self._label, self._options = options.label, options
+        self._options = options
         self._skip, self._warmup, self._length, self._repeat = skip, warmup, skip + warmup + active, repeat
         self._steps = 0
         self._open: Window | None = None
@@ -51,7 +51,7 @@ class Schedule:
         global _running
         with _lock:
             if _running and not _running._is_over():
-                raise Error(ErrorKind.WINDOW_OPEN, f"the schedule {_running._label!r} is still running")
+                raise Error(ErrorKind.WINDOW_OPEN, f"the schedule {_running._options.label!r} is still running")
             self._steps = 0
             self._turn()
             _running = self
@@ -60,7 +60,7 @@ class Schedule:
     def stop(self) -> None:
         with _lock:
             if _running is not self and not self._is_over():
-                raise Error(ErrorKind.NO_WINDOW, f"the schedule {self._label!r} is not running")
+                raise Error(ErrorKind.NO_WINDOW, f"the schedule {self._options.label!r} is not running")
             self.__exit__(None)
 
     def __enter__(self) -> Schedule:
@@ -73,8 +73,10 @@ class Schedule:
                 _running = None
                 self._close()
                 if raised is None and self._steps <= self._skip + self._warmup:
-                    message = f"{self._label!r} ended before its first active step did: cuwake.step() was called"
-                    warnings.warn(f"the schedule {message} {self._steps} times", RuntimeWarning, stacklevel=2)
+                    ended = f"the schedule {self._options.label!r} ended before its first active step did"
+                    warnings.warn(
+                        f"{ended}: cuwake.step() was called {self._steps} times", RuntimeWarning, stacklevel=2
+                    )
 
     def _advance(self) -> None:
         self._steps += 1
@@ -82,7 +84,8 @@ class Schedule:
             self._turn()
         except Error as error:
             # An exception from here would end a job for the sake of its profile.
-            warnings.warn(f"cuwake could not record a window of {self._label!r}: {error}", RuntimeWarning, stacklevel=3)
+            message = f"cuwake could not record a window of {self._options.label!r}: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _is_over(self) -> bool:
         return self._repeat is not None and self._steps >= self._repeat * self._length

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
 fn waiting(scene: &Scene, actions: &[&str]) -> Served {
     let logs_before = scene.logs().len();
@@ -17,6 +17,15 @@ fn waiting(scene: &Scene, actions: &[&str]) -> Served {
         printed.matches("capture_socket").count() > logs_before
     });
     player
+}
+
+/// Starts a capture that would last an hour, and has the player work within it.
+fn long_capture(scene: &Scene, player: &mut Served) -> Child {
+    let mut capture = scene.cuwake(&["capture", "logs", "--for", "1h"]);
+    let capture = capture.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until(|| scene.info()["windows"][0].is_object());
+    player.does("work");
+    capture
 }
 
 fn connect(scene: &Scene) -> UnixStream {
@@ -72,9 +81,7 @@ fn a_folder_reaches_every_live_process() {
 fn one_capture_at_a_time_and_ending_the_command_closes_its_window() {
     let scene = Scene::of("streams");
     let mut player = waiting(&scene, &["cuda"]);
-    let mut long = scene.cuwake(&["capture", "logs", "--for", "1h"]).spawn().unwrap();
-    wait_until(|| scene.info()["windows"][0].is_object());
-    player.does("work");
+    let mut long = long_capture(&scene, &mut player);
     let refused = scene.cuwake(&["capture", "logs", "--for", "1s"]).ends();
     assert_eq!(refused.status.code(), Some(1));
     assert_has(&refused.stderr, "another capture is under way");
@@ -91,10 +98,7 @@ fn one_capture_at_a_time_and_ending_the_command_closes_its_window() {
 fn ctrl_c_closes_the_window_early_and_still_tells_of_it() {
     let scene = Scene::of("streams");
     let mut player = waiting(&scene, &["cuda"]);
-    let capture =
-        scene.cuwake(&["capture", "logs", "--for", "1h"]).stdout(Stdio::piped()).spawn().unwrap();
-    wait_until(|| scene.info()["windows"][0].is_object());
-    player.does("work");
+    let capture = long_capture(&scene, &mut player);
     // SAFETY: the process is our child, and has not been waited for.
     unsafe { libc::kill(capture.id().cast_signed(), libc::SIGINT) };
     let ended = Ended::from(capture.wait_with_output().unwrap());
@@ -107,10 +111,7 @@ fn ctrl_c_closes_the_window_early_and_still_tells_of_it() {
 fn a_process_that_ends_meanwhile_keeps_its_window() {
     let scene = Scene::of("streams");
     let mut player = waiting(&scene, &["cuda"]);
-    let capture =
-        scene.cuwake(&["capture", "logs", "--for", "1h"]).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until(|| scene.info()["windows"][0].is_object());
-    player.does("work");
+    let capture = long_capture(&scene, &mut player);
     player.finish();
     assert_has(
         &Ended::from(capture.wait_with_output().unwrap()).stderr,

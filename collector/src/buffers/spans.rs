@@ -62,12 +62,9 @@ pub fn cut_all(cupti: &Cupti, window: Option<Open>) -> bool {
 
 /// Whether records of this window have yet to pass the drain thread.
 pub fn hold_records_of(window: u32) -> bool {
-    let is_pending = |span: &Span| span.is_of(window) && !span.is_taken;
+    let is_pending = |span: Span| span.is_of(window) && !span.is_taken;
     let mut in_use = pool::slots().filter(|slot| slot.is_in_use());
-    in_use.any(|slot| match slot.spans().as_slice() {
-        [] => is_pending(&whole(slot)),
-        spans => spans.iter().any(is_pending),
-    })
+    in_use.any(|slot| spans_of(slot, &slot.spans()).any(is_pending))
 }
 
 /// Copies out the spans that have ended and hold nothing unfinished. CUPTI would withhold them for as
@@ -101,8 +98,7 @@ pub fn unfinished_operations(cupti: &Cupti, window: u32) -> u64 {
     };
     let in_buffer = |slot: &Slot| {
         let spans = slot.spans();
-        let spans = spans.iter().copied().chain(spans.is_empty().then(|| whole(slot)));
-        let records = spans
+        let records = spans_of(slot, &spans)
             .filter(|span| span.is_of(window))
             .flat_map(|span| records_in_place(cupti, slot, span));
         records.filter(|&(kind, _)| is_unfinished_operation(kind)).count() as u64
@@ -112,9 +108,7 @@ pub fn unfinished_operations(cupti: &Cupti, window: u32) -> u64 {
 
 impl Buffer {
     pub fn spans(&self) -> Vec<Span> {
-        Some(self.slot.spans().clone())
-            .filter(|spans| !spans.is_empty())
-            .unwrap_or_else(|| vec![whole(self.slot)])
+        spans_of(self.slot, &self.slot.spans()).collect()
     }
 }
 
@@ -126,6 +120,11 @@ impl Span {
     pub fn all_of(window: Option<Open>) -> Self {
         Self { start: 0, end: usize::MAX, window, is_taken: false }
     }
+}
+
+/// Those that cuts have made, or else the whole buffer.
+fn spans_of(slot: &Slot, cut: &Spans) -> impl Iterator<Item = Span> {
+    cut.iter().copied().chain(cut.is_empty().then(|| whole(slot)))
 }
 
 fn whole(slot: &Slot) -> Span {

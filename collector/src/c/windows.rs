@@ -4,7 +4,7 @@ use super::{cuwake_status, fill, required, status_of, text};
 use crate::cuda::c_text;
 use crate::error::{Result, invalid};
 use crate::owner::{self, Opening, Request};
-use crate::{Capture, Summary, Window, WindowBuilder, settings};
+use crate::{Capture, Summary, Value, Window, WindowBuilder, settings};
 use std::ffi::{CString, OsStr, c_char};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::OnceLock;
@@ -57,6 +57,17 @@ fn change(
         options.0 = change(options.0.clone())?;
         Ok(())
     })
+}
+
+/// # Safety
+/// `key` must be null or a C string.
+unsafe fn add_value(
+    options: Option<&mut cuwake_options>,
+    key: *const c_char,
+    value: Result<impl Into<Value>>,
+) -> cuwake_status {
+    // SAFETY: the caller's promise.
+    change(options, |window| Ok(window.value(unsafe { text("key", key) }?, value?)))
 }
 
 /// The folder for the process's one log, so the first window decides. The default is CUWAKE_OUTPUT,
@@ -113,7 +124,7 @@ pub unsafe extern "C" fn cuwake_options_add_int(
     value: i64,
 ) -> cuwake_status {
     // SAFETY: the header's rules.
-    change(options, |window| Ok(window.value(unsafe { text("key", key) }?, value)))
+    unsafe { add_value(options, key, Ok(value)) }
 }
 
 #[unsafe(no_mangle)]
@@ -123,7 +134,7 @@ pub unsafe extern "C" fn cuwake_options_add_double(
     value: f64,
 ) -> cuwake_status {
     // SAFETY: the header's rules.
-    change(options, |window| Ok(window.value(unsafe { text("key", key) }?, value)))
+    unsafe { add_value(options, key, Ok(value)) }
 }
 
 #[unsafe(no_mangle)]
@@ -133,7 +144,7 @@ pub unsafe extern "C" fn cuwake_options_add_bool(
     value: bool,
 ) -> cuwake_status {
     // SAFETY: the header's rules.
-    change(options, |window| Ok(window.value(unsafe { text("key", key) }?, value)))
+    unsafe { add_value(options, key, Ok(value)) }
 }
 
 #[unsafe(no_mangle)]
@@ -143,9 +154,7 @@ pub unsafe extern "C" fn cuwake_options_add_text(
     value: *const c_char,
 ) -> cuwake_status {
     // SAFETY: the header's rules.
-    change(options, |window| unsafe {
-        Ok(window.value(text("key", key)?, &*text("value", value)?))
-    })
+    unsafe { add_value(options, key, text("value", value).map(String::from)) }
 }
 
 /// Records what any thread launches from now on, and gives the window's number. `options` may be NULL.
