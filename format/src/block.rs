@@ -3,7 +3,7 @@
 //! | Bytes | Field |
 //! |---|---|
 //! | 4 | marker, `B1 0C 'C' 'W'` |
-//! | 1 | kind: 1 notes, 2 activities, 3 end |
+//! | 1 | kind: 1 notes, 2 activities, 3 end, 4 continued in another file |
 //! | 1 | 1 if the block only restates earlier segments, else 0 |
 //! | 4 | segment number |
 //! | 4 | block number, counted through all segments |
@@ -11,10 +11,10 @@
 //! | 8, 8 | earliest and latest timestamp of its activities, or zeros |
 //! | 4, 4 | payload length as stored, and unpacked |
 //! | 4, 4 | CRC-32 of the stored payload, and of the header up to here |
-//! | | the payload, one zstd frame |
+//! | | the payload: one zstd frame, then a skippable frame if it needs padding |
 
 use crate::bytes::{Cursor, Malformed};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
 pub const FORMAT_VERSION: u32 = 1;
 pub(crate) const MAGIC: &[u8] = FILE_HEADER.split_at(8).0;
@@ -22,13 +22,18 @@ pub(crate) const MAGIC: &[u8] = FILE_HEADER.split_at(8).0;
 pub const FILE_HEADER: [u8; 12] = *b"\x89CUWAKE\n\x01\0\0\0";
 
 const MARKER: [u8; 4] = *b"\xB1\x0CCW";
-const HEADER_BYTES: usize = 50;
-const MAX_PAYLOAD_BYTES: usize = 32 << 20;
+pub(crate) const HEADER_BYTES: usize = 50;
+pub(crate) const MAX_PAYLOAD_BYTES: usize = 32 << 20;
+/// These two tie a reader's work to the size of the file. The writer pads a block to meet them.
+const MAX_UNPACKED_PER_BYTE: usize = 64;
+pub(crate) const MAX_ROWS_PER_BYTE: usize = 4;
+const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
 const ZSTD_LEVEL: i32 = 3;
 
 pub(crate) const NOTES: u8 = 1;
 pub(crate) const ACTIVITIES: u8 = 2;
 pub(crate) const END: u8 = 3;
+pub(crate) const CONTINUED: u8 = 4;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Label {
@@ -44,6 +49,7 @@ pub(crate) struct Label {
 #[derive(Default)]
 pub(crate) struct Payload {
     pub bytes: Vec<u8>,
+    pub rows: usize,
     breaks: Vec<usize>,
 }
 
@@ -87,6 +93,14 @@ impl BlockWriter {
         frame.write_all(&payload.bytes[start..])?;
         frame.finish()?;
 
+        let least = (payload.bytes.len().div_ceil(MAX_UNPACKED_PER_BYTE))
+            .max(payload.rows.div_ceil(MAX_ROWS_PER_BYTE));
+        if let Some(padding @ 1..) = least.checked_sub(HEADER_BYTES + self.stored.len()) {
+            self.stored
+                .extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
+            self.stored.resize(self.stored.len() + padding, 0);
+        }
+
         let header_start = out.len();
         out.extend(MARKER);
         out.extend([label.kind, label.restates.into()]);
@@ -103,15 +117,15 @@ impl BlockWriter {
     }
 }
 
-struct Header {
-    label: Label,
-    stored_bytes: usize,
-    unpacked_bytes: usize,
-    checksum: u32,
+pub(crate) struct Header {
+    pub label: Label,
+    pub stored_bytes: usize,
+    pub unpacked_bytes: usize,
+    pub checksum: u32,
 }
 
 impl Header {
-    fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut input = Cursor(bytes);
         if input.array()? != MARKER {
             return Err(Malformed);
@@ -131,83 +145,9 @@ impl Header {
             checksum: input.u32()?,
         };
         let intact = input.u32()? == crc32fast::hash(&bytes[..HEADER_BYTES - 4]);
-        let within_limits = header.stored_bytes.max(header.unpacked_bytes) <= MAX_PAYLOAD_BYTES;
+        let within_limits = header.stored_bytes.max(header.unpacked_bytes) <= MAX_PAYLOAD_BYTES
+            && header.unpacked_bytes
+                <= (HEADER_BYTES + header.stored_bytes) * MAX_UNPACKED_PER_BYTE;
         if intact && within_limits { Ok(header) } else { Err(Malformed) }
-    }
-}
-
-/// Finds the intact blocks in a stream of bytes.
-pub(crate) struct BlockReader<R> {
-    source: R,
-    window: Vec<u8>,
-    position: usize,
-    exhausted: bool,
-    zstd: zstd::bulk::Decompressor<'static>,
-    /// The content of the block that `next` last returned.
-    pub payload: Vec<u8>,
-    /// That block's size in the file.
-    pub block_bytes: u64,
-    /// How many bytes the last call of `next` passed over.
-    pub skipped_bytes: u64,
-}
-
-impl<R: Read> BlockReader<R> {
-    pub fn new(source: R) -> io::Result<Self> {
-        Ok(Self {
-            source,
-            window: Vec::new(),
-            position: 0,
-            exhausted: false,
-            zstd: zstd::bulk::Decompressor::new()?,
-            payload: Vec::new(),
-            block_bytes: 0,
-            skipped_bytes: 0,
-        })
-    }
-
-    pub fn next(&mut self) -> io::Result<Option<Label>> {
-        self.skipped_bytes = 0;
-        loop {
-            self.fill(HEADER_BYTES)?;
-            if self.position == self.window.len() {
-                return Ok(None);
-            }
-            if let Ok(header) = Header::parse(&self.window[self.position..]) {
-                let length = HEADER_BYTES + header.stored_bytes;
-                self.fill(length)?;
-                if self.unpack(&header) {
-                    self.position += length;
-                    self.block_bytes = length as u64;
-                    return Ok(Some(header.label));
-                }
-            }
-            self.position += 1;
-            self.skipped_bytes += 1;
-        }
-    }
-
-    fn unpack(&mut self, header: &Header) -> bool {
-        let Some(stored) = self.window[self.position + HEADER_BYTES..].get(..header.stored_bytes)
-        else {
-            return false;
-        };
-        self.payload.clear();
-        self.payload.reserve_exact(header.unpacked_bytes);
-        crc32fast::hash(stored) == header.checksum
-            && self.zstd.decompress_to_buffer(stored, &mut self.payload).ok()
-                == Some(header.unpacked_bytes)
-    }
-
-    /// Makes `wanted` bytes available, or all that are left. The first end that it meets stays the
-    /// end, so a log that is still growing reads as cut there.
-    fn fill(&mut self, wanted: usize) -> io::Result<()> {
-        if self.window.len() - self.position < wanted && !self.exhausted {
-            self.window.drain(..self.position);
-            self.position = 0;
-            let amount = wanted.max(1 << 16);
-            self.exhausted =
-                self.source.by_ref().take(amount as u64).read_to_end(&mut self.window)? < amount;
-        }
-        Ok(())
     }
 }

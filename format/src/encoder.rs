@@ -122,6 +122,15 @@ impl Encoder {
         Ok(())
     }
 
+    /// The last chunk of a file that another will follow. What comes next starts a segment.
+    pub fn end_file(&mut self) -> io::Result<Chunk> {
+        self.seal()?;
+        self.write_block(block::CONTINUED, &mut Payload::default(), [0; 2])?;
+        let last = mem::take(&mut self.sealed);
+        self.start_segment()?;
+        Ok(last)
+    }
+
     /// The last chunk, which ends with the mark of a clean end.
     pub fn finish(mut self) -> io::Result<Chunk> {
         self.seal()?;
@@ -186,6 +195,7 @@ impl Encoder {
             self.segment.names.write_new(&mut payload.bytes);
             payload.statistics_change();
             self.tables.iter_mut().for_each(|table| table.write(&mut payload));
+            payload.rows = self.rows;
             let times = mem::take(&mut self.label.times);
             self.write_block(block::ACTIVITIES, &mut payload, times)?;
             self.payload_scratch = payload;

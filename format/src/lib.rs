@@ -27,6 +27,8 @@ mod name;
 mod note;
 mod reader;
 mod row;
+mod scanner;
+mod series;
 mod standing;
 mod table;
 mod values;
@@ -37,6 +39,7 @@ pub use encoder::{Chunk, Encoder};
 pub use name::Name;
 pub use note::*;
 pub use reader::{Batch, Condition, ReadError, Reader};
+pub use series::{name_of_part, place_in_series};
 pub use values::*;
 
 /// The extension of a log's file name.

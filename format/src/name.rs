@@ -113,17 +113,20 @@ impl NameNumbers {
     }
 }
 
-/// The reader's side. A name that was defined in a lost block is `None`.
+/// The reader's side. The names that were defined in a lost block are missing.
 #[derive(Default)]
 pub(crate) struct NameList {
-    names: Vec<Option<Name>>,
+    /// Each unbroken run of names, with how many the segment has before it.
+    runs: Vec<(usize, Vec<Name>)>,
     total_bytes: usize,
 }
 
 impl NameList {
     pub fn get(&self, number: u64) -> Option<Name> {
         let index = usize::try_from(number.checked_sub(1)?).ok()?;
-        self.names.get(index)?.clone()
+        let begun = self.runs.partition_point(|&(before, _)| before <= index);
+        let (before, names) = self.runs[..begun].last()?;
+        names.get(index - before).cloned()
     }
 
     pub fn read_new(&mut self, input: &mut Cursor) -> Result<(), Malformed> {
@@ -131,16 +134,24 @@ impl NameList {
         if before.saturating_add(count) > MAX_SEGMENT_NAMES {
             return Err(Malformed);
         }
-        self.names.resize(before, None);
-        for _ in 0..count {
+        let end = |(before, names): &(usize, Vec<Name>)| before + names.len();
+        // A block out of order must not take the names of another.
+        if self.runs.last().is_some_and(|run| end(run) > before) {
+            self.runs.clear();
+        }
+        let (start, mut names) =
+            self.runs.pop_if(|run| end(run) == before).unwrap_or((before, Vec::new()));
+        let outcome = (0..count).try_for_each(|_| {
             let length = input.length()?;
             let bytes = input.take(length)?;
             self.total_bytes += length;
             if length > Name::MAX_BYTES || self.total_bytes > MAX_SEGMENT_NAME_BYTES {
                 return Err(Malformed);
             }
-            self.names.push(Some(Name::new(bytes)));
-        }
-        Ok(())
+            names.push(Name::new(bytes));
+            Ok(())
+        });
+        self.runs.push((start, names));
+        outcome
     }
 }

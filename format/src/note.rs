@@ -1,7 +1,7 @@
 //! The records that describe a recording. They are stored as JSON Lines; a reader skips kinds and
 //! fields that it does not know, so a new field must be optional.
 
-use crate::values::{DeviceId, Timestamp};
+use crate::values::{DeviceId, StreamId, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +14,7 @@ pub enum Note {
     Device(Device),
     Window(Window),
     Clock(ClockSample),
+    Heartbeat(Heartbeat),
     Loss(Loss),
     Trouble(Trouble),
 }
@@ -141,6 +142,16 @@ pub struct ClockSample {
     pub time_service: Option<TimeService>,
 }
 
+impl ClockSample {
+    /// How far the wall clock was set between an earlier sample and this one, if by 10 ms or more.
+    /// Slewing moves both clocks alike.
+    pub fn step_since(&self, earlier: &Self) -> Option<i64> {
+        let lead = |sample: &Self| sample.wall_ns.wrapping_sub(sample.monotonic_ns);
+        Some(lead(self).wrapping_sub(lead(earlier)).cast_signed())
+            .filter(|step| step.unsigned_abs() >= 10_000_000)
+    }
+}
+
 /// What NTP, PTP or the like last told the kernel about the wall clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeService {
@@ -149,7 +160,29 @@ pub struct TimeService {
     pub estimated_error_ns: u64,
 }
 
-/// Records that are known to be missing.
+/// A sign of life, with what the devices have yet to finish.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub time_ns: Timestamp,
+    /// CUPTI has held back a buffer since then, and this version's cannot be read in place.
+    pub held_since_ns: Timestamp,
+    /// CUPTI has not come back from a flush since then, so what looks unfinished may have finished.
+    pub blocked_since_ns: Timestamp,
+    pub backlogs: Vec<Backlog>,
+}
+
+/// The operations of one stream that have stayed unfinished from one flush to the next. The first
+/// of them are in the log as provisional records.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub device: DeviceId,
+    pub stream: StreamId,
+    pub operations: u64,
+    /// The oldest was launched at least this long ago, by the monotonic clock.
+    pub waited_ns: u64,
+}
+
+/// Records that are known to be missing. A loss that is noted without an end may be noted again with one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
     pub cause: LossCause,
@@ -169,6 +202,8 @@ pub enum LossCause {
     CollectorBehind,
     /// The disk did not keep up.
     DiskBehind,
+    /// The disk was full, or the file was removed or could not be written.
+    DiskFailed,
     /// CUPTI delivered them in a form that this cuwake does not know.
     NotUnderstood,
     /// Another profiler in the process took CUPTI over.

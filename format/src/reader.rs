@@ -1,14 +1,19 @@
 //! Reads a log block by block, whole or damaged, finished or still growing.
 
 use crate::activity::{Activity, Status};
-use crate::block::{self, BlockReader, FILE_HEADER, FORMAT_VERSION, Label, MAGIC};
+use crate::block::{self, FILE_HEADER, FORMAT_VERSION, HEADER_BYTES, Header, Label, MAGIC};
 use crate::bytes::{Cursor, Malformed};
 use crate::name::NameList;
 use crate::note::Note;
+use crate::scanner::Scanner;
 use crate::table::read_tables;
 use crate::values::Ticket;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::mem;
+
+/// How far into a file without the magic a block is looked for.
+const SEARCHED_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -36,6 +41,24 @@ pub struct Batch {
     pub window: Option<u32>,
     /// True for the last batches of a log in which some provisional records were never superseded.
     pub provisional: bool,
+    /// The provisional records that this block adds, for those who follow them as they come. Those that
+    /// are never superseded are here again in the last batches.
+    pub announced: Vec<(Ticket, Activity)>,
+    /// The provisional records that its activities supersede.
+    pub settled: Vec<Ticket>,
+}
+
+impl Batch {
+    fn clear(&mut self) {
+        self.notes.clear();
+        self.activities.clear();
+        self.announced.clear();
+        self.settled.clear();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.notes.is_empty() && self.activities.is_empty() && self.announced.is_empty()
+    }
 }
 
 /// The state of the log as far as it has been read.
@@ -43,6 +66,10 @@ pub struct Batch {
 pub struct Condition {
     /// False if the process is still running, or ended without running its exit handlers.
     pub ended_cleanly: bool,
+    /// The log was rotated, and the files before these are gone or were not read.
+    pub starts_late: bool,
+    /// The log was rotated, and goes on in a file that was not read.
+    pub continues: bool,
     /// Bytes inside the log that could not be read.
     pub damaged_bytes: u64,
     /// Bytes at its end that make no whole block.
@@ -54,7 +81,8 @@ pub struct Condition {
 }
 
 pub struct Reader<R> {
-    blocks: BlockReader<R>,
+    blocks: Scanner<R>,
+    skips_activities: bool,
     last: Option<Label>,
     /// Blocks are missing, so what the next segment restates is news.
     behind: bool,
@@ -66,18 +94,24 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    pub fn new(mut source: R) -> Result<Self, ReadError> {
-        let mut header = Vec::new();
-        source.by_ref().take(FILE_HEADER.len() as u64).read_to_end(&mut header)?;
+    /// The source may be the files of a rotated log, one after the other.
+    pub fn new(source: R) -> Result<Self, ReadError> {
+        let mut blocks = Scanner::new(source)?;
+        let header = blocks.peek(FILE_HEADER.len())?;
         match header.strip_prefix(MAGIC).map(|version| Cursor(version).u32()) {
             Some(Ok(FORMAT_VERSION)) => {}
-            Some(Ok(version)) => return Err(ReadError::Version(version)),
+            Some(Ok(version @ 2..=255)) => return Err(ReadError::Version(version)),
             _ if header.is_empty() => return Err(ReadError::Empty),
-            _ if FILE_HEADER.starts_with(&header) => return Err(ReadError::CutInHeader),
-            _ => return Err(ReadError::NotALog),
+            _ if FILE_HEADER.starts_with(header) => return Err(ReadError::CutInHeader),
+            // Its start may be damaged.
+            _ => {
+                let mut places = blocks.peek(SEARCHED_BYTES)?.windows(HEADER_BYTES);
+                places.find_map(|bytes| Header::parse(bytes).ok()).ok_or(ReadError::NotALog)?;
+            }
         }
         Ok(Self {
-            blocks: BlockReader::new(source)?,
+            blocks,
+            skips_activities: false,
             last: None,
             behind: false,
             names: NameList::default(),
@@ -87,6 +121,11 @@ impl<R: Read> Reader<R> {
         })
     }
 
+    /// From now on only notes are read, which is far quicker. Checksums are still checked.
+    pub fn skip_activities(&mut self) {
+        self.skips_activities = true;
+    }
+
     pub fn condition(&self) -> &Condition {
         &self.condition
     }
@@ -94,53 +133,62 @@ impl<R: Read> Reader<R> {
     /// The next records, or `None` at the end. Each record comes once, except that a device, a
     /// stream or the like can come again after missing blocks.
     pub fn next_batch(&mut self) -> io::Result<Option<&Batch>> {
-        while let Some(label) = self.blocks.next()? {
-            self.condition.damaged_bytes += self.blocks.skipped_bytes;
-            self.batch.notes.clear();
-            self.batch.activities.clear();
-            self.batch.window = label.window;
-            let is_news = self.follow(label);
-            match self.read_block(label.kind) {
+        while let Some(header) = self.blocks.next()? {
+            self.condition.damaged_bytes += mem::take(&mut self.blocks.skipped_bytes);
+            self.batch.clear();
+            self.batch.window = header.label.window;
+            let is_news = self.follow(header.label);
+            match self.read_block(&header) {
                 Err(Malformed) => {
-                    self.condition.damaged_bytes += self.blocks.block_bytes;
+                    self.condition.damaged_bytes += (HEADER_BYTES + header.stored_bytes) as u64;
                     self.behind = true;
                 }
-                Ok(()) if is_news && self.batch.notes.len() + self.batch.activities.len() > 0 => {
-                    return Ok(Some(&self.batch));
-                }
+                Ok(()) if is_news && !self.batch.is_empty() => return Ok(Some(&self.batch)),
                 Ok(()) => {}
             }
         }
-        self.condition.cut_bytes += self.blocks.skipped_bytes;
+        self.condition.cut_bytes += mem::take(&mut self.blocks.skipped_bytes);
 
-        self.provisional.retain(|_, left| !left.is_empty());
-        let Some((window, left)) = self.provisional.pop_first() else { return Ok(None) };
-        let activities = left.into_values().collect();
-        self.batch = Batch { notes: Vec::new(), activities, window, provisional: true };
+        let mut windows = std::iter::from_fn(|| self.provisional.pop_first());
+        let Some((window, left)) = windows.find(|(_, left)| !left.is_empty()) else {
+            return Ok(None);
+        };
+        let (activities, announced) = (left.values().cloned().collect(), Vec::from_iter(left));
+        self.batch = Batch { activities, announced, window, provisional: true, ..Batch::default() };
         Ok(Some(&self.batch))
     }
 
     /// Moves on to a block, and tells whether it says anything that the caller has not been given.
     fn follow(&mut self, label: Label) -> bool {
         let last = self.last.replace(label);
-        if last.is_some_and(|last| last.segment != label.segment) {
-            self.names = NameList::default();
-        }
         let expected = last.map_or(0, |last| last.number.wrapping_add(1));
         if label.number != expected {
-            self.condition.missing_blocks += u64::from(label.number.saturating_sub(expected));
+            if last.is_none() && label.restates && self.condition.damaged_bytes == 0 {
+                self.condition.starts_late = true;
+            } else {
+                self.condition.missing_blocks += u64::from(label.number.saturating_sub(expected));
+            }
             self.behind = true;
         } else if last.is_some_and(|last| last.restates) && !label.restates {
             self.behind = false;
         }
+        if last.is_some_and(|last| last.segment != label.segment) {
+            self.names = NameList::default();
+            // The missing blocks may have superseded any of them. The others are restated now.
+            if self.behind && label.restates {
+                self.provisional.clear();
+            }
+        }
+        self.condition.continues = label.kind == block::CONTINUED;
         self.behind || !label.restates
     }
 
-    fn read_block(&mut self, kind: u8) -> Result<(), Malformed> {
+    fn read_block(&mut self, header: &Header) -> Result<(), Malformed> {
         let Self { blocks, names, provisional, batch, condition, .. } = self;
-        match kind {
+        match header.label.kind {
             block::NOTES => {
-                for line in blocks.payload.split_inclusive(|&byte| byte == b'\n') {
+                let lines = blocks.unpack(header).ok_or(Malformed)?;
+                for line in lines.split_inclusive(|&byte| byte == b'\n') {
                     match serde_json::from_slice(line) {
                         Ok(note) => batch.notes.push(note),
                         Err(error) if error.is_data() => condition.unknown_records += 1,
@@ -148,22 +196,28 @@ impl<R: Read> Reader<R> {
                     }
                 }
             }
+            block::ACTIVITIES if self.skips_activities => {}
             block::ACTIVITIES => {
-                let mut input = Cursor(&blocks.payload);
+                let mut input = Cursor(blocks.unpack(header).ok_or(Malformed)?);
                 names.read_new(&mut input)?;
-                condition.unknown_records +=
-                    read_tables(&mut input, names, |activity, status| match status {
-                        Status::Final => batch.activities.push(activity),
-                        Status::Provisional(ticket) => {
-                            provisional.entry(batch.window).or_default().insert(ticket, activity);
-                        }
-                        Status::Supersedes(ticket) => {
-                            provisional.entry(batch.window).or_default().remove(&ticket);
-                            batch.activities.push(activity);
-                        }
-                    })?;
+                let max_rows = (HEADER_BYTES + header.stored_bytes) * block::MAX_ROWS_PER_BYTE;
+                let deliver = |activity, status| match status {
+                    Status::Final => batch.activities.push(activity),
+                    Status::Provisional(ticket) => batch.announced.push((ticket, activity)),
+                    Status::Supersedes(ticket) => {
+                        batch.settled.push(ticket);
+                        batch.activities.push(activity);
+                    }
+                };
+                condition.unknown_records += read_tables(&mut input, names, max_rows, deliver)?;
+                if batch.announced.len() + batch.settled.len() > 0 {
+                    let in_window = provisional.entry(batch.window).or_default();
+                    in_window.extend(batch.announced.iter().cloned());
+                    batch.settled.iter().for_each(|ticket| _ = in_window.remove(ticket));
+                }
             }
             block::END => condition.ended_cleanly = true,
+            block::CONTINUED => {}
             _ => condition.unknown_records += 1,
         }
         Ok(())

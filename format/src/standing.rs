@@ -1,7 +1,7 @@
 //! What each segment must restate so that it can be read alone.
 
 use crate::activity::{Activity, Marker, ObjectName, Status};
-use crate::note::Note;
+use crate::note::{Loss, LossCause, Note};
 use crate::values::*;
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 const BUDGET_BYTES: usize = 4 << 20;
 /// More than the last one, because a window's operations can arrive after later windows have opened.
 const RECENT_WINDOWS: u32 = 16;
+const RECENT_TROUBLES: usize = 16;
 
 /// The variants are in the order in which they are given up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,10 @@ enum NoteKey {
     Device(DeviceId),
     Window(u32),
     Clock,
+    Heartbeat,
+    /// The one loss that can last.
+    OtherProfiler,
+    Trouble(usize),
 }
 
 #[derive(Default)]
@@ -36,6 +41,7 @@ pub(crate) struct Standing {
     notes: BTreeMap<NoteKey, Note>,
     activities: BTreeMap<Key, (Activity, Option<u32>)>,
     bytes: usize,
+    troubles: usize,
 }
 
 impl Standing {
@@ -45,7 +51,19 @@ impl Standing {
             Note::Device(device) => NoteKey::Device(device.device),
             Note::Window(window) => NoteKey::Window(window.index % RECENT_WINDOWS),
             Note::Clock(_) => NoteKey::Clock,
-            Note::Loss(_) | Note::Trouble(_) => return,
+            Note::Heartbeat(_) => NoteKey::Heartbeat,
+            Note::Loss(Loss { cause: LossCause::OtherProfiler, end_ns, .. }) => {
+                if end_ns.is_some() {
+                    self.notes.remove(&NoteKey::OtherProfiler);
+                    return;
+                }
+                NoteKey::OtherProfiler
+            }
+            Note::Loss(_) => return,
+            Note::Trouble(_) => {
+                self.troubles += 1;
+                NoteKey::Trouble(self.troubles % RECENT_TROUBLES)
+            }
         };
         self.notes.insert(key, note.clone());
     }

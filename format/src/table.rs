@@ -202,9 +202,10 @@ fn join_planes(planes: &[u8], count: usize) -> Vec<u64> {
 pub(crate) fn read_tables(
     input: &mut Cursor,
     names: &NameList,
+    max_rows: usize,
     mut deliver: impl FnMut(Activity, Status),
 ) -> Result<u64, Malformed> {
-    let (mut rows_left, mut skipped) = (MAX_ROWS, 0);
+    let (mut rows_left, mut skipped) = (max_rows.min(MAX_ROWS), 0);
     while !input.0.is_empty() {
         let (number, column_count) = (input.u8()?, usize::from(input.u8()?));
         let (rows, shapes) = (input.length()?, input.length()?);
@@ -272,8 +273,9 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Result<(Vec<Activity>, u64), Malformed> {
         let mut activities = Vec::new();
-        let skipped =
-            read_tables(&mut Cursor(bytes), &NameList::default(), |row, _| activities.push(row))?;
+        let skipped = read_tables(&mut Cursor(bytes), &NameList::default(), MAX_ROWS, |row, _| {
+            activities.push(row)
+        })?;
         Ok((activities, skipped))
     }
 

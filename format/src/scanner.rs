@@ -1,0 +1,105 @@
+//! Finds the intact blocks in a stream of bytes.
+
+use crate::block::{FILE_HEADER, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
+use foldhash::HashSet;
+use std::io::{self, Read};
+
+pub(crate) struct Scanner<R> {
+    source: R,
+    window: Vec<u8>,
+    position: usize,
+    exhausted: bool,
+    /// How many more bytes may be checksummed in vain. Each byte that is passed earns a few, so
+    /// headers that claim large payloads cannot make the search quadratic.
+    credit: usize,
+    /// The number and checksum of each block so far, as damage can repeat a stretch of a file.
+    seen: HashSet<(u32, u32)>,
+    zstd: zstd::bulk::Decompressor<'static>,
+    payload: Vec<u8>,
+    /// How many bytes `next` has passed over since this was last reset.
+    pub skipped_bytes: u64,
+}
+
+impl<R: Read> Scanner<R> {
+    pub fn new(source: R) -> io::Result<Self> {
+        Ok(Self {
+            source,
+            window: Vec::new(),
+            position: 0,
+            exhausted: false,
+            credit: 4 * MAX_PAYLOAD_BYTES,
+            seen: HashSet::default(),
+            zstd: zstd::bulk::Decompressor::new()?,
+            payload: Vec::new(),
+            skipped_bytes: 0,
+        })
+    }
+
+    /// The next bytes: as many as are wanted, or all that are left. The first end that it meets stays
+    /// the end, so a log that is still growing reads as cut there.
+    pub fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
+        if self.window.len() - self.position < wanted && !self.exhausted {
+            self.window.drain(..self.position);
+            self.position = 0;
+            let amount = wanted.max(1 << 16);
+            self.exhausted =
+                self.source.by_ref().take(amount as u64).read_to_end(&mut self.window)? < amount;
+        }
+        let rest = &self.window[self.position..];
+        Ok(&rest[..wanted.min(rest.len())])
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Header>> {
+        loop {
+            let ahead = self.peek(HEADER_BYTES)?;
+            if ahead.is_empty() {
+                return Ok(None);
+            }
+            // It also stands between the files of a series.
+            if ahead.starts_with(&FILE_HEADER) {
+                self.pass(FILE_HEADER.len());
+                continue;
+            }
+            let header = Header::parse(ahead).ok();
+            let length = match header {
+                Some(header) if self.is_intact(&header)? => {
+                    let length = HEADER_BYTES + header.stored_bytes;
+                    if self.seen.insert((header.label.number, header.checksum)) {
+                        self.pass(length);
+                        return Ok(Some(header));
+                    }
+                    length
+                }
+                _ => 1,
+            };
+            self.pass(length);
+            self.skipped_bytes += length as u64;
+        }
+    }
+
+    /// The content of the block that `next` last returned.
+    pub fn unpack(&mut self, header: &Header) -> Option<&[u8]> {
+        let stored = &self.window[self.position - header.stored_bytes..self.position];
+        self.payload.resize(header.unpacked_bytes, 0);
+        let length = self.zstd.decompress_to_buffer(stored, self.payload.as_mut_slice()).ok()?;
+        (length == header.unpacked_bytes).then_some(&self.payload)
+    }
+
+    fn is_intact(&mut self, header: &Header) -> io::Result<bool> {
+        if header.stored_bytes > self.credit {
+            return Ok(false);
+        }
+        let stored = &self.peek(HEADER_BYTES + header.stored_bytes)?[HEADER_BYTES..];
+        if stored.len() < header.stored_bytes {
+            return Ok(false);
+        }
+        let is_intact = crc32fast::hash(stored) == header.checksum;
+        self.credit -= if is_intact { 0 } else { header.stored_bytes };
+        Ok(is_intact)
+    }
+
+    fn pass(&mut self, length: usize) {
+        self.position += length;
+        self.credit = self.credit.saturating_add(8 * length);
+    }
+}
