@@ -1,9 +1,10 @@
 //! Finds the operations whose call is not in the log.
 
 use crate::Part;
-use cuwake_format::{Activity, Correlation, Level};
+use crate::correlations::Laps;
+use cuwake_format::{Activity, Level};
 use foldhash::HashMap;
-use roaring::RoaringBitmap;
+use roaring::RoaringTreemap;
 use std::collections::BTreeMap;
 
 /// Matches the operations of one log with their calls, either of which can come first. It looks only
@@ -15,8 +16,9 @@ pub struct CallMatcher<T> {
 }
 
 struct InWindow<T> {
-    called: RoaringBitmap,
-    waiting: HashMap<Correlation, Vec<T>>,
+    laps: Laps,
+    called: RoaringTreemap,
+    waiting: HashMap<u64, Vec<T>>,
 }
 
 impl<T> Default for CallMatcher<T> {
@@ -28,12 +30,13 @@ impl<T> Default for CallMatcher<T> {
 impl<T> CallMatcher<T> {
     /// Takes a part's calls, and returns what was waiting for them.
     pub fn add_calls(&mut self, part: &Part) -> Vec<T> {
-        let InWindow { called, waiting } = self.of(part);
+        let InWindow { laps, called, waiting } = self.of(part);
         let mut matched = Vec::new();
         for activity in part.activities() {
             if let Activity::Call(call) = activity {
-                called.insert(call.correlation.0);
-                matched.extend(waiting.remove(&call.correlation).into_iter().flatten());
+                let id = laps.unwrap(call.correlation);
+                called.insert(id);
+                matched.extend(waiting.remove(&id).into_iter().flatten());
             }
         }
         matched
@@ -45,10 +48,11 @@ impl<T> CallMatcher<T> {
         else {
             return false;
         };
-        let InWindow { called, waiting } = self.of(part);
-        let must_wait = !called.contains(operation.correlation.0);
+        let InWindow { laps, called, waiting } = self.of(part);
+        let id = laps.unwrap(operation.correlation);
+        let must_wait = !called.contains(id);
         if must_wait {
-            waiting.entry(operation.correlation).or_default().push(keep());
+            waiting.entry(id).or_default().push(keep());
         }
         must_wait
     }
@@ -61,7 +65,11 @@ impl<T> CallMatcher<T> {
     }
 
     fn of(&mut self, part: &Part) -> &mut InWindow<T> {
-        let new = || InWindow { called: RoaringBitmap::new(), waiting: HashMap::default() };
+        let new = || InWindow {
+            laps: Laps::default(),
+            called: RoaringTreemap::new(),
+            waiting: HashMap::default(),
+        };
         self.windows.entry(part.batch.window).or_insert_with(new)
     }
 }

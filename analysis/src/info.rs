@@ -1,7 +1,7 @@
 //! What a log is of, what it holds and what it lacks.
 
-use crate::Selection;
 use crate::unloads::{STALE_NAMES, Unloads};
+use crate::{Fault, Selection};
 use cuwake_format::*;
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Info {
+    /// Of its newest file.
     #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
+    pub files: usize,
     pub bytes: u64,
     /// Absent only if the log lost its start and has no later segment.
     pub process: Option<Process>,
@@ -24,14 +26,17 @@ pub struct Info {
     #[serde(skip)]
     pub(crate) selection: Selection,
     pub last_clock_sample: Option<ClockSample>,
+    pub clock_steps: Vec<ClockStep>,
+    pub last_heartbeat: Option<Heartbeat>,
+    pub fault: Option<Fault>,
     /// In the whole log, as CUPTI counts them: a device is one, and a range is two or three.
     pub records: u64,
     /// In the selected windows.
     pub counts: Counts,
     pub untimed_operations: u64,
-    /// Records that CUPTI had not released when the log ended.
+    /// Those that were unfinished where the log ends, as far as it lists them.
     pub provisional_records: u64,
-    /// The latest time that the log tells of.
+    /// The latest time that the log tells of, since the clock was last set.
     pub last_ns: Timestamp,
     /// From this time on, CUPTI may have given a kernel the name of one that was unloaded.
     pub kernel_names_in_doubt_from_ns: Timestamp,
@@ -42,6 +47,19 @@ pub struct Info {
     #[serde(flatten)]
     pub condition: Condition,
 }
+
+/// The wall clock was set between two samples.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ClockStep {
+    pub before_ns: Timestamp,
+    pub after_ns: Timestamp,
+    pub by_ns: i64,
+}
+
+/// A window or a device is noted at most this far out of order. The limit keeps a hostile log from
+/// making the lists quadratic.
+const MAX_DISORDER: usize = 256;
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -70,6 +88,13 @@ impl Info {
 
     pub fn operations(&self) -> u64 {
         operations_in(&self.counts)
+    }
+
+    /// From this time to the end of the log. `None` if the clock may have been set since.
+    pub fn time_since(&self, time: Timestamp) -> Option<u64> {
+        let is_before_step = |step: &ClockStep| time <= step.before_ns.max(step.after_ns);
+        duration_ns(time, self.last_ns)
+            .filter(|_| !self.clock_steps.last().is_some_and(is_before_step))
     }
 
     /// Whether the records of this window, or of none, are read.
@@ -105,9 +130,16 @@ impl Info {
         }
         for activity in &batch.activities {
             let [start_ns, end_ns] = activity.times();
-            self.last_ns = self.last_ns.max(end_ns);
+            // A record that was made before the clock went back can still come after that.
+            if self.clock_steps.is_empty() {
+                self.last_ns = self.last_ns.max(end_ns);
+            }
+            if let Activity::Call(call) = activity {
+                Fault::keep_first(&mut self.fault, call);
+            }
             if is_selected
-                && (start_ns.is_none() || end_ns.is_none())
+                && !batch.provisional
+                && duration_ns(start_ns, end_ns).is_none()
                 && activity.operation().is_some()
             {
                 self.untimed_operations += 1;
@@ -153,16 +185,42 @@ impl Info {
             }
             Note::Window(window) => match self.place_of(window.index) {
                 Ok(place) => self.windows[place].window = window,
+                Err(place) if self.windows.len() - place > MAX_DISORDER => {}
                 Err(place) => self
                     .windows
                     .insert(place, WindowInfo { window, operations: 0, counts: Counts::new() }),
             },
             Note::Clock(sample) => {
                 self.last_ns = self.last_ns.max(sample.time_ns);
-                self.last_clock_sample = Some(sample);
+                if let Some(last) = self.last_clock_sample.replace(sample.clone())
+                    && let Some(by_ns) = sample.step_since(&last)
+                {
+                    let (before_ns, after_ns) = (last.time_ns, sample.time_ns);
+                    self.clock_steps.push(ClockStep { before_ns, after_ns, by_ns });
+                    self.last_ns = after_ns;
+                }
             }
-            Note::Loss(loss) => self.losses.push(loss),
-            Note::Trouble(trouble) => self.troubles.push(trouble),
+            Note::Heartbeat(beat) => {
+                let is_trusted = self.clock_steps.is_empty();
+                self.last_ns = beat.time_ns.max(self.last_ns.filter(|_| is_trusted));
+                self.last_heartbeat = Some(beat);
+            }
+            Note::Loss(loss) => {
+                let is_its_start = |earlier: &&mut Loss| {
+                    loss.cause == LossCause::OtherProfiler
+                        && **earlier == Loss { end_ns: None, ..loss }
+                };
+                match self.losses.iter_mut().rev().take(MAX_DISORDER).find(is_its_start) {
+                    Some(earlier) => *earlier = loss,
+                    None => self.losses.push(loss),
+                }
+            }
+            // Each segment restates them.
+            Note::Trouble(new)
+                if !self.troubles.iter().rev().take(MAX_DISORDER).any(|it| *it == new) =>
+            {
+                self.troubles.push(new)
+            }
             _ => {}
         }
     }
@@ -177,7 +235,8 @@ fn replace_or_add<T, Key: Ord>(items: &mut Vec<T>, item: T, key: impl Fn(&T) -> 
     let place = items.binary_search_by_key(&key(&item), &key);
     match place {
         Ok(index) => items[index] = item,
-        Err(index) => items.insert(index, item),
+        Err(index) if items.len() - index <= MAX_DISORDER => items.insert(index, item),
+        Err(_) => {}
     }
     place.is_ok()
 }

@@ -6,17 +6,22 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod correlations;
+mod fault;
 mod info;
 mod logs;
 pub mod names;
+mod pending;
 mod ranges;
 mod report;
 mod selection;
 mod unloads;
 
 pub use calls::CallMatcher;
-pub use info::{Info, WindowInfo};
-pub use logs::{Error, Log, Part, find_logs};
+pub use fault::Fault;
+pub use info::{ClockStep, Info, WindowInfo};
+pub use logs::{Error, Log, LogFiles, Part, find_logs};
+pub use pending::{Described, Pending, StreamState, Suspect};
 pub use ranges::{Nvtx, Payload, Range, RangeJoiner};
 pub use report::{CallRow, CopyRow, KernelRow, MemsetRow, Report, Tally, TimerRow, Times};
 pub use selection::{Choice, Selection};

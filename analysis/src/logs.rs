@@ -1,8 +1,8 @@
 //! Finding logs and reading them through.
 
 use crate::{Info, Selection};
-use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader};
-use std::collections::HashSet;
+use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader, place_in_series};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -20,8 +20,28 @@ fn at<Cause: Into<ReadError>>(path: &Path) -> impl Fn(Cause) -> Error {
     |cause| Error::Unreadable { path: path.into(), cause: cause.into() }
 }
 
-/// The files named, and the logs directly in the folders named, each once; and why any folder gave none.
-pub fn find_logs(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<Error>) {
+/// The files of one log, oldest first: one, unless it was rotated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogFiles(Vec<PathBuf>);
+
+impl LogFiles {
+    pub fn all(&self) -> &[PathBuf] {
+        &self.0
+    }
+
+    /// The newest file.
+    pub fn path(&self) -> &Path {
+        &self.0[self.0.len() - 1]
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+    }
+}
+
+/// The files named, and those directly in the folders named, each once and grouped into logs; and why
+/// any folder gave none.
+pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
     let (mut logs, mut errors) = (Vec::new(), Vec::new());
     for path in paths {
         match if path.is_dir() { logs_in(path) } else { Ok(vec![path.clone()]) } {
@@ -30,9 +50,17 @@ pub fn find_logs(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<Error>) {
             Err(cause) => errors.push(at(path)(cause)),
         }
     }
-    let mut seen = HashSet::new();
-    logs.retain(|log| seen.insert(log.canonicalize().unwrap_or_else(|_| log.clone())));
-    (logs, errors)
+    let (mut places, mut grouped) = (HashMap::new(), Vec::new());
+    for file in logs {
+        let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+        let (first, part) = place_in_series(&real);
+        let place = *places.entry(first).or_insert_with(|| {
+            grouped.push(BTreeMap::new());
+            grouped.len() - 1
+        });
+        grouped[place].entry(part).or_insert(file);
+    }
+    (grouped.into_iter().map(|parts| LogFiles(parts.into_values().collect())).collect(), errors)
 }
 
 fn logs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -73,6 +101,20 @@ impl<'a> Part<'a> {
     }
 }
 
+struct InTurn(VecDeque<File>);
+
+impl Read for InTurn {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        while let Some(file) = self.0.front_mut() {
+            match file.read(room)? {
+                0 if !room.is_empty() => self.0.pop_front(),
+                count => return Ok(count),
+            };
+        }
+        Ok(0)
+    }
+}
+
 /// One log being read. Warm-up is left out, unless [`select`](Self::select) says otherwise.
 pub struct Log {
     reader: Reader<Box<dyn Read>>,
@@ -80,19 +122,33 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::open_through(path, |file| file)
+    pub fn open(files: &LogFiles) -> Result<Self, Error> {
+        Self::open_through(files, |source| source)
     }
 
-    /// Reads through a wrapper around the file, such as one that shows progress.
+    /// Reads through a wrapper around the files' bytes, such as one that shows progress.
     pub fn open_through<R: Read + 'static>(
-        path: &Path,
-        wrap: impl FnOnce(File) -> R,
+        files: &LogFiles,
+        wrap: impl FnOnce(Box<dyn Read>) -> R,
     ) -> Result<Self, Error> {
-        let file = File::open(path).map_err(at(path))?;
-        let bytes = file.metadata().map_err(at(path))?.len();
-        let reader = Reader::new(Box::new(wrap(file)) as Box<dyn Read>).map_err(at(path))?;
-        Ok(Self { reader, info: Info { path: path.into(), bytes, ..Info::default() } })
+        // All at once, as a process that is running removes its oldest.
+        let mut opened = VecDeque::new();
+        for path in files.all() {
+            match File::open(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && path != files.path() => {}
+                outcome => opened.push_back(outcome.map_err(at(path))?),
+            }
+        }
+        let (path, bytes) = (files.path(), files.bytes());
+        let source: Box<dyn Read> = Box::new(wrap(Box::new(InTurn(opened))));
+        let info = Info { path: path.into(), files: files.all().len(), bytes, ..Info::default() };
+        Ok(Self { reader: Reader::new(source).map_err(at(path))?, info })
+    }
+
+    /// Reads only the notes of what is left, which is quick. The result has no counts and no fault.
+    pub fn skim(mut self) -> Result<Info, Error> {
+        self.reader.skip_activities();
+        self.finish()
     }
 
     /// For before the first part is read.

@@ -1,7 +1,11 @@
 //! Readable forms of the names that CUPTI gives.
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use cuwake_format::Name;
+use cuwake_format::{Activity, Name};
+use std::fmt;
+
+/// A mangled name can refer to its own parts, and so stand for one of any length.
+const MAX_GROWTH: usize = 32;
 
 /// The C++ name without return type and parameters, or the name itself if it is not mangled.
 pub fn demangled(name: &Name) -> String {
@@ -9,9 +13,30 @@ pub fn demangled(name: &Name) -> String {
     // Without the check, a kernel called `f` would be read as the type `float`.
     let symbol =
         name.as_bytes().starts_with(b"_Z").then(|| Symbol::new(name.as_bytes()).ok()).flatten();
-    symbol
-        .and_then(|symbol| symbol.demangle_with_options(&options).ok())
-        .unwrap_or_else(|| name.to_text().into())
+    let mut text = Bounded(String::new(), MAX_GROWTH * name.as_bytes().len());
+    match symbol.map(|symbol| symbol.structured_demangle(&mut text, &options)) {
+        Some(Ok(())) => text.0,
+        _ => name.to_text().into(),
+    }
+}
+
+/// A text, and the length at which it refuses more.
+struct Bounded(String, usize);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        self.0.push_str(more);
+        if self.0.len() <= self.1 { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+/// A kernel's demangled name, or what sort of copy or memset it is.
+pub fn of_operation(operation: &Activity) -> String {
+    match operation {
+        Activity::Kernel(kernel) => kernel.name.as_ref().map_or("(unnamed)".into(), demangled),
+        Activity::Memcpy(copy) => format!("copy {}", copy.direction).replace('_', " "),
+        other => other.kind().into(),
+    }
 }
 
 /// Drops the namespaces that push the telling part of a kernel's name off the screen: all those in
@@ -58,6 +83,18 @@ mod tests {
         ] {
             assert_eq!(shortened(&demangled(&mangled.into())), short);
         }
+    }
+
+    #[test]
+    fn a_name_that_doubles_again_and_again_stays_mangled() {
+        let levels = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars();
+        let doubling: String = levels.map(|last| format!("S_IS{last}_S{last}_E")).collect();
+        let name = |length| format!("_Z1fIS_IiiE{}Evv", &doubling[..length]);
+        assert_eq!(
+            demangled(&name(10).as_str().into()),
+            "f<f<int, int>, f<f<int, int>, f<int, int> > >"
+        );
+        assert_eq!(demangled(&name(360).as_str().into()), name(360));
     }
 
     #[test]

@@ -1,13 +1,47 @@
 //! What a reader must know about a log before trusting its numbers.
 
-use crate::text::{bytes, counted, moment};
-use cuwake_analysis::Info;
+use crate::text::{self, bytes, counted, duration, moment};
+use cuwake_analysis::{Fault, Info};
 use cuwake_format::{Condition, Loss, LossCause};
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 /// Each caveat of a log, headed by the log's path.
 pub fn with_path(info: &Info) -> impl Iterator<Item = String> {
-    of(info).into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
+    headed(info, of(info))
+}
+
+pub fn losses_with_path(info: &Info) -> impl Iterator<Item = String> {
+    headed(info, losses(info))
+}
+
+/// On stderr, ahead of output that is for programs.
+pub fn tell_losses<'a>(logs: impl IntoIterator<Item = &'a Info>) {
+    logs.into_iter().flat_map(losses_with_path).for_each(text::tell);
+}
+
+pub fn write_losses<'a>(
+    out: &mut impl Write,
+    logs: impl IntoIterator<Item = &'a Info>,
+) -> io::Result<()> {
+    write_warnings(out, logs.into_iter().flat_map(losses_with_path))
+}
+
+/// The losses of every log, then their other caveats.
+pub fn losses_first(logs: &[Info]) -> impl Iterator<Item = String> {
+    let others = logs.iter().flat_map(|info| headed(info, others(info)));
+    logs.iter().flat_map(losses_with_path).chain(others)
+}
+
+pub fn write_warnings(
+    out: &mut impl Write,
+    mut warnings: impl Iterator<Item = String>,
+) -> io::Result<()> {
+    warnings.try_for_each(|warning| writeln!(out, "warning: {}", text::plain(warning)))
+}
+
+fn headed(info: &Info, caveats: Vec<String>) -> impl Iterator<Item = String> {
+    caveats.into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
 }
 
 pub fn mixes_runs(logs: &[Info]) -> bool {
@@ -49,13 +83,50 @@ pub fn is_whole(info: &Info) -> bool {
         && info.condition == Condition { ended_cleanly: true, ..Condition::default() }
 }
 
+/// The losses come first.
 pub fn of(info: &Info) -> Vec<String> {
+    [losses(info), others(info)].concat()
+}
+
+fn losses(info: &Info) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     info.losses.iter().for_each(|loss| by_cause.entry(loss.cause).or_default().push(loss));
     let mut caveats: Vec<_> =
         by_cause.into_iter().map(|(cause, losses)| lost(cause, &losses)).collect();
-    caveats.extend(info.troubles.iter().map(|trouble| trouble.message.clone()));
+    let condition = &info.condition;
+    let unreadable = condition.damaged_bytes + condition.cut_bytes;
+    if unreadable > 0 {
+        caveats.push(format!("{} could not be read and were skipped", bytes(unreadable)));
+    }
+    caveats.extend(some(condition.missing_blocks, ["block is", "blocks are"], "missing"));
+    caveats.extend(some(
+        condition.unknown_records,
+        ["record needs", "records need"],
+        "a newer cuwake",
+    ));
+    if condition.starts_late {
+        caveats.push("its earlier files are gone, as with --max-size, or were not named".into());
+    }
+    caveats
+}
 
+fn others(info: &Info) -> Vec<String> {
+    let mut caveats: Vec<_> = info.troubles.iter().map(|trouble| trouble.message.clone()).collect();
+    caveats.extend(ending(info));
+    caveats.extend(withheld(info));
+    caveats.extend(
+        info.fault.as_ref().map(|fault| format!("the device faulted: {}", describe_fault(fault))),
+    );
+    if let Some(last) = info.clock_steps.last() {
+        caveats.push(format!(
+            "the wall clock was set {}, last {} by {} at about {}; times across such a step are off by as much, \
+             and what would last less than nothing counts as untimed",
+            counted(info.clock_steps.len() as u64, "time", "times"),
+            if last.by_ns < 0 { "back" } else { "forward" },
+            duration(Some(last.by_ns.unsigned_abs())),
+            moment(last.before_ns)
+        ));
+    }
     if info.kernel_names_in_doubt_from_ns.is_some() {
         caveats.push(format!(
             "the program unloaded a module, so this CUPTI may give kernels loaded after {} the name of an unloaded one; \
@@ -63,38 +134,63 @@ pub fn of(info: &Info) -> Vec<String> {
             moment(info.kernel_names_in_doubt_from_ns)
         ));
     }
-
-    let condition = &info.condition;
-    if !condition.ended_cleanly {
-        caveats.push(format!(
-            "no clean end: the process is still running, or ended without its exit handlers (a signal, Ctrl-C, a forked \
-             multiprocessing worker), or the file was cut; the log reaches {}",
-            moment(info.last_ns)
-        ));
-    }
-    let unreadable = condition.damaged_bytes + condition.cut_bytes;
-    if unreadable > 0 {
-        caveats.push(format!("{} could not be read and were skipped", bytes(unreadable)));
-    }
-    for (count, [one, many], what) in [
-        (condition.missing_blocks, ["block is", "blocks are"], "missing"),
-        (condition.unknown_records, ["record needs", "records need"], "a newer cuwake"),
-        (
-            info.untimed_operations,
-            ["operation is", "operations are"],
-            "untimed: unfinished at exit, or lost to a device fault",
-        ),
-        (
-            info.provisional_records,
-            ["record is", "records are"],
-            "provisional: CUPTI had not released them",
-        ),
-    ] {
-        if count > 0 {
-            caveats.push(format!("{} {what}", counted(count, one, many)));
-        }
-    }
+    let operations = ["operation is", "operations are"];
+    let untimed =
+        "untimed: unfinished at exit or when another profiler started, or lost to a device fault";
+    caveats.extend(some(info.untimed_operations, operations, untimed));
+    let unfinished = "listed as unfinished where the log ends; see `cuwake pending`";
+    caveats.extend(some(info.provisional_records, operations, unfinished));
     caveats
+}
+
+fn ending(info: &Info) -> Option<String> {
+    let reach = moment(info.last_ns);
+    match info.condition {
+        Condition { ended_cleanly: true, .. } => None,
+        Condition { continues: true, .. } => {
+            Some(format!("after {reach} it goes on in a later file"))
+        }
+        _ => Some(format!(
+            "no clean end: last heard from at {reach}; the process is still running, or ended without its exit handlers \
+             (a signal, a crash, _exit or exec), or the file was cut"
+        )),
+    }
+}
+
+/// What CUPTI had not told where a log breaks off.
+pub fn withheld(info: &Info) -> Vec<String> {
+    let Some(beat) = info.last_heartbeat.as_ref().filter(|_| !info.condition.ended_cleanly) else {
+        return Vec::new();
+    };
+    let held = beat.held_since_ns.map(|since| {
+        format!(
+            "CUPTI has held a buffer since {}, as it does while an operation is unfinished; cuwake cannot look into \
+             those of this version, so records from then on may be missing",
+            moment(Some(since))
+        )
+    });
+    let blocked = beat.blocked_since_ns.map(|since| {
+        format!(
+            "CUPTI has timed nothing since {}, as happens while a thread waits for the GPU in cudaFree or to load a \
+             kernel; an operation that looks unfinished may have finished after that",
+            moment(Some(since))
+        )
+    });
+    held.into_iter().chain(blocked).collect()
+}
+
+pub fn describe_fault(Fault { error, readable_name, call, .. }: &Fault) -> String {
+    format!(
+        "{} was the first call to return {error} ({}), at {} on thread {}",
+        readable_name.as_deref().unwrap_or("(unnamed)"),
+        call.return_code,
+        moment(call.end_ns),
+        call.thread
+    )
+}
+
+fn some(count: u64, [one, many]: [&str; 2], what: &str) -> Option<String> {
+    (count > 0).then(|| format!("{} {what}", counted(count, one, many)))
 }
 
 fn lost(cause: LossCause, losses: &[&Loss]) -> String {
@@ -103,11 +199,12 @@ fn lost(cause: LossCause, losses: &[&Loss]) -> String {
         .map_or("an unknown number of records".into(), |count| counted(count, "record", "records"));
     let why = match cause {
         LossCause::CuptiDropped => "CUPTI had no room for them",
-        LossCause::CollectorBehind => "the collector had no room for them",
+        LossCause::CollectorBehind => "the collector had no room for them (see --max-memory)",
+        LossCause::DiskFailed => "the disk was full or failing, or the log's file was removed",
         LossCause::DiskBehind => "the disk could not keep up",
         LossCause::NotUnderstood => "CUPTI gave them in a form that cuwake does not know",
         LossCause::OtherProfiler => {
-            "another profiler in the process, such as torch.profiler, took CUPTI over"
+            "another profiler in the process, such as torch.profiler, had CUPTI"
         }
         _ => "a newer cuwake can tell why",
     };
@@ -119,5 +216,10 @@ fn lost(cause: LossCause, losses: &[&Loss]) -> String {
         (_, None) => format!(" after {}", moment(first)),
         _ => format!(" between {} and {}", moment(first), moment(last)),
     };
-    format!("lost {count}{when}: {why}")
+    let stretches = if cause == LossCause::OtherProfiler && losses.len() > 1 {
+        format!(", in {} stretches", losses.len())
+    } else {
+        String::new()
+    };
+    format!("lost {count}{when}{stretches}: {why}")
 }

@@ -97,7 +97,7 @@ fn examine(settings: &Settings) -> Vec<Check> {
             "Install with pip, or build with `cargo xtask dist` and move its folder whole.",
         ),
     }];
-    if let Err(error) = run::refuse_other_profiler() {
+    if let Some(error) = internal::other_profiler() {
         checks.push(Check::problem(
             "profilers",
             error,
@@ -159,6 +159,12 @@ fn cupti_check(settings: &Settings, driver: &Driver) -> Check {
     let check =
         Check::ok("cupti", format!("{}, from {source}", text::cupti_version(cupti.version)))
             .at(&cupti.path);
+    if !cupti.can_read_in_place() {
+        let weaker = "This CUPTI is newer than any that cuwake was checked with, so the promise after a crash is weaker: \
+            a kill loses the records that share a buffer with an unfinished operation, and `cuwake pending` cannot name \
+            that operation. Upgrade cuwake, or use CUPTI 12.0 to 13.5.";
+        return check.advise(Status::Note, weaker);
+    }
     if cupti.has_allow_list() {
         return check;
     }

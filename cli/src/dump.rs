@@ -2,9 +2,10 @@
 
 use crate::{caveats, input, text, windows};
 use anyhow::Result;
-use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner};
+use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, find_logs};
 use cuwake_format::Activity;
 use serde::Serialize;
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::ops::Not;
 use std::process::ExitCode;
@@ -37,10 +38,17 @@ struct Heading {
 
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (selection, mut infos) = (arguments.windows.selection(), Vec::new());
-    let status = input::read_each(&arguments.logs, &selection, |log| {
+    let skimmed = find_logs(&arguments.logs)
+        .0
+        .into_iter()
+        .filter_map(|files| input::reopen(&files)?.skim().ok());
+    let skimmed: Vec<_> = skimmed.collect();
+    caveats::tell_losses(&skimmed);
+    let told: HashSet<_> = skimmed.iter().flat_map(caveats::losses_with_path).collect();
+    let status = input::read_each(&arguments.logs, &selection, |log, _| {
         let info = write_log(out, log, Place { log: infos.len(), ..Place::default() })?;
         out.flush()?;
-        caveats::with_path(&info).for_each(text::tell);
+        caveats::with_path(&info).filter(|caveat| !told.contains(caveat)).for_each(text::tell);
         infos.push(info);
         Ok(())
     })?;

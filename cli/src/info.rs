@@ -16,8 +16,13 @@ pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCod
         struct Json {
             logs: Vec<Info>,
         }
+        caveats::tell_losses(&logs);
         text::write_json(out, &Json { logs })?;
     } else {
+        // A log's warnings head its own part, which for a later log is not the top.
+        if logs.len() > 1 {
+            caveats::write_losses(out, &logs)?;
+        }
         write!(
             out,
             "{}",
@@ -55,10 +60,11 @@ fn describe(info: &Info, selection: &Selection) -> String {
     let counts: Vec<_> =
         counts.iter().map(|&(kind, &count)| format!("{} {kind}", text::number(count))).collect();
     rows.push(("holds", if counts.is_empty() { "nothing".into() } else { counts.join(", ") }));
+    let files = if info.files > 1 { format!(" in {} files", info.files) } else { String::new() };
     rows.push((
         "size",
         format!(
-            "{} for {}",
+            "{}{files} for {}",
             text::bytes(info.bytes),
             text::counted(info.records, "record", "records")
         ),

@@ -3,10 +3,10 @@
 use crate::text;
 use crate::windows::WindowFlags;
 use anyhow::{Context, Result};
-use cuwake_analysis::{Info, Log, Selection, find_logs};
+use cuwake_analysis::{Info, Log, LogFiles, Selection, find_logs};
 use cuwake_format::Process;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Smaller inputs are read before a progress bar could be seen.
@@ -41,19 +41,22 @@ pub fn yes_or_no(value: &str) -> Result<bool, &'static str> {
 }
 
 /// Reads only the head of the log.
-pub fn process_of(path: &Path) -> Result<Process> {
-    let mut log = Log::open(path)?;
+pub fn process_of(files: &LogFiles) -> Result<Process> {
+    let mut log = Log::open(files)?;
     log.next_part()?;
-    log.info()
-        .process
-        .clone()
-        .with_context(|| format!("{}: the log does not name its process yet", path.display()))
+    let unnamed = || format!("{}: the log does not name its process yet", files.path().display());
+    log.info().process.clone().with_context(unnamed)
+}
+
+/// Opens a log once more, unless it is a pipe.
+pub fn reopen(files: &LogFiles) -> Option<Log> {
+    files.path().is_file().then(|| Log::open(files).ok()).flatten()
 }
 
 /// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.
 pub fn infos(paths: &[PathBuf], selection: &Selection) -> Result<(Vec<Info>, ExitCode)> {
     let mut infos = Vec::new();
-    let status = read_each(paths, selection, |log| {
+    let status = read_each(paths, selection, |log, _| {
         infos.push(log.finish()?);
         Ok(())
     })?;
@@ -65,21 +68,20 @@ pub fn infos(paths: &[PathBuf], selection: &Selection) -> Result<(Vec<Info>, Exi
 pub fn read_each(
     paths: &[PathBuf],
     selection: &Selection,
-    mut read: impl FnMut(Log) -> Result<()>,
+    mut read: impl FnMut(Log, &LogFiles) -> Result<()>,
 ) -> Result<ExitCode> {
     let (logs, errors) = find_logs(paths);
     let mut status = if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     errors.iter().for_each(text::tell);
-    let total =
-        logs.iter().filter_map(|log| log.metadata().ok()).map(|metadata| metadata.len()).sum();
+    let total = logs.iter().map(LogFiles::bytes).sum();
     let progress =
         if total < PROGRESS_FROM_BYTES { ProgressBar::hidden() } else { ProgressBar::new(total) }
             .with_style(ProgressStyle::with_template("reading {wide_bar} {percent}%")?)
             .with_finish(ProgressFinish::AndClear);
 
-    for path in &logs {
-        match Log::open_through(path, |file| progress.wrap_read(file)) {
-            Ok(log) => read(log.select(selection.clone()))?,
+    for files in &logs {
+        match Log::open_through(files, |file| progress.wrap_read(file)) {
+            Ok(log) => read(log.select(selection.clone()), files)?,
             Err(error) => {
                 progress.suspend(|| text::tell(error));
                 status = ExitCode::FAILURE;

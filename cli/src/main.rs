@@ -7,9 +7,11 @@ mod doctor;
 mod dump;
 mod info;
 mod input;
+mod pending;
 mod report;
 mod run;
 mod settings;
+mod summary;
 mod targets;
 mod text;
 mod windows;
@@ -29,6 +31,8 @@ enum Command {
     Capture(capture::Arguments),
     /// Show where the time went: kernels, copies and calls
     Report(report::Arguments),
+    /// Show what each stream has not finished, in a job that hangs or has died
+    Pending(pending::Arguments),
     /// Show what each log is of, what it holds and what it lacks
     Info(input::Arguments),
     /// Print every record as a line of JSON
@@ -49,6 +53,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => Ok(run::run(arguments)),
         Command::Capture(arguments) => capture::run(&arguments, &mut out),
         Command::Report(arguments) => report::run(&arguments, &mut out),
+        Command::Pending(arguments) => pending::run(&arguments, &mut out),
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Dump(arguments) => dump::run(&arguments, &mut out),
         Command::Doctor(arguments) => doctor::run(&arguments, &mut out),

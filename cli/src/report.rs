@@ -1,10 +1,11 @@
 //! `cuwake report`.
 
 use crate::text::{self, counted, duration, number};
-use crate::{caveats, input, windows};
+use crate::{caveats, input, pending, windows};
 use anyhow::Result;
-use cuwake_analysis::{CopyRow, Report, Selection, Tally, Times, names};
+use cuwake_analysis::{CopyRow, Fault, Pending, Report, Selection, Suspect, Tally, Times, names};
 use cuwake_format::{Memory, Trigger};
+use serde::Serialize;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -35,30 +36,57 @@ fn row_count(value: &str) -> Result<usize, &'static str> {
     }
 }
 
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    faults: Vec<Faulted<'a>>,
+}
+
+#[derive(Serialize)]
+struct Faulted<'a> {
+    path: String,
+    #[serde(flatten)]
+    fault: &'a Option<Fault>,
+    suspects: &'a [Suspect],
+}
+
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (selection, mut tally) = (arguments.input.windows.selection(), Tally::default());
-    let status = input::read_each(&arguments.input.logs, &selection, |mut log| {
+    let mut faulted = Vec::new();
+    let status = input::read_each(&arguments.input.logs, &selection, |mut log, files| {
         while let Some(part) = log.next_part()? {
             tally.add(&part);
         }
-        tally.end_log(log.finish()?);
+        let info = log.finish()?;
+        let again = info.fault.as_ref().and_then(|_| input::reopen(files));
+        faulted.extend(again.map(Pending::of).transpose()?);
+        tally.end_log(info);
         Ok(())
     })?;
     let report = tally.finish();
     windows::check_found(&selection, &report.logs)?;
     if arguments.input.format.json {
-        text::write_json(out, &report)?;
+        caveats::tell_losses(&report.logs);
+        let faults = faulted.iter().map(|Pending { info, suspects, .. }| Faulted {
+            path: info.path.display().to_string(),
+            fault: &info.fault,
+            suspects,
+        });
+        text::write_json(out, &Json { report: &report, faults: faults.collect() })?;
     } else if !report.logs.is_empty() {
         write_summary(out, &report, &selection)?;
+        for log in &faulted {
+            writeln!(out, "\nDevice fault in {}", text::plain(log.info.path.display()))?;
+            pending::write_suspects(out, log, arguments.top, arguments.full_names)?;
+        }
         write_tables(out, &report, arguments)?;
     }
     Ok(status)
 }
 
 fn write_summary(out: &mut impl Write, report: &Report, selection: &Selection) -> io::Result<()> {
-    for caveat in report.logs.iter().flat_map(caveats::with_path) {
-        writeln!(out, "warning: {}", text::plain(caveat))?;
-    }
+    caveats::write_warnings(out, caveats::losses_first(&report.logs))?;
     if caveats::mixes_runs(&report.logs) {
         writeln!(out, "warning: these logs are from more than one run, and are added together")?;
     }

@@ -71,7 +71,9 @@ pub fn connect(paths: &[PathBuf]) -> Result<(Vec<Target>, bool)> {
     for log in logs {
         match input::process_of(&log) {
             Ok(process) => match reach(&process, &boot_id) {
-                Ok(connection) => targets.push(Target { log, process, connection }),
+                Ok(connection) => {
+                    targets.push(Target { log: log.path().into(), process, connection })
+                }
                 Err(reason) => *passed_over.entry(reason).or_default() += 1,
             },
             Err(error) => {

@@ -82,6 +82,15 @@ pub fn duration(nanoseconds: Option<u64>) -> String {
     }
 }
 
+/// For stretches that can last hours.
+pub fn age(nanoseconds: u64) -> String {
+    match nanoseconds / 1_000_000_000 {
+        ..120 => duration(Some(nanoseconds)),
+        seconds @ ..7200 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
 pub fn moment(time: Timestamp) -> String {
     let time = time.and_then(|time| jiff::Timestamp::from_nanosecond(time.get().into()).ok());
     time.map_or("an unknown time".into(), |time| format!("{time:.3}"))

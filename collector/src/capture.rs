@@ -67,6 +67,7 @@ pub struct Switches {
     traced: Traced,
     allow_list_works: bool,
     has_setup: bool,
+    takes_nvtx: bool,
     refusals: Vec<Refusal>,
 }
 
@@ -76,12 +77,15 @@ impl Switches {
     pub fn new(
         cupti: &'static Cupti,
         calls: Arc<Calls>,
-        is_before_contexts: impl FnOnce() -> bool,
+        is_before_contexts: impl Fn() -> bool,
     ) -> Self {
         let allow_unused =
             |(domain, unused, _): &(_, _, Kind)| cupti.allow_call(*domain, *unused).is_ok();
         let allow_list_works = cupti.always_heeds_allow_list()
-            || cupti.has_allow_list() && APIS.iter().all(allow_unused) && is_before_contexts();
+            || cupti.has_allow_list()
+                && is_before_contexts()
+                && APIS.iter().all(allow_unused)
+                && is_before_contexts();
         Self {
             cupti,
             calls,
@@ -89,6 +93,7 @@ impl Switches {
             traced: Traced::NoCalls,
             allow_list_works,
             has_setup: false,
+            takes_nvtx: false,
             refusals: Vec::new(),
         }
     }
@@ -100,9 +105,16 @@ impl Switches {
 
     /// For a recording that starts before CUDA has made anything, and lets CUPTI take NVTX.
     pub fn start_with_cuda(&mut self, level: Level) {
-        self.has_setup = true;
-        let nvtx = NVTX.iter().filter(|_| level >= NVTX_LEVEL);
-        SETUP.iter().chain(nvtx).for_each(|kind| self.switch(kind, true));
+        (self.has_setup, self.takes_nvtx) = (true, level >= NVTX_LEVEL);
+        SETUP.iter().for_each(|kind| self.switch(kind, true));
+        self.restore_nvtx();
+    }
+
+    /// For when CUPTI is ours, or ours again.
+    pub fn restore_nvtx(&mut self) {
+        if self.takes_nvtx {
+            NVTX.iter().for_each(|kind| self.switch(kind, true));
+        }
     }
 
     /// Switches what differs between the level now and this one.
@@ -127,21 +139,21 @@ impl Switches {
         self.trace_calls_for(level);
     }
 
-    /// Switches off what torch.profiler does not use. It would never switch these off, and their records
-    /// would pile up in its buffers. The rest is its own to switch now.
-    pub fn hand_over(&mut self) {
+    /// For after another profiler has started. Switches off what torch.profiler does not use, and so would
+    /// never switch off. The rest is its own to switch now.
+    pub fn leave(&mut self) {
         let others = [CUPTI_ACTIVITY_KIND_STREAM, CUPTI_ACTIVITY_KIND_MEMORY2];
         for kind in NVTX.iter().map(|kind| kind.0).chain(others).filter(|_| self.has_setup) {
             _ = self.cupti.switch_kind(kind, false);
         }
-        self.level = None;
+        self.has_setup = false;
     }
 
-    /// Switches off all that can be, for good.
+    /// Switches off all that can be, whoever switched it on.
     pub fn shut_down(&mut self) {
+        (self.level, self.traced) = (Some(Level::All), Traced::EveryCall);
         self.set(None);
-        self.switch_every_call(false);
-        self.hand_over();
+        self.leave();
     }
 
     /// A single call is never switched off. If a thread is inside it just then, CUPTI 13.0 gives all of

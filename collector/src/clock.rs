@@ -2,7 +2,9 @@
 
 use crate::cuda::cupti::Cupti;
 use cuwake_format::{ClockSample, TimeService, Timestamp};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 use std::{env, fs};
 
 /// What CUPTI stamps its records with on Linux. Device times are interpolated onto it.
@@ -17,13 +19,59 @@ static MAY_ASK_TIME_SERVICE: LazyLock<bool> = LazyLock::new(|| {
     env::var_os("INVOCATION_ID").is_none() || !is_filtered()
 });
 
-pub fn sample(time_ns: Timestamp) -> ClockSample {
-    ClockSample {
-        time_ns,
-        wall_ns: read(libc::CLOCK_REALTIME),
-        monotonic_ns: read(libc::CLOCK_MONOTONIC),
-        time_service: MAY_ASK_TIME_SERVICE.then(time_service).flatten(),
+const SAMPLE_PERIOD: Duration = Duration::from_secs(5);
+
+/// Picks the samples that go into the log.
+#[derive(Default)]
+pub struct Watch {
+    last: Option<ClockSample>,
+    noted_at_ns: u64,
+}
+
+impl Watch {
+    /// One if it is due, and one from either side of a step of the wall clock.
+    pub fn samples(&mut self, in_any_case: bool) -> impl Iterator<Item = ClockSample> + use<> {
+        let sample = sample();
+        let before_step =
+            self.last.replace(sample.clone()).filter(|last| sample.step_since(last).is_some());
+        let is_due = in_any_case
+            || before_step.is_some()
+            || elapsed_since(self.noted_at_ns) >= SAMPLE_PERIOD;
+        let noted = is_due.then(|| {
+            self.noted_at_ns = sample.monotonic_ns;
+            ClockSample {
+                time_service: MAY_ASK_TIME_SERVICE.then(time_service).flatten(),
+                ..sample
+            }
+        });
+        before_step.into_iter().chain(noted)
     }
+}
+
+/// The tightest of three tries, as a pause between the readings would look like a step.
+fn sample() -> ClockSample {
+    let time_ns = now();
+    let attempt = || [monotonic_ns(), wall_ns(), monotonic_ns()];
+    let tightest = [attempt(), attempt(), attempt()].into_iter().min_by_key(|it| it[2] - it[0]);
+    let [_, wall_ns, monotonic_ns] = tightest.unwrap_or_default();
+    ClockSample { time_ns, wall_ns, monotonic_ns, time_service: None }
+}
+
+pub fn monotonic_ns() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn elapsed_since(monotonic: u64) -> Duration {
+    Duration::from_nanos(monotonic_ns().saturating_sub(monotonic))
+}
+
+pub fn before(time: Timestamp, by: Duration) -> Timestamp {
+    time?.get().saturating_sub(by.as_nanos() as u64).try_into().ok()
+}
+
+/// For CUPTI, in place of the clock that another profiler gave it.
+pub extern "C" fn wall_ns() -> u64 {
+    read(libc::CLOCK_REALTIME)
 }
 
 /// CUPTI, if its clock turned out not to be the wall clock.
@@ -39,7 +87,11 @@ pub fn follow(cupti: &'static Cupti) {
 
 /// The time on the log's clock.
 pub fn now() -> Timestamp {
-    OWN_CLOCK.get().map_or_else(wall_now, |cupti| cupti.now())
+    /// It stands still while CUPTI has another profiler's clock.
+    static LATEST: AtomicU64 = AtomicU64::new(0);
+    let Some(cupti) = OWN_CLOCK.get() else { return wall_now() };
+    let time = cupti.now().map_or(0, u64::from);
+    LATEST.fetch_max(time, Relaxed).max(time).try_into().ok()
 }
 
 /// Whether this time from CUPTI is no date. torch.profiler makes it so when it starts, by giving
@@ -51,7 +103,7 @@ pub fn is_replaced(time: Timestamp) -> bool {
 }
 
 fn wall_now() -> Timestamp {
-    read(libc::CLOCK_REALTIME).try_into().ok()
+    wall_ns().try_into().ok()
 }
 
 fn distance_ns(one: Timestamp, other: Timestamp) -> u64 {

@@ -19,7 +19,7 @@ const SETUP: [CUpti_ActivityKind; 4] = [
     CUPTI_ACTIVITY_KIND_STREAM,
     CUPTI_ACTIVITY_KIND_NAME,
 ];
-const NAME_CACHE_BYTES: usize = 8 << 20;
+const NAME_CACHE_BYTES: usize = 4 << 20;
 
 pub enum Decoded {
     Activity(Activity),

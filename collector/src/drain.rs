@@ -1,29 +1,39 @@
 //! The thread that turns CUPTI's buffers into compressed blocks.
 
-use crate::buffers::{self, Span};
+use crate::buffers::{self, Buffer, Look};
 use crate::cuda::cupti::Cupti;
+use crate::current::{self, Open};
 use crate::decode::{Decoded, Decoder};
+use crate::flusher::PERIOD;
 use crate::log::Log;
 use crate::worker::Worker;
-use crate::{messages, queue};
-use cuwake_format::{LossCause, Note, Timestamp};
+use crate::{clock, messages, queue, recorder};
+use cuwake_format::{Heartbeat, LossCause, Note, Status, Timestamp};
 use std::io;
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// The most time between heartbeats, while a window is open and while none is.
+const HEARTBEAT_PERIODS: [Duration; 2] = [Duration::from_millis(900), Duration::from_secs(5)];
 
 /// Each order is carried out after the buffers that were complete when it was given.
 pub enum Order {
     /// CUPTI was flushed: write all that there is.
-    Ship {
-        now: Timestamp,
-        dropped_by_cupti: u64,
-        /// The windows that had closed before the flush, and may be complete now.
-        closed: Vec<u32>,
-    },
+    Ship(Flush),
     /// Answer when all that was shipped is on the disk.
     Confirm(Sender<io::Result<()>>),
     Finish,
+}
+
+#[derive(Default)]
+pub struct Flush {
+    pub now: Timestamp,
+    pub is_periodic: bool,
+    pub dropped_by_cupti: u64,
+    /// The windows that had closed before the flush, and may be complete now.
+    pub closed: Vec<u32>,
 }
 
 static THREAD: OnceLock<Thread> = OnceLock::new();
@@ -43,7 +53,9 @@ impl Drain {
     pub fn spawn(cupti: &'static Cupti, decoder: Decoder, log: Log) -> io::Result<Self> {
         let ((orders, given), (notes, noted)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker::spawn("cuwake-drain", move || {
-            if let Err(error) = run(cupti, decoder, log, &given, &noted) {
+            let last_beat = (Instant::now(), Heartbeat::default());
+            if let Err(error) = (Work { cupti, decoder, log, notes: noted, last_beat }).run(&given)
+            {
                 messages::complain(format_args!(
                     "cannot go on with the log: {error}; the program runs on untraced"
                 ));
@@ -65,96 +77,150 @@ impl Drain {
     }
 }
 
-fn run(
-    cupti: &Cupti,
-    mut decoder: Decoder,
-    mut log: Log,
-    orders: &Receiver<Order>,
-    notes: &Receiver<Note>,
-) -> io::Result<()> {
-    let take_notes = |log: &mut Log| notes.try_iter().try_for_each(|note| log.encoder.note(&note));
-    loop {
-        thread::park();
-        let given: Vec<_> = orders.try_iter().collect();
-        for buffer in buffers::completed() {
-            let spans = buffer.spans();
-            take_notes(&mut log)?;
-            encode(cupti, buffer.filled(), &spans, &mut decoder, &mut log)?;
-            buffer.recycle();
-            log.ship_if_full()?;
-        }
-        let mut own_records: Vec<_> = queue::take().collect();
-        // Each change of window takes a block.
-        own_records.sort_by_key(|&(window, _)| window);
-        take_notes(&mut log)?;
-        own_records.iter().try_for_each(|(window, record)| log.push(*window, record))?;
-        log.ship_if_full()?;
-        for order in given {
-            match order {
-                Order::Ship { now, dropped_by_cupti, mut closed } => {
-                    if !closed.is_empty() {
-                        let finished = buffers::take_finished(cupti);
-                        take_notes(&mut log)?;
-                        for taken in finished {
-                            encode(
-                                cupti,
-                                taken.bytes(),
-                                &[Span::all_of(taken.window)],
-                                &mut decoder,
-                                &mut log,
-                            )?;
-                        }
-                    }
-                    closed.retain(|&window| !buffers::hold_records_of(window));
-                    log.advance_to(now);
-                    log.lose(LossCause::CuptiDropped, Some(dropped_by_cupti));
-                    log.lose(
-                        LossCause::CollectorBehind,
-                        Some(buffers::take_dropped_count() + queue::take_dropped_count()),
-                    );
-                    log.ship()?;
-                    log.complete(closed);
-                }
-                Order::Confirm(answer) => {
-                    log.when_written(move |file| _ = answer.send(file.sync_data()))
-                }
-                Order::Finish => return log.finish(),
-            }
-        }
-    }
+struct Work {
+    cupti: &'static Cupti,
+    decoder: Decoder,
+    log: Log,
+    notes: Receiver<Note>,
+    last_beat: (Instant, Heartbeat),
 }
 
-fn encode(
-    cupti: &Cupti,
-    buffer: &[u8],
-    mut spans: &[Span],
-    decoder: &mut Decoder,
-    log: &mut Log,
-) -> io::Result<()> {
-    tracing::trace!(bytes = buffer.len(), "buffer");
-    for record in cupti.records(buffer) {
-        let record = match record {
-            Ok(record) => record,
-            Err(code) => {
-                tracing::warn!(code, "CUPTI cannot walk its own buffer");
-                log.lose(LossCause::NotUnderstood, None);
-                continue;
+impl Work {
+    fn run(mut self, orders: &Receiver<Order>) -> io::Result<()> {
+        let (mut flushed_at, mut overdue) = (clock::now(), Instant::now() + 2 * PERIOD);
+        loop {
+            thread::park_timeout(overdue.saturating_duration_since(Instant::now()));
+            messages::panic_if_a_test_asks();
+            let (woken_at, given) = (Instant::now(), Vec::from_iter(orders.try_iter()));
+            buffers::completed().try_for_each(|buffer| self.take_buffer(buffer))?;
+            self.take_own_records()?;
+            // If several flushes have piled up, a look for each would follow the last too soon.
+            let is_periodic = |order: &Order| matches!(order, Order::Ship(it) if it.is_periodic);
+            let last_periodic = given.iter().rposition(is_periodic);
+            for (place, order) in given.into_iter().enumerate() {
+                match order {
+                    Order::Ship(flush) => {
+                        flushed_at = flush.now;
+                        self.ship(
+                            Flush { is_periodic: Some(place) == last_periodic, ..flush },
+                            None,
+                        )?;
+                    }
+                    Order::Confirm(answer) => {
+                        self.log.when_written(move |file| _ = answer.send(file.sync_data()))
+                    }
+                    Order::Finish => return self.log.finish(),
+                }
             }
-        };
-        let offset = record.as_ptr().addr() - buffer.as_ptr().addr();
-        while let [span, later @ ..] = spans
-            && span.end <= offset
-        {
-            spans = later;
-        }
-        let Some(&Span { window, is_taken: false, .. }) = spans.first() else { continue };
-        // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
-        match unsafe { decoder.decode(record, window.map(|open| open.level)) } {
-            Decoded::Activity(activity) => log.push(window.map(|open| open.index), &activity)?,
-            Decoded::Device(device) => log.encoder.note(&Note::Device(device))?,
-            Decoded::Unknown => log.lose(LossCause::NotUnderstood, Some(1)),
-            Decoded::Unwanted => {}
+            if last_periodic.is_some() {
+                overdue = woken_at + 2 * PERIOD;
+            } else if woken_at >= overdue {
+                // A flush blocks while a thread waits for the GPU in `cudaFree` or a module load.
+                overdue = woken_at + PERIOD;
+                let flush = Flush { now: clock::now(), is_periodic: true, ..Flush::default() };
+                self.ship(flush, flushed_at)?;
+            }
         }
     }
-    Ok(())
+
+    fn take_notes(&mut self) -> io::Result<()> {
+        self.notes.try_iter().try_for_each(|note| self.log.encoder.note(&note))
+    }
+
+    fn take_buffer(&mut self, buffer: Buffer) -> io::Result<()> {
+        self.take_notes()?;
+        let bytes = buffer.filled();
+        tracing::trace!(bytes = bytes.len(), "buffer");
+        for record in self.cupti.records(bytes) {
+            match record {
+                Ok(record) => {
+                    let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
+                    if let Some((window, status)) = buffer.unread_at(offset) {
+                        self.encode(record, window, status)?;
+                    }
+                }
+                Err(code) => {
+                    tracing::warn!(code, "CUPTI cannot walk its own buffer");
+                    self.log.lose(LossCause::NotUnderstood, None);
+                }
+            }
+        }
+        buffer.recycle();
+        Ok(())
+    }
+
+    fn take_own_records(&mut self) -> io::Result<()> {
+        let mut queued = queue::take();
+        loop {
+            let mut records: Vec<_> = queued.by_ref().take(4096).collect();
+            // Each change of window takes a block.
+            records.sort_by_key(|&(window, _)| window);
+            self.take_notes()?;
+            if records.is_empty() {
+                return Ok(());
+            }
+            for (window, record) in &records {
+                self.log.push(*window, record, Status::Final)?;
+            }
+        }
+    }
+
+    fn encode(&mut self, record: &[u8], window: Option<Open>, status: Status) -> io::Result<()> {
+        // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
+        match unsafe { self.decoder.decode(record, window.map(|open| open.level)) } {
+            Decoded::Activity(it) => self.log.push(window.map(|open| open.index), &it, status)?,
+            Decoded::Device(device) => self.log.encoder.note(&Note::Device(device))?,
+            Decoded::Unknown => self.log.lose(LossCause::NotUnderstood, Some(1)),
+            Decoded::Unwanted => {}
+        }
+        Ok(())
+    }
+
+    fn ship(&mut self, flush: Flush, blocked_since_ns: Timestamp) -> io::Result<()> {
+        let Flush { now, is_periodic, dropped_by_cupti, mut closed } = flush;
+        let mut look = Look::new(self.cupti, &closed, is_periodic);
+        while let Some(excerpt) = look.next_excerpt() {
+            self.take_notes()?;
+            excerpt
+                .records()
+                .try_for_each(|(it, window, status)| self.encode(it, window, status))?;
+        }
+        // The untimed operations of the last flush must be followed by no sign of life.
+        if is_periodic && !recorder::is_exiting() {
+            let age =
+                look.unread_since_ns.map(clock::elapsed_since).filter(|&age| age > 2 * PERIOD);
+            let held_since_ns = age.and_then(|age| clock::before(now, age));
+            let backlogs = look.backlogs();
+            self.beat(Heartbeat { time_ns: now, held_since_ns, blocked_since_ns, backlogs })?;
+        }
+        closed.retain(|&window| !buffers::hold_records_of(window));
+
+        self.log.advance_to(now);
+        let for_want_of_memory = dropped_by_cupti > 0 && buffers::take_has_declined();
+        self.log.lose(
+            if for_want_of_memory { LossCause::CollectorBehind } else { LossCause::CuptiDropped },
+            Some(dropped_by_cupti),
+        );
+        let dropped = buffers::take_dropped_count() + queue::take_dropped_count();
+        self.log.lose(LossCause::CollectorBehind, Some(dropped));
+        self.log.ship()?;
+        self.log.complete(closed);
+        Ok(())
+    }
+
+    /// Notes it if it is due, or says more than that time has passed.
+    fn beat(&mut self, beat: Heartbeat) -> io::Result<()> {
+        let gist = |beat: &Heartbeat| {
+            let counts = beat.backlogs.iter().map(|it| (it.device, it.stream, it.operations));
+            (beat.held_since_ns.is_some(), beat.blocked_since_ns, Vec::from_iter(counts))
+        };
+        let is_idle = current::window().is_none() && gist(&beat) == Default::default();
+        let (last_at, last) = &self.last_beat;
+        if last_at.elapsed() >= HEARTBEAT_PERIODS[usize::from(is_idle)] || gist(&beat) != gist(last)
+        {
+            self.log.encoder.note(&Note::Heartbeat(beat.clone()))?;
+            self.last_beat = (Instant::now(), beat);
+        }
+        Ok(())
+    }
 }

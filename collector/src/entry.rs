@@ -10,6 +10,9 @@ use std::{env, fs};
 pub const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 
+/// Set once it has been said that another profiler is attached.
+pub const STOOD_DOWN: &str = "CUWAKE_STOOD_DOWN";
+
 /// Called by the driver from `cuInit`. Failure is ours alone, so the driver is told of none.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
@@ -30,6 +33,13 @@ pub fn injected_library() -> Option<PathBuf> {
     env::var_os(CUDA_INJECTION).map(PathBuf::from).filter(|library| is_cuwake(library))
 }
 
+/// Describes the tool, such as Nsight Systems, that the driver is told to inject in our place.
+pub fn other_profiler() -> Option<String> {
+    let tool =
+        env::var_os(CUDA_INJECTION).filter(|tool| !tool.is_empty() && !is_cuwake(tool.as_ref()))?;
+    Some(format!("another profiler is attached: {CUDA_INJECTION} is {tool:?}"))
+}
+
 /// It goes by the name, so as not to load another tool.
 pub fn is_cuwake(library: &Path) -> bool {
     library.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libcuwake"))
@@ -48,8 +58,7 @@ static ON_LOAD: extern "C" fn() = {
 /// All that a preload does: it asks the driver and NVTX to call us if the program ever uses them.
 fn ask_for_injection() {
     let is_set = |variable| env::var_os(variable).is_some_and(|value| !value.is_empty());
-    // With the driver's variable set, either it is loading us or it belongs to another tool.
-    if !settings::recording_is_wanted() || is_set(CUDA_INJECTION) {
+    if !settings::recording_is_wanted() || injected_library().is_some() {
         return;
     }
     let Some(library) = file_holding((&raw const ON_LOAD).cast()).filter(|file| is_preloaded(file))
@@ -57,6 +66,14 @@ fn ask_for_injection() {
         return;
     };
 
+    if let Some(tool) = other_profiler() {
+        // The variable keeps the job's other processes from saying it again.
+        if !is_set(STOOD_DOWN) {
+            set_variable(STOOD_DOWN, "1".as_ref());
+            messages::complain(format_args!("{tool}; the program runs without cuwake"));
+        }
+        return;
+    }
     if cuda_has_started() {
         messages::complain(
             "CUDA started before the preload could act; use `cuwake run` or CUDA_INJECTION64_PATH",

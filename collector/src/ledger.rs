@@ -91,6 +91,10 @@ impl Ledger {
         }
     }
 
+    pub fn lose_unknown_number_in(&self, window: u32) {
+        self.book().entries.entry(window).and_modify(|entry| entry.lost_records = None);
+    }
+
     pub fn closed_and_unsettled(&self) -> Vec<u32> {
         let book = self.book();
         book.unsettled.range(..book.closed_before).copied().collect()

@@ -39,6 +39,7 @@ mod owner;
 mod process;
 mod queue;
 mod recorder;
+mod rival;
 mod settings;
 mod start;
 mod timers;
@@ -59,7 +60,7 @@ pub mod internal {
     pub use crate::cuda::driver::{Driver, DriverError};
     pub use crate::cuda::loaded::LoadedFiles;
     pub use crate::cuda::locate::{Candidate, CuptiNotFound, candidates, load_cupti};
-    pub use crate::entry::{CUDA_INJECTION, NVTX_INJECTION};
+    pub use crate::entry::{CUDA_INJECTION, NVTX_INJECTION, STOOD_DOWN, other_profiler};
     pub use crate::ledger::Counts;
     pub use crate::process::boot_id;
     pub use crate::recorder::Progress;

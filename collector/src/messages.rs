@@ -13,28 +13,39 @@ use tracing::level_filters::LevelFilter;
 /// How long a message may wait for stderr.
 pub const WRITE_LIMIT: Duration = Duration::from_millis(200);
 
-/// Tells of trouble that the recording survives.
-pub fn warn(trouble: impl Display) {
-    static SAID: AtomicBool = AtomicBool::new(false);
-    say_once(&SAID, trouble);
+/// One kind of trouble, which is told once.
+pub struct Notice(AtomicBool);
+
+impl Notice {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    pub fn say(&self, trouble: impl Display) {
+        if self.0.swap(true, Ordering::Relaxed) {
+            return tracing::warn!("{trouble}");
+        }
+        // One write, so that the lines of several ranks do not mix. It has a thread of its own, because
+        // a closed stderr would raise SIGPIPE in the program and a full one would hang it.
+        let line = format!("cuwake[{}]: {trouble}\n", process::id());
+        let writer =
+            Worker::spawn("cuwake-message", move || _ = io::stderr().write_all(line.as_bytes()));
+        _ = writer.map(|writer| writer.wait(WRITE_LIMIT));
+    }
 }
 
 /// Tells of trouble that ends the recording.
 pub fn complain(trouble: impl Display) {
-    static SAID: AtomicBool = AtomicBool::new(false);
-    say_once(&SAID, trouble);
+    static ENDED: Notice = Notice::new();
+    ENDED.say(trouble);
 }
 
-fn say_once(said: &AtomicBool, trouble: impl Display) {
-    if said.swap(true, Ordering::Relaxed) {
-        return tracing::warn!("{trouble}");
+/// In a debug build, panics on the thread that `CUWAKE_TEST_PANIC` names.
+pub fn panic_if_a_test_asks() {
+    if cfg!(debug_assertions) {
+        let asked = std::env::var("CUWAKE_TEST_PANIC");
+        assert!(asked.is_err() || asked.as_deref().ok() != std::thread::current().name());
     }
-    // One write, so that the lines of several ranks do not mix. It has a thread of its own, because
-    // a closed stderr would raise SIGPIPE in the program and a full one would hang it.
-    let line = format!("cuwake[{}]: {trouble}\n", process::id());
-    let writer =
-        Worker::spawn("cuwake-message", move || _ = io::stderr().write_all(line.as_bytes()));
-    _ = writer.map(|writer| writer.wait(WRITE_LIMIT));
 }
 
 /// Keeps a panic from unwinding into the program.

@@ -7,7 +7,9 @@ use cuwake_format::Activity;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
 
-const MAX_BYTES: usize = 16 << 20;
+/// Until the recording starts.
+static MAX_BYTES: AtomicUsize = AtomicUsize::new(16 << 20);
+const WAKE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct Queue {
@@ -23,6 +25,10 @@ static DISCARDING: AtomicBool = AtomicBool::new(false);
 fn current() -> Option<&'static Queue> {
     // SAFETY: see `QUEUE`.
     unsafe { QUEUE.load(Acquire).as_ref() }
+}
+
+pub fn set_budget(bytes: usize) {
+    MAX_BYTES.store(bytes, Relaxed);
 }
 
 /// Makes sure that there is a queue.
@@ -50,15 +56,15 @@ pub fn discard() {
 pub fn push(window: Option<u32>, record: impl Into<Activity>) {
     let Some(queue) = current().filter(|_| !DISCARDING.load(Relaxed)) else { return };
     let record = record.into();
-    let weight = record.footprint();
+    let weight = weight_of(&record);
     let before = queue.bytes.fetch_add(weight, Relaxed);
-    if before + weight > MAX_BYTES {
+    if before + weight > MAX_BYTES.load(Relaxed) {
         queue.bytes.fetch_sub(weight, Relaxed);
         queue.dropped.fetch_add(1, Relaxed);
     } else {
         queue.records.push((window, record));
     }
-    if before > MAX_BYTES / 8 {
+    if before > WAKE_BYTES {
         drain::wake();
     }
 }
@@ -67,11 +73,17 @@ pub fn push(window: Option<u32>, record: impl Into<Activity>) {
 pub fn take() -> impl Iterator<Item = (Option<u32>, Activity)> {
     current().into_iter().flat_map(|queue| {
         let records = (0..queue.records.len()).map_while(|_| queue.records.pop());
-        records.inspect(|(_, record)| _ = queue.bytes.fetch_sub(record.footprint(), Relaxed))
+        records.inspect(|(_, record)| _ = queue.bytes.fetch_sub(weight_of(record), Relaxed))
     })
 }
 
 /// How many records found the queue full since the last call.
 pub fn take_dropped_count() -> u64 {
     current().map_or(0, |queue| queue.dropped.swap(0, Relaxed))
+}
+
+fn weight_of(record: &Activity) -> usize {
+    /// What the queue and the allocator add.
+    const BOOKKEEPING_BYTES: usize = 96;
+    record.footprint() + BOOKKEEPING_BYTES
 }

@@ -5,9 +5,9 @@ use crate::cuda::cupti::Cupti;
 use crate::drain::Drain;
 use crate::error::{ErrorKind, Result, unavailable};
 use crate::ledger::{Entry, Ledger};
-use crate::windows::Windows;
+use crate::windows::{self, Windows};
 use crate::worker::{Worker, lock_in_time};
-use crate::writer::Created;
+use crate::writer::Disk;
 use crate::{buffers, flusher, messages, queue};
 use crossbeam_queue::SegQueue;
 use cuwake_format::{Level, Window};
@@ -19,8 +19,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
-/// With the message that follows it, the program's exit waits two seconds at most.
-pub const EXIT_LIMIT: Duration = Duration::from_secs(2).saturating_sub(messages::WRITE_LIMIT);
+/// With the message that follows it and the summary of `cuwake run`, an exit waits two seconds at most.
+pub const EXIT_LIMIT: Duration = Duration::from_millis(1400).saturating_sub(messages::WRITE_LIMIT);
 
 pub const FORKED: &str = "this process was forked from one that was recording";
 
@@ -35,7 +35,7 @@ pub struct Recorder {
     /// For windows that name none.
     pub level: Level,
     pub folder: PathBuf,
-    pub file: Created,
+    pub disk: Arc<Disk>,
     pub drain: Arc<Drain>,
     pub ledger: Arc<Ledger>,
     /// CUPTI is called under this lock, so its buffer callbacks must never take it.
@@ -62,6 +62,10 @@ pub fn running() -> Option<Result<&'static Recorder>> {
         true => Ok(recorder),
         false => Err(unavailable(FORKED)),
     })
+}
+
+pub fn is_exiting() -> bool {
+    EXITING.load(SeqCst)
 }
 
 pub fn has_started() -> bool {
@@ -112,6 +116,7 @@ impl Recorder {
             if entry.complete || left.is_zero() {
                 break entry;
             }
+            self.disk.check()?;
             pause = flusher::PERIOD.min(pause * 3 / 2);
         };
         let unfinished = if entry.complete { 0 } else { self.unfinished_operations(index) };
@@ -120,11 +125,17 @@ impl Recorder {
 
     fn unfinished_operations(&self, index: u32) -> u64 {
         let is_running = self.windows().is_ok_and(|windows| windows.check_running().is_ok());
-        if is_running && !self.is_exiting() && buffers::can_afford_extra_flush() {
+        if is_running && !is_exiting() && buffers::can_afford_extra_flush() {
             // Only a flush tells the finished from the unfinished. It waits for neither.
-            _ = self.cupti.flush();
+            self.flush_cupti();
         }
         buffers::unfinished_operations(self.cupti, index)
+    }
+
+    pub fn flush_cupti(&self) {
+        if windows::owns_cupti() {
+            _ = self.cupti.flush().inspect_err(|error| tracing::warn!("{error}"));
+        }
     }
 
     /// Returns when all that CUPTI has released is on the disk.
@@ -142,13 +153,16 @@ impl Recorder {
                 }),
                 Err(RecvTimeoutError::Timeout) if !left.is_zero() => {
                     self.windows()?.check_running()?;
+                    self.disk.check()?;
                     continue;
                 }
                 Err(RecvTimeoutError::Timeout) => Err(ErrorKind::TimedOut
                     .because(format_args!("the log was not on the disk within {limit:?}"))),
                 Err(RecvTimeoutError::Disconnected) => {
                     self.windows()?.check_running()?;
-                    Err(ErrorKind::Output.because("the disk does not keep up"))
+                    self.disk.check()?;
+                    Err(ErrorKind::Output
+                        .because("the disk does not keep up, or the log's file was lost"))
                 }
             };
         }
@@ -156,10 +170,6 @@ impl Recorder {
 
     pub fn take_confirmations(&self) -> Vec<Sender<io::Result<()>>> {
         std::iter::from_fn(|| CONFIRMATIONS.pop()).collect()
-    }
-
-    pub fn is_exiting(&self) -> bool {
-        EXITING.load(SeqCst)
     }
 
     fn flush_now(&self) {

@@ -11,25 +11,25 @@ use crate::cuda::driver::Driver;
 use crate::cuda::loaded::LoadedFiles;
 use crate::cuda::locate::load_cupti;
 use crate::decode::Decoder;
-use crate::drain::{Drain, Order};
-use crate::entry::{self, CUDA_INJECTION};
+use crate::drain::{Drain, Flush, Order};
+use crate::entry;
 use crate::error::{Error, ErrorKind, Result, invalid, unavailable};
 use crate::flusher::Flusher;
 use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::recorder::{self, EXIT_LIMIT, Recorder};
+use crate::rival::{self, Rival};
 use crate::settings::{self, Plan, Settings};
 use crate::triggers::{self, by_range, remote};
-use crate::windows::{TAKEN_OVER, Windows};
+use crate::windows::Windows;
 use crate::worker::Worker;
-use crate::writer::{self, Writer};
-use crate::{buffers, clock, current, messages, nvtx, process, queue};
+use crate::{buffers, clock, current, messages, nvtx, process, queue, writer};
 use cuwake_format::{Note, Trouble};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 const DEFAULT_FOLDER: &str = "cuwake-logs";
 /// How long code waits for a start on another thread, which waits for the GPU to go idle.
@@ -158,7 +158,7 @@ fn start(
 ) -> Result<&'static Recorder> {
     let mut settings = Settings::from_environment().map_err(invalid)?;
     if !is_asked_for {
-        refuse_other_profiler()?;
+        entry::other_profiler().map_or(Ok(()), |tool| Err(unavailable(tool)))?;
         settings.plan = Plan::Code;
     }
     let folder = match folder.map(PathBuf::from).or(settings.output.take()) {
@@ -180,16 +180,20 @@ fn start(
     let mut process = process::describe(&settings, &driver, cupti.as_ref().ok().copied(), loaded);
     process.capture_socket = listener.as_ref().map(|listener| listener.name.clone());
 
-    let Writer { jobs, worker: writer, file } =
-        writer::spawn(folder.clone(), &process, !is_asked_for).map_err(unavailable)?;
+    let limits = settings.limits;
+    let (jobs, writer) =
+        writer::spawn(folder.clone(), &process, limits, !is_asked_for).map_err(unavailable)?;
+    let disk = Arc::clone(&jobs.disk);
     if !is_asked_for {
-        file.path()?;
+        disk.path()?;
     }
+    buffers::set_budget(limits.buffer_bytes());
+    queue::set_budget(limits.queue_bytes());
     let ledger = Arc::<Ledger>::default();
-    let mut log = Log::new(jobs, Arc::clone(&ledger));
+    let mut log = Log::new(jobs, Arc::clone(&ledger), limits.log_bytes);
     log.encoder.note(&Note::Process(Box::new(process))).map_err(unavailable)?;
-    let cupti = match cupti.and_then(attach) {
-        Ok(cupti) => cupti,
+    let (cupti, rival) = match cupti.and_then(attach) {
+        Ok(attached) => attached,
         Err(error) => {
             _ = log
                 .encoder
@@ -203,21 +207,23 @@ fn start(
     let calls = Arc::new(Calls::known_to(cupti));
     let drain =
         Arc::new(Drain::spawn(cupti, Decoder::new(Arc::clone(&calls)), log).map_err(unavailable)?);
-    drain.note(Note::Clock(clock::sample(cupti.now())));
-    let is_before_contexts = || is_with_cuda || Cuda::get().is_ok_and(|cuda| !cuda.has_started());
+
+    let is_before_contexts =
+        || rival.is_none() && (is_with_cuda || Cuda::get().is_ok_and(|cuda| !cuda.has_started()));
     let mut switches = Switches::new(cupti, Arc::clone(&calls), is_before_contexts);
-    let lets_cupti_take_nvtx = is_with_cuda && settings.plan == Plan::WholeRun;
+    let lets_cupti_take_nvtx = is_with_cuda && rival.is_none() && settings.plan == Plan::WholeRun;
     if lets_cupti_take_nvtx {
         switches.start_with_cuda(settings.level);
     }
-    let windows = Windows::new(cupti, Arc::clone(&drain), Arc::clone(&ledger), switches).into();
+    let windows =
+        Windows::new(cupti, Arc::clone(&drain), Arc::clone(&ledger), switches, rival).into();
     let (pid, level, flusher) = (std::process::id(), settings.level, OnceLock::new());
     let recorder = &*Box::leak(Box::new(Recorder {
         pid,
         cupti,
         level,
         folder,
-        file,
+        disk,
         drain,
         ledger,
         windows,
@@ -234,21 +240,11 @@ fn start(
     if lets_cupti_take_nvtx && level >= NVTX_LEVEL {
         _ = TAKES_NVTX.set(cupti);
     }
-    recorder.drain.order(Order::Ship { now: cupti.now(), dropped_by_cupti: 0, closed: Vec::new() });
+    recorder.drain.order(Order::Ship(Flush { now: clock::now(), ..Flush::default() }));
     recorder.publish();
+    rival::watch(cupti);
     by_range::open_if_due();
     Ok(recorder)
-}
-
-fn refuse_other_profiler() -> Result<()> {
-    match env::var_os(CUDA_INJECTION)
-        .filter(|tool| !tool.is_empty() && entry::injected_library().is_none())
-    {
-        Some(tool) => Err(unavailable(format_args!(
-            "another profiler is attached: {CUDA_INJECTION} is {tool:?}"
-        ))),
-        None => Ok(()),
-    }
 }
 
 fn find_cupti(
@@ -259,17 +255,21 @@ fn find_cupti(
     let (cupti, source) =
         load_cupti(settings.cupti.as_deref(), driver, loaded).map_err(see_doctor)?;
     tracing::info!("using CUPTI {} from {source}: {}", cupti.version, cupti.path.display());
-    if clock::is_replaced(cupti.now()) {
-        return Err(unavailable(TAKEN_OVER));
-    }
+
     Ok(Box::leak(Box::new(cupti)))
 }
 
-/// Gives CUPTI our buffers.
-fn attach(cupti: &'static Cupti) -> Result<&'static Cupti> {
-    cupti.use_system_thread_ids().and_then(|()| buffers::register(cupti)).map_err(see_doctor)?;
-    clock::follow(cupti);
-    Ok(cupti)
+/// Gives CUPTI our buffers, unless another profiler has it.
+fn attach(cupti: &'static Cupti) -> Result<(&'static Cupti, Option<Rival>)> {
+    let rival = Rival::present(cupti);
+    if rival.is_none() {
+        cupti
+            .use_system_thread_ids()
+            .and_then(|()| buffers::register(cupti))
+            .map_err(see_doctor)?;
+        clock::follow(cupti);
+    }
+    Ok((cupti, rival))
 }
 
 fn see_doctor(cause: impl std::fmt::Display) -> Error {

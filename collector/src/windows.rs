@@ -2,27 +2,41 @@
 //!
 //! A trigger asks for a *background* window. A window from code takes its place for as long as it is
 //! open, so that no flag or command can make the program's own calls fail, and then the background
-//! goes on in a new window.
+//! goes on in a new window. While another profiler has CUPTI, windows open and close as ever, and that
+//! stretch of each is a loss.
 
 use crate::capture::Switches;
 use crate::cuda::cupti::Cupti;
 use crate::current::{self, Open};
 use crate::drain::Drain;
-use crate::error::{Error, ErrorKind, Result, unavailable};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::Ledger;
-use crate::{buffers, clock, marks, messages};
-use cuwake_format::{Note, Timestamp, Trigger, Trouble, Window};
+use crate::messages::Notice;
+use crate::rival::Rival;
+use crate::{buffers, clock, marks};
+use cuwake_format::{Loss, LossCause, Note, Timestamp, Trigger, Trouble, Window};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-pub const TAKEN_OVER: &str = "another profiler, such as torch.profiler, has taken CUPTI over";
+/// Whether [`Windows`] has no rival, for those who must not wait for its lock.
+static OWNS_CUPTI: AtomicBool = AtomicBool::new(false);
+
+pub fn owns_cupti() -> bool {
+    OWNS_CUPTI.load(SeqCst)
+}
 
 pub struct Windows {
     cupti: &'static Cupti,
     drain: Arc<Drain>,
     ledger: Arc<Ledger>,
-    pub switches: Switches,
+    switches: Switches,
+    rival: Option<Rival>,
+    /// The last time at which CUPTI was seen to be ours.
+    owned_at: Timestamp,
+    /// The start of the loss that the rival is causing in the open window.
+    missing_since: Timestamp,
     open: Option<Window>,
     /// The window that code has yet to close, also if the recording has stopped.
     held_by_code: Option<u32>,
@@ -39,12 +53,17 @@ impl Windows {
         drain: Arc<Drain>,
         ledger: Arc<Ledger>,
         switches: Switches,
+        rival: Option<Rival>,
     ) -> Self {
+        OWNS_CUPTI.store(rival.is_none(), SeqCst);
         Self {
             cupti,
             drain,
             ledger,
             switches,
+            rival,
+            owned_at: clock::now(),
+            missing_since: None,
             open: None,
             held_by_code: None,
             background: None,
@@ -114,44 +133,145 @@ impl Windows {
     /// Closing leaves CUPTI on, so that it costs nothing and a window soon after finds it ready.
     /// The flush thread calls this, within its period.
     pub fn rest_if_idle(&mut self) {
-        if self.open.is_none() && self.check_running().is_ok() {
+        if self.open.is_none() && self.is_ours() {
             self.switches.set(None);
         }
     }
 
+    pub fn shut_down(&mut self) {
+        if self.is_ours() {
+            self.switches.shut_down();
+        }
+    }
+
     /// Ends the open window, and refuses new ones for this reason.
-    pub fn stop(&mut self, reason: Error, end_ns: Timestamp) {
+    pub fn stop(&mut self, reason: Error) {
         self.stopped = Some(reason);
         current::set(None);
-        self.note_end(end_ns);
+        self.note_end(clock::now());
+    }
+
+    /// For just before another profiler takes CUPTI. Our unfinished operations come back untimed.
+    pub fn step_aside(&mut self) {
+        if self.rival.is_none() {
+            self.switches.shut_down();
+            _ = self.cupti.flush_forced();
+        }
+        self.set_rival(Some(Rival::from_now()), clock::now());
+    }
+
+    /// Notices that another profiler has taken CUPTI unannounced, and takes it back once that has left.
+    pub fn follow_owner(&mut self) {
+        if self.stopped.is_some() {
+            return;
+        }
+        match &self.rival {
+            None if clock::is_replaced(self.cupti.now()) => self.give_way(),
+            None => self.owned_at = clock::now(),
+            Some(rival) if rival.has_left() => self.take_back(),
+            Some(_) => {}
+        }
+    }
+
+    pub fn flush_for_exit(&mut self) {
+        if self.rival.is_some() {
+            return;
+        }
+        // It returns every buffer, to whoever has the callbacks. One that a thread is just borrowing
+        // can miss the first.
+        let loan = buffers::next_loan();
+        let flush =
+            || self.cupti.flush_forced().map(|()| buffers::oldest_lent_before(loan).is_none());
+        match flush().and_then(|all_returned| if all_returned { Ok(true) } else { flush() }) {
+            Ok(true) if !clock::is_replaced(self.cupti.now()) => {}
+            Ok(_) => self.give_way(),
+            Err(error) => self.report(format!("the last records may be missing: {error}")),
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.stopped.is_none() && self.rival.is_none() && !clock::is_replaced(self.cupti.now())
+    }
+
+    fn give_way(&mut self) {
+        self.switches.leave();
+        let oldest_loan = buffers::oldest_lent_before(u64::MAX).map(clock::elapsed_since);
+        let lent_at = oldest_loan.and_then(|age| clock::before(clock::now(), age));
+        buffers::orphan_lent();
+        if lent_at.is_some() {
+            // Closed windows may have had records in those buffers.
+            self.ledger.lose(None);
+        }
+        self.set_rival(Some(Rival::from_now()), self.owned_at.into_iter().chain(lent_at).min());
+    }
+
+    fn take_back(&mut self) {
+        // What we could not switch off in time has gone on filling its buffers, which it must get back.
+        self.switches.shut_down();
+        _ = self.cupti.flush_forced();
+        buffers::retire_orphans();
+        let cupti = self.cupti;
+        let registered =
+            (cupti.register_clock(Some(clock::wall_ns))).and_then(|()| buffers::register(cupti));
+        if let Err(error) = registered {
+            return self.report(format!("cannot take CUPTI back from another profiler: {error}"));
+        }
+        _ = cupti.use_system_thread_ids();
+        self.switches.restore_nvtx();
+        self.switches.set(self.open.as_ref().map(|window| window.level));
+        self.owned_at = clock::now();
+        self.set_rival(None, self.owned_at);
+    }
+
+    fn set_rival(&mut self, rival: Option<Rival>, since: Timestamp) {
+        OWNS_CUPTI.store(rival.is_none(), SeqCst);
+        self.rival = rival;
+        self.note_gap(since);
+    }
+
+    /// Begins or ends the loss, as there is one while a window is open and a rival has CUPTI.
+    fn note_gap(&mut self, time: Timestamp) {
+        static DISPLACED: Notice = Notice::new();
+        let loss =
+            Loss { cause: LossCause::OtherProfiler, records: None, start_ns: time, end_ns: None };
+        match (self.open.as_ref().filter(|_| self.rival.is_some()), self.missing_since) {
+            (Some(window), None) => {
+                self.missing_since = time.max(window.start_ns);
+                self.ledger.lose_unknown_number_in(window.index);
+                self.drain.note(Note::Loss(Loss { start_ns: self.missing_since, ..loss }));
+                DISPLACED.say("another profiler has CUPTI, so the log lacks this stretch");
+            }
+            (None, Some(_)) => {
+                let start_ns = self.missing_since.take();
+                self.drain.note(Note::Loss(Loss { start_ns, end_ns: time, ..loss }));
+            }
+            _ => {}
+        }
     }
 
     /// Says each trouble once, on stderr and in the log.
     pub fn report(&mut self, message: String) {
+        static TROUBLE: Notice = Notice::new();
         if self.reported.insert(message.clone()) {
-            messages::warn(&message);
+            TROUBLE.say(&message);
             self.drain.note(Note::Trouble(Trouble { message }));
         }
     }
 
     pub fn check_running(&self) -> Result<()> {
-        match &self.stopped {
-            Some(reason) => Err(reason.clone()),
-            // Its switches are no longer ours to set. The flush thread is about to notice.
-            None if clock::is_replaced(self.cupti.now()) => Err(unavailable(TAKEN_OVER)),
-            None => Ok(()),
-        }
+        self.stopped.clone().map_or(Ok(()), Err)
     }
 
     fn turn_to(&mut self, next: Option<Window>) {
-        if let Some(next) = &next {
+        self.follow_owner();
+        if let Some(next) = next.as_ref().filter(|_| self.rival.is_none()) {
             self.switches.set(Some(next.level));
             self.switches
                 .take_refusals()
                 .iter()
                 .for_each(|refusal| self.report(refusal.to_string()));
         }
-        let now = self.cupti.now();
+        let now = clock::now();
         let next = next.map(|next| Window {
             index: self.next_index,
             start_ns: now,
@@ -165,11 +285,12 @@ impl Windows {
             self.drain.note(Note::Window(next.clone()));
         }
         current::set(next.as_ref().map(|next| Open { index: next.index, level: next.level }));
-        if !buffers::cut_all(self.cupti, current::get()) {
+        if self.rival.is_none() && !buffers::cut_all(self.cupti, current::get()) {
             self.report("this CUPTI fills its buffers in an unknown way, so records near the edge of a window may be missing or in the wrong window".into());
         }
         self.note_end(now);
         self.open = next;
+        self.note_gap(now);
     }
 
     fn note_end(&mut self, end_ns: Timestamp) {
@@ -177,6 +298,7 @@ impl Windows {
             let index = window.index;
             self.drain.note(Note::Window(Window { end_ns, ..window }));
             self.ledger.close(index);
+            self.note_gap(end_ns);
         }
     }
 }

@@ -425,6 +425,7 @@ pub type CUpti_BuffersCallbackCompleteFunc = ::std::option::Option<
         validSize: usize,
     ),
 >;
+pub type CUpti_TimestampCallbackFunc = ::std::option::Option<unsafe extern "C" fn() -> u64>;
 #[repr(C, packed(8))]
 #[derive(Copy, Clone)]
 pub struct CUpti_ActivityOverhead2 {
@@ -741,6 +742,10 @@ pub struct Cupti {
         unsafe extern "C" fn(type_: CUpti_ActivityThreadIdType) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiActivityRegisterTimestampCallback: Result<
+        unsafe extern "C" fn(funcTimestamp: CUpti_TimestampCallbackFunc) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiActivityEnableDriverApi: Result<
         unsafe extern "C" fn(cbid: CUpti_CallbackId, enable: u8) -> CUptiResult,
         ::libloading::Error,
@@ -786,6 +791,8 @@ impl Cupti {
             __library.get(b"cuptiActivityRegisterCallbacks\0").map(|sym| *sym);
         let cuptiActivityFlushAll = __library.get(b"cuptiActivityFlushAll\0").map(|sym| *sym);
         let cuptiSetThreadIdType = __library.get(b"cuptiSetThreadIdType\0").map(|sym| *sym);
+        let cuptiActivityRegisterTimestampCallback =
+            __library.get(b"cuptiActivityRegisterTimestampCallback\0").map(|sym| *sym);
         let cuptiActivityEnableDriverApi =
             __library.get(b"cuptiActivityEnableDriverApi\0").map(|sym| *sym);
         let cuptiActivityEnableRuntimeApi =
@@ -807,6 +814,7 @@ impl Cupti {
             cuptiActivityRegisterCallbacks,
             cuptiActivityFlushAll,
             cuptiSetThreadIdType,
+            cuptiActivityRegisterTimestampCallback,
             cuptiActivityEnableDriverApi,
             cuptiActivityEnableRuntimeApi,
             cuptiNvtxInitialize2,
@@ -902,6 +910,15 @@ impl Cupti {
     }
     pub unsafe fn cuptiSetThreadIdType(&self, type_: CUpti_ActivityThreadIdType) -> CUptiResult {
         (self.cuptiSetThreadIdType.as_ref().expect("Expected function, got error."))(type_)
+    }
+    pub unsafe fn cuptiActivityRegisterTimestampCallback(
+        &self,
+        funcTimestamp: CUpti_TimestampCallbackFunc,
+    ) -> CUptiResult {
+        (self
+            .cuptiActivityRegisterTimestampCallback
+            .as_ref()
+            .expect("Expected function, got error."))(funcTimestamp)
     }
     pub unsafe fn cuptiActivityEnableDriverApi(
         &self,

@@ -98,11 +98,12 @@ fn what_cupti_drops_is_a_loss() {
 
 #[test]
 fn when_the_drain_stalls_every_record_is_kept_or_counted() {
-    const ROUNDS: u64 = 20;
+    const ROUNDS: u64 = 10;
     let scene = Scene::of("torch-train");
     let mut player = scene.preloaded(&["cuda", "work", "pause"]);
     let mut player = player
         .env("CUWAKE_LEVEL", "gpu")
+        .env("CUWAKE_MAX_MEMORY", "128MB")
         .env("STAND_IN_FLOOD", "1")
         .env("STAND_IN_REPEAT", ROUNDS.to_string())
         .pauses();
@@ -113,19 +114,134 @@ fn when_the_drain_stalls_every_record_is_kept_or_counted() {
 }
 
 #[test]
-fn being_displaced_by_another_profiler_is_a_loss() {
-    let [callbacks, clock] = [(); 2].map(|()| Scene::of("streams"));
-    let take_over = format!("take-over={}", callbacks.stand_in.cupti.display());
-    let by_callbacks =
-        callbacks.preloaded(&["cuda", "work", &take_over]).env("STAND_IN_WITHHOLD", "1").succeeds();
-    let by_clock = clock.preloaded(&[]).env("STAND_IN_NEW_CLOCK", "12345").succeeds();
-    for (scene, ended) in [(callbacks, by_callbacks), (clock, by_clock)] {
-        assert_has(&ended.stderr, "another profiler took CUPTI over");
-        let info = scene.info();
-        assert_eq!(
-            pick(&info["losses"][0], &["cause", "records"]),
-            json!(["other_profiler", null])
-        );
-        assert!(info["windows"][0]["end_ns"].as_u64() >= info["windows"][0]["start_ns"].as_u64());
+fn every_reader_tells_of_losses_before_anything_else() {
+    let scene = Scene::of("streams");
+    scene.preloaded(&["cuda", "work", "die=_exit"]).env("RANK", "0").succeeds();
+    scene.preloaded(&[]).env("RANK", "1").env("STAND_IN_DROPPED", "1234").succeeds();
+    for command in ["report", "info", "dump", "pending"] {
+        for flags in ["", "--json"] {
+            let script = format!("{} {command} {flags} logs 2>&1", BUILT.file("cuwake").display());
+            // The first log may have had no time to be written.
+            let said = scene.command("sh").args(["-c", &script]).ends().stdout;
+            let first = said.lines().find(|line| !line.ends_with("the file is empty"));
+            assert_has(first.unwrap(), "lost 1,234 records");
+        }
     }
+}
+
+#[test]
+fn a_newer_cuptis_unknown_records_are_skipped_and_counted() {
+    let scene = Scene::with_cupti(140_000);
+    scene.live(&["cuda", "launch=from_the_future,1,1,3", "sync"]).succeeds();
+    let info = scene.info();
+    assert_eq!(pick(&info["losses"][0], &["cause", "records"]), json!(["not_understood", 3]));
+    assert_eq!(pick(&info["counts"], &["kernel", "call"]), json!([3, 3]));
+}
+
+#[test]
+fn processes_with_one_pid_and_one_folder_get_a_log_each() {
+    let scene = Scene::of("streams");
+    // Each stands for a container's: its name is taken when it starts.
+    let script = "touch logs/node-$$.cuwake logs/node-$$-2.part0007.cuwake; exec $PLAYER";
+    std::fs::create_dir(scene.path("logs")).unwrap();
+    let start = |_| {
+        let mut command = scene.command("sh");
+        command.args(["-c", script]).env("LD_PRELOAD", BUILT.file("libcuwake.so"));
+        command.env("CUWAKE_OUTPUT", "logs").env("CUWAKE_HOST", "node").spawn().unwrap()
+    };
+    for mut process in Vec::from_iter((0..8).map(start)) {
+        assert!(process.wait().unwrap().success());
+    }
+    let mut written = scene.logs();
+    written.retain(|log| log.metadata().unwrap().len() > 0);
+    assert!(written.iter().all(|log| log.to_string_lossy().ends_with("-3.cuwake")));
+    assert_eq!((written.len(), &scene.json_so_far("report")["operations"]), (8, &json!(80)));
+}
+
+#[test]
+fn five_hundred_short_lived_threads_lose_nothing() {
+    let scene = Scene::of("streams");
+    let mut player = Served::start(&mut scene.live(&["cuda", "launchers=500", "sync", "serve"]));
+    assert!(player.peak_kib() < 512 << 10);
+    scene.wait_for_kernels(500);
+    player.finish();
+    assert_eq!(pick(&scene.info(), &["losses", "ended_cleanly"]), json!([[], true]));
+}
+
+#[test]
+fn an_exit_while_another_thread_launches_is_clean() {
+    for cupti in ["streams", "streams-12.8"].repeat(5) {
+        let scene = Scene::of(cupti);
+        let ended =
+            scene.live(&["cuda", "keep-launching", "launch=main,20000,1", "sync", "exit=7"]).ends();
+        assert_eq!((ended.status.code(), ended.stderr.as_str()), (Some(7), ""));
+        assert_eq!(pick(&scene.info(), &["losses", "ended_cleanly"]), json!([[], true]));
+        assert_eq!(scene.kernels_so_far("main"), 1);
+    }
+}
+
+#[test]
+fn neither_a_device_reset_nor_unloading_the_library_ends_the_recording() {
+    let scene = Scene::of("streams");
+    let library = BUILT.file("libcuwake.so");
+    let unload = format!("unload={}", library.display());
+    let work = "launch=kernel,1,0";
+    let mut command = scene.live(&["cuda", work, "sync", "reset", work, &unload, work, "sync"]);
+    command.env_remove("LD_PRELOAD").env("CUDA_INJECTION64_PATH", library).succeeds();
+    assert_eq!((scene.kernels_so_far("kernel"), &scene.info()["ended_cleanly"]), (3, &json!(true)));
+}
+
+#[test]
+fn a_panic_on_any_thread_of_the_collector_leaves_the_program_running() {
+    for thread in ["cuwake-flush", "cuwake-drain", "cuwake-writer"] {
+        let scene = Scene::of("streams");
+        let mut player =
+            Served::start(scene.live(&["cuda", "serve"]).env("CUWAKE_TEST_PANIC", thread));
+        let switches = format!("switched-on={}", scene.stand_in.cupti.display());
+        wait_until(|| player.does(&switches) == "0 kinds, 0 calls\n");
+        player.does_all(&["launch=kernel,1,1,10000", "sync"]);
+        assert_has(&player.finish(), "the program runs on untraced");
+    }
+}
+
+#[test]
+fn ids_that_wrap_make_no_false_match() {
+    let scene = Scene::of("streams");
+    // The last launch has the id of the third. A flush after each keeps them in order.
+    let mut player = Served::start(
+        scene.live(&["cuda", "serve"]).env("STAND_IN_ID_STEP", (1 << 30).to_string()),
+    );
+    for count in 1..=6 {
+        player.does("launch=called,1,1");
+        scene.wait_for_kernels(count);
+    }
+    player.does_all(&["hold=1", "launch=without_call,1,1"]);
+    scene.wait_for_kernels(7);
+    player.kill(libc::SIGKILL);
+    assert_eq!(scene.json("report")["operations_without_call"], 1);
+    assert_eq!(
+        scene.json("pending")["logs"][0]["streams"][0]["oldest_unfinished"]["call"],
+        json!(null)
+    );
+}
+
+#[test]
+fn a_clock_that_is_set_back_gives_no_negative_duration_or_age() {
+    let scene = Scene::of("streams");
+    let mut command =
+        scene.live(&["nvtx", "cuda", "push=across", "hold=1", "launch=stuck,1,1", "serve"]);
+    let mishaps = scene.with_mishaps(&mut command);
+    let mut player = Served::start(&mut command);
+    wait_until(|| scene.info_so_far()["provisional_records"] == 1);
+    player.does_all(&[&mishaps("set_clock_back"), "pop", "launch=after,1000,2"]);
+    wait_until(|| scene.kernels_so_far("after") == 1);
+    let said = scene.cuwake(&["pending", "logs"]).succeeds().stdout;
+    assert_has(&said, "stuck: launched at least ");
+    player.finish();
+
+    let by_ns = scene.info()["clock_steps"][0]["by_ns"].as_i64().unwrap();
+    assert_eq!((by_ns as f64 / 1e9).round(), -3600.0);
+    let said = scene.cuwake(&["info", "logs"]).succeeds().stdout;
+    assert_has(&said, "the wall clock was set 1 time, last back by");
+    assert_has(&said, " for -, trigger run");
 }

@@ -1,8 +1,9 @@
-use cuwake_tests::{Built, StandIn, recording};
+use cuwake_tests::{Built, StandIn, recording, workspace_root};
 use raw_recording::Recording;
 use serde_json::Value;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -30,6 +31,32 @@ impl Scene {
         let path = home.path().join("edited.cupti.xz");
         edit(Recording::read(&recording(name)).unwrap()).write(&path).unwrap();
         Self { stand_in: StandIn::new(&BUILT, &path).unwrap(), home }
+    }
+
+    /// With no recording to play, and a CUPTI of this version.
+    pub fn with_cupti(version: u32) -> Self {
+        Self::of_edited("streams", |mut recording| {
+            recording.header.cupti_version = version;
+            Recording { records: Vec::new(), ..recording }
+        })
+    }
+
+    /// Builds a source from `tests/c` into a shared library.
+    pub fn library(&self, compiler: &str, source: &str, name: &str, flags: &[&str]) -> PathBuf {
+        let mut command = Command::new(compiler);
+        command.args(["-shared", "-fPIC", "-o"]).arg(self.path(name));
+        command.arg(workspace_root().join("tests/c").join(source)).args(flags).succeeds();
+        self.path(name)
+    }
+
+    /// Preloads `tests/c/mishaps.c` too. The result gives the action that calls one of its functions.
+    pub fn with_mishaps(&self, command: &mut Command) -> impl Fn(&str) -> String + use<> {
+        let library = self.library("cc", "mishaps.c", "mishaps.so", &[]);
+        command.env(
+            "LD_PRELOAD",
+            format!("{} {}", library.display(), BUILT.file("libcuwake.so").display()),
+        );
+        move |function| format!("call={}:{function}", library.display())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -66,6 +93,13 @@ impl Scene {
             .args(actions)
             .env("LD_PRELOAD", BUILT.file("libcuwake.so"))
             .env("CUWAKE_OUTPUT", "logs");
+        command
+    }
+
+    /// Preloaded, for work on the simulated GPU.
+    pub fn live(&self, actions: &[&str]) -> Command {
+        let mut command = self.preloaded(actions);
+        command.env("STAND_IN_LIVE", "1");
         command
     }
 
@@ -113,8 +147,18 @@ impl Scene {
 
     /// Null while a running process has not written its log yet.
     pub fn info_so_far(&self) -> Value {
-        let printed = self.cuwake(&["info", "--json", "logs"]).ends().stdout;
-        serde_json::from_str::<Value>(&printed).unwrap()["logs"][0].clone()
+        self.json_so_far("info")["logs"][0].clone()
+    }
+
+    pub fn json_so_far(&self, command: &str) -> Value {
+        serde_json::from_str(&self.cuwake(&[command, "--json", "logs"]).ends().stdout).unwrap()
+    }
+
+    /// How many kernels of this name have their times in the log.
+    pub fn kernels_so_far(&self, name: &str) -> u64 {
+        let report = self.json_so_far("report");
+        let row = report["kernels"].as_array().unwrap().iter().find(|row| row["name"] == name);
+        row.map_or(0, |row| row["count"].as_u64().unwrap() - row["untimed"].as_u64().unwrap())
     }
 }
 
@@ -208,8 +252,42 @@ impl Served {
         lines.take_while(|line| line != "done").map(|line| line + "\n").collect()
     }
 
-    pub fn finish(mut self) {
+    pub fn does_all(&mut self, actions: &[&str]) {
+        actions.iter().for_each(|action| _ = self.does(action));
+    }
+
+    pub fn peak_kib(&mut self) -> u64 {
+        self.does("memory").trim().parse().unwrap()
+    }
+
+    pub fn is_drain_idle(&self) -> bool {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
+        let mut states =
+            threads.filter_map(|it| std::fs::read_to_string(it.path().join("stat")).ok());
+        states.any(|state| state.contains("(cuwake-drain) S"))
+    }
+
+    /// Waits for a line on stderr.
+    pub fn next_message(&mut self) -> String {
+        BufReader::new(self.0.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap()
+    }
+
+    pub fn dies_of(mut self, action: &str) {
+        self.does(action);
+    }
+
+    pub fn kill(mut self, signal: i32) {
+        // SAFETY: the process is our child, and has not been waited for.
+        unsafe { libc::kill(self.id() as i32, signal) };
+        // Its stdin stays open, so that it cannot exit first.
+        let _stdin = self.0.stdin.take();
+        assert_eq!(self.0.wait().unwrap().signal(), Some(signal));
+    }
+
+    /// Returns its stderr.
+    pub fn finish(mut self) -> String {
         assert!(self.0.wait().unwrap().success());
+        std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap()
     }
 }
 

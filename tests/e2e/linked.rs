@@ -7,17 +7,17 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-static PYTHON: LazyLock<String> = LazyLock::new(|| {
+pub static PYTHON: LazyLock<String> = LazyLock::new(|| {
     let printed =
         Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).succeeds();
     printed.stdout.trim().into()
 });
 
 /// The module as the wheel installs it, with a copy of the library of its own.
-struct Installed(tempfile::TempDir);
+pub struct Installed(tempfile::TempDir);
 
 impl Installed {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Command::new("cp")
             .arg("-r")
@@ -28,7 +28,7 @@ impl Installed {
         Self(folder)
     }
 
-    fn around<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn around<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         live(command)
             .env("PYTHONPATH", self.0.path())
             .env("PYTHONDONTWRITEBYTECODE", "1")
@@ -282,12 +282,13 @@ fn a_timer_that_finishes_just_before_exit_is_in_the_log() {
 }
 
 #[test]
-fn waiting_for_a_log_that_cannot_be_written_fails() {
+fn waiting_for_a_log_that_cannot_be_written_fails_until_it_can() {
     let (scene, installed) = (Scene::of("streams"), Installed::new());
-    let script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n\
+    let script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, -1))\n\
         with cuwake.window() as window: gpu.spin()\n\
-        with fails('OUTPUT', 'could not be written'): window.wait()\n\
-        with fails('OUTPUT', 'recording has stopped'): cuwake.window().open()";
+        with fails('OUTPUT', 'File too large'): window.wait()\n\
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1)); import time; time.sleep(1)\n\
+        assert window.wait().kernels == 1";
     let mut python = scene.command(&*PYTHON);
     with_gpu(&installed, &mut python, script);
     assert_has(&python.succeeds().stderr, "File too large");

@@ -1,12 +1,15 @@
 //! The real collector and the real command, in real processes, on the stand-in driver and CUPTI.
 
+mod always_on;
 mod capture;
+mod crashes;
 mod guest;
 mod harness;
 mod linked;
 mod nvtx;
 mod reading;
 mod recordings;
+mod rivals;
 mod run;
 mod search;
 mod stand_in;

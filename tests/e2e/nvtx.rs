@@ -55,7 +55,7 @@ fn a_child_that_starts_cuda_records_its_own_marks_only() {
     let dump = scene.dump();
     assert_eq!(
         dump.pick("mark", &["name", "thread"]),
-        json!([["0", dump.of("process")[0]["pid"]]])
+        json!([["5", dump.of("process")[0]["pid"]]])
     );
 }
 

@@ -29,8 +29,12 @@ def needs(module):
     return unittest.skipUnless(importlib.util.find_spec(module), f"{module} is not installed")
 
 
+def environment_with(variables):
+    return os.environ | {name: str(value) for name, value in variables.items()}
+
+
 def execute(*command, folder=None, **variables):
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    environment = environment_with(variables)
     done = subprocess.run(
         command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300, check=False
     )
@@ -93,6 +97,31 @@ def record(*command, way="run", **variables):
         variables |= {"CUDA_INJECTION64_PATH": LIBRARY, "NVTX_INJECTION64_PATH": LIBRARY}
     done = execute(*command, CUWAKE_OUTPUT=logs, **variables)
     return Recorded(logs, done.stdout, done.stderr)
+
+
+class Running:
+    """A command that is recorded by injection, and may end in any way."""
+
+    def __init__(self, *command, **variables):
+        self.folder, self.printed = Path(tempfile.mkdtemp(dir=SCRATCH.name)), ""
+        variables |= {"CUDA_INJECTION64_PATH": LIBRARY, "NVTX_INJECTION64_PATH": LIBRARY, "CUWAKE_OUTPUT": self.folder}
+        self.process = subprocess.Popen(
+            command, env=environment_with(variables), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+
+    def wait_for(self, start):
+        for line in self.process.stdout:
+            self.printed += line
+            if line.startswith(start):
+                return
+        raise AssertionError(f"it never printed {start!r}: {self.process.stderr.read()}")
+
+    def so_far(self):
+        return Recorded(self.folder, self.printed, "")
+
+    def ended(self):
+        with self.process:
+            return Recorded(self.folder, self.printed + self.process.stdout.read(), self.process.stderr.read())
 
 
 class GpuTest(unittest.TestCase):

@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 
-from harness import PROGRAMS, WAYS, GpuTest, execute, needs, record
+from harness import PROGRAMS, WAYS, GpuTest, execute, needs
 
 # Any script that does the same GPU work each time will do.
 TRAINING = shlex.split(os.environ.get("GPU_TEST_TRAINING", "")) or [PROGRAMS / "training.py"]
@@ -29,15 +29,6 @@ class Frameworks(GpuTest):
             with self.subTest(way):
                 recorded = self.shown(way, self.whole(sys.executable, *TRAINING, way=way))
                 self.assertEqual(recorded.counts(), expected)
-
-    @needs("torch")
-    def test_torch_profiler_still_works_and_the_log_says_what_it_missed(self):
-        recorded = record(sys.executable, PROGRAMS / "profiles_twice.py")
-        seen = json.loads(recorded.stdout.splitlines()[-1])
-        self.assertEqual(seen["kernels"], [50, 50])
-        self.assertLess(seen["growth_mib"], 16)
-        self.assertEqual(len(recorded.of("range")), 100)
-        self.assertEqual([loss["cause"] for loss in recorded.of("loss")], ["other_profiler"])
 
     @needs("torch")
     def test_two_ranks_under_torchrun(self):

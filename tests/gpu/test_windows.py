@@ -178,9 +178,8 @@ class PyTorch(GpuTest):
         (log,) = record("sh", "-c", script, **variables).json("info")["logs"]
         self.assertEqual([window["operations"] > 20 for window in log["windows"]], [True] * 3)
 
-    def test_the_api_beside_nvtx_graphs_and_torch_profiler(self):
+    def test_the_api_beside_nvtx_and_graphs(self):
         program = (sys.executable, PROGRAMS / "torch_windows.py")
         self.assertEqual(len(self.whole(*program, "graph", way="linked").of("range", name="replay")), 1)
         (trouble,) = record(*program, "nvtx-too-early", way="linked").of("trouble")
         self.assertIn("the NVTX ranges of libtorch", trouble["message"])
-        record(*program, "after-torch-profiler", way="linked")

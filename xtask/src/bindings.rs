@@ -18,6 +18,7 @@ pub const FUNCTIONS: &[&str] = &[
     "cuptiActivityGetNextRecord",
     "cuptiActivityGetNumDroppedRecords",
     "cuptiActivityRegisterCallbacks",
+    "cuptiActivityRegisterTimestampCallback",
     "cuptiEnableCallback",
     "cuptiGetCallbackName",
     "cuptiGetResultString",

@@ -1,81 +1,138 @@
 //! The buffers that CUPTI fills, on their way to the drain thread and back. CUPTI calls in on the
 //! program's threads, under a lock of its own.
 
+mod contents;
+mod in_place;
 mod pool;
-mod spans;
 
-pub use pool::Buffer;
-pub use spans::{Span, cut_all, hold_records_of, take_finished, unfinished_operations};
+pub use in_place::{Look, cut_all, unfinished_operations};
 
 use crate::cuda::cupti::{Cupti, CuptiError};
-use crate::drain;
-use crossbeam_queue::ArrayQueue;
+use crate::current::Open;
+use crate::{drain, messages};
+use contents::Contents;
 use cupti_sys::CUcontext;
+use cuwake_format::Status;
+use pool::{Slot, State};
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
-const MAX_WAITING: usize = 256;
-
-struct Queue {
-    cupti: &'static Cupti,
-    waiting: ArrayQueue<Buffer>,
-}
-
-static QUEUE: OnceLock<Queue> = OnceLock::new();
-static LENT: AtomicU64 = AtomicU64::new(0);
-static RETURNED: AtomicU64 = AtomicU64::new(0);
+static CUPTI: OnceLock<&Cupti> = OnceLock::new();
+static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);
 static DROPPED_RECORDS: AtomicU64 = AtomicU64::new(0);
+static HAS_DECLINED: AtomicBool = AtomicBool::new(false);
+/// The loans before this one will go back to another profiler.
+static ORPHANED_BEFORE: AtomicU64 = AtomicU64::new(0);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
+
+pub fn set_budget(bytes: usize) {
+    pool::BUDGET_BYTES.store(bytes, SeqCst);
+}
 
 /// If the program has a context already, CUPTI waits here for its device to go idle.
 pub fn register(cupti: &'static Cupti) -> Result<(), CuptiError> {
-    QUEUE.get_or_init(|| Queue { cupti, waiting: ArrayQueue::new(MAX_WAITING) });
+    CUPTI.get_or_init(|| cupti);
     cupti.register_buffer_callbacks(Some(lend), Some(take_back))
 }
 
-/// The buffers that are complete now, and none that complete later, so that the caller is never kept busy for good.
+/// A buffer that CUPTI has given back.
+pub struct Buffer {
+    slot: &'static Slot,
+    contents: Contents,
+}
+
+/// The buffers that are complete now, and none that complete later, so that the caller is never kept
+/// busy for good. For the drain thread alone.
 pub fn completed() -> impl Iterator<Item = Buffer> {
-    (0..queue().map_or(0, |queue| queue.waiting.len())).map_while(|_| queue()?.waiting.pop())
+    let slots = pool::slots_that_are(State::Returned).into_iter();
+    let slots = slots.take_while(|_| !ABANDONED.load(SeqCst));
+    slots.map(|slot| Buffer { slot, contents: slot.contents().clone() })
 }
 
-/// How many records found the queue full since the last call.
+impl Buffer {
+    pub fn filled(&self) -> &[u8] {
+        // SAFETY: it has been returned, and only `recycle` ends that.
+        unsafe { self.slot.filled() }
+    }
+
+    /// The window and status of the record at this offset. `None` if it was read in place.
+    pub fn unread_at(&self, offset: usize) -> Option<(Option<Open>, Status)> {
+        let status = self.contents.status_at(self.slot, offset)?;
+        Some((self.contents.window_at(self.slot, offset), status))
+    }
+
+    pub fn recycle(self) {
+        WAITING_BYTES.fetch_sub(self.slot.room().1, SeqCst);
+        // SAFETY: it has been returned.
+        unsafe { self.slot.recycle(self.slot.contents()) };
+    }
+}
+
+/// Whether records of this window have yet to pass the drain thread.
+pub fn hold_records_of(window: u32) -> bool {
+    let mut in_use = pool::slots().filter(|slot| slot.is_in_use());
+    in_use.any(|slot| slot.contents().holds_records_of(slot, window))
+}
+
+/// How many records were dropped for want of memory since the last call.
 pub fn take_dropped_count() -> u64 {
-    DROPPED_RECORDS.swap(0, Relaxed)
+    DROPPED_RECORDS.swap(0, SeqCst)
 }
 
-pub fn lent_count() -> u64 {
-    LENT.load(Relaxed)
+/// Whether CUPTI was refused a buffer since the last call. It counts what it drops then.
+pub fn take_has_declined() -> bool {
+    HAS_DECLINED.swap(false, SeqCst)
 }
 
-pub fn returned_count() -> u64 {
-    RETURNED.load(Relaxed)
+/// The number that the next loan will have.
+pub fn next_loan() -> u64 {
+    pool::LOANS.load(SeqCst)
 }
 
-/// A flush that meets an unfinished operation costs a buffer until that ends, and those can all come
-/// back at once.
+/// When, on the monotonic clock, the oldest of the loans before this one began that CUPTI still has.
+pub fn oldest_lent_before(loan: u64) -> Option<u64> {
+    let lent = pool::slots().filter(|slot| slot.is(State::Lent) && !is_orphan(slot));
+    lent.filter(|slot| slot.loan.load(SeqCst) < loan).map(|slot| slot.lent_ns.load(SeqCst)).min()
+}
+
+/// A flush that meets an unfinished operation costs a buffer until that ends.
 pub fn can_afford_extra_flush() -> bool {
-    lent_count().saturating_sub(returned_count()) < MAX_WAITING as u64 / 4
+    pool::eighths_used() < 2
 }
 
-/// From now on the queue is not touched, and no buffer reaches the drain thread.
+/// For when another profiler has the callbacks: the buffers that are lent now will not come back.
+pub fn orphan_lent() {
+    ORPHANED_BEFORE.store(next_loan(), SeqCst);
+}
+
+/// For after a forced flush, when CUPTI is done with the orphans. Their pages are given back.
+pub fn retire_orphans() {
+    pool::slots_that_are(State::Orphaned).iter().for_each(|slot| slot.release_as(State::Retired));
+}
+
+fn is_orphan(slot: &Slot) -> bool {
+    slot.loan.load(SeqCst) < ORPHANED_BEFORE.load(SeqCst)
+}
+
+/// From now on no buffer reaches the drain thread.
 pub fn abandon() {
-    ABANDONED.store(true, Relaxed);
+    ABANDONED.store(true, SeqCst);
 }
 
-fn queue() -> Option<&'static Queue> {
-    QUEUE.get().filter(|_| !ABANDONED.load(Relaxed))
-}
-
-/// Declines only when the system has no memory left: CUPTI before 12.9 crashes on that.
 unsafe extern "C" fn lend(start: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    let lent = pool::lend();
+    let lent = messages::contain_panic(|| {
+        if pool::eighths_used() >= 7 && CUPTI.get()?.can_be_declined() {
+            HAS_DECLINED.store(true, SeqCst);
+            return None;
+        }
+        pool::lend()
+    });
     // SAFETY: CUPTI passes three valid pointers.
     unsafe {
-        (*start, *size) = lent.map_or((ptr::null_mut(), 0), |start| (start, pool::BUFFER_BYTES));
+        (*start, *size) = lent.flatten().map_or((ptr::null_mut(), 0), Slot::room);
         *max_records = 0;
     }
-    LENT.fetch_add(lent.is_some().into(), Relaxed);
 }
 
 unsafe extern "C" fn take_back(
@@ -85,17 +142,33 @@ unsafe extern "C" fn take_back(
     size: usize,
     filled: usize,
 ) {
-    if start.is_null() || size != pool::BUFFER_BYTES {
-        return;
-    }
-    // SAFETY: only our buffers have this size, and CUPTI is done with this one.
-    let buffer = unsafe { Buffer::returned(start, filled) };
-    RETURNED.fetch_add(1, Relaxed);
-    let Some(queue) = queue() else { return buffer.discard() };
-    if let Err(refused) = queue.waiting.push(buffer) {
-        let records = queue.cupti.records(refused.filled()).count();
-        DROPPED_RECORDS.fetch_add(records as u64, Relaxed);
-        refused.discard();
-    }
-    drain::wake();
+    messages::contain_panic(|| {
+        // SAFETY: CUPTI is done with the buffer.
+        let slot = unsafe { Slot::of(start, size, filled) }?;
+        let is_abandoned = ABANDONED.load(SeqCst);
+        let is_drain_behind = pool::eighths_used() >= 6
+            && WAITING_BYTES.load(SeqCst) > pool::BUDGET_BYTES.load(SeqCst) / 4;
+        // One that was read in place may have to supersede provisional records.
+        let to_drop = (is_abandoned || is_drain_behind).then(|| slot.try_contents()).flatten();
+        match to_drop
+            .filter(|contents| slot.is(State::Lent) && (is_abandoned || contents.read == 0))
+        {
+            // SAFETY: as above, and the drain thread takes only those that are marked as returned.
+            Some(contents) => unsafe {
+                if !is_abandoned {
+                    let records = CUPTI.get()?.records(slot.filled()).count();
+                    DROPPED_RECORDS.fetch_add(records as u64, SeqCst);
+                }
+                slot.recycle(contents);
+            },
+            None => {
+                WAITING_BYTES.fetch_add(size, SeqCst);
+                if !slot.change(State::Lent, State::Returned) {
+                    WAITING_BYTES.fetch_sub(size, SeqCst);
+                }
+            }
+        }
+        drain::wake();
+        Some(())
+    });
 }

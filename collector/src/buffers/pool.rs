@@ -1,44 +1,62 @@
 //! The buffers' memory. It is mapped rather than allocated, so that the program's allocator is never
 //! entered under CUPTI's lock, and never unmapped, so that any thread may look into any buffer.
 
-use super::spans::Spans;
+use super::contents::Contents;
+use crate::clock;
 use crate::current::{self, Open};
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const MAPPING_BYTES: usize = 1 << 20;
-/// The odd size tells our buffers from those that another profiler lent to CUPTI.
-pub const BUFFER_BYTES: usize = MAPPING_BYTES - 8 * 37;
-/// Whole pages of any size that Linux uses, short of the one with the [`Slot`].
-const RELEASED_BYTES: usize = MAPPING_BYTES - (64 << 10);
-const MAX_SPARE: usize = 16;
+const LARGE: usize = 1 << 20;
+/// Lent once half of the budget is in use, as one unfinished operation pins a whole buffer.
+const SMALL: usize = 64 << 10;
+/// The odd size that this leaves tells our buffers from those that another profiler lent to CUPTI.
+const SLOT_BYTES: usize = 8 * 37;
+const MAX_SPARE_BYTES: usize = 16 * LARGE;
 
-const SPARE: u8 = 0;
-/// Spare, with its pages given back to the system.
-const RELEASED: u8 = 1;
-const LENT: u8 = 2;
-const RETURNED: u8 = 3;
-const GIVEN_UP: u8 = 4;
+#[derive(Clone, Copy)]
+pub(super) enum State {
+    Spare,
+    /// Spare, with its pages given back to the system.
+    Released,
+    Lent,
+    Returned,
+    /// It was lent when another profiler took over, and will go to that one.
+    Orphaned,
+    /// Never to be used again.
+    Retired,
+}
 
 /// A buffer's bookkeeping, which lies behind it in the same mapping.
 pub(super) struct Slot {
     start: *mut u8,
+    mapped: usize,
     older: AtomicPtr<Slot>,
     state: AtomicU8,
     /// The window in which it was lent.
     first_window: AtomicU64,
-    spans: Mutex<Spans>,
+    /// Loans are numbered from 0. This has no meaning while the buffer is spare.
+    pub loan: AtomicU64,
+    /// On the monotonic clock.
+    pub lent_ns: AtomicU64,
+    filled: AtomicUsize,
+    contents: Mutex<Contents>,
 }
 
-const _: () = assert!(BUFFER_BYTES + size_of::<Slot>() <= MAPPING_BYTES);
+const _: () = assert!(size_of::<Slot>() <= SLOT_BYTES);
+const NO_LOAN: u64 = u64::MAX;
 
 // SAFETY: `start` never changes, and `state` says who may write behind it.
 unsafe impl Sync for Slot {}
 
 static NEWEST: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
-static SPARES: AtomicUsize = AtomicUsize::new(0);
+pub(super) static LOANS: AtomicU64 = AtomicU64::new(0);
+/// An eighth of it is left for spare buffers.
+pub(super) static BUDGET_BYTES: AtomicUsize = AtomicUsize::new(0);
+static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
+static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn slots() -> impl Iterator<Item = &'static Slot> {
     // SAFETY: a link is null or a whole slot, and slots are never freed.
@@ -46,33 +64,52 @@ pub(super) fn slots() -> impl Iterator<Item = &'static Slot> {
     std::iter::successors(follow(&NEWEST), move |slot| follow(&slot.older))
 }
 
+/// In the order in which they were lent.
+pub(super) fn slots_that_are(state: State) -> Vec<&'static Slot> {
+    let mut found: Vec<_> = slots().filter(|slot| slot.is(state)).collect();
+    found.sort_by_cached_key(|slot| slot.loan.load(SeqCst));
+    found
+}
+
+/// How many whole eighths of the budget are lent or wait for the drain thread.
+pub(super) fn eighths_used() -> usize {
+    USED_BYTES.load(SeqCst) * 8 / BUDGET_BYTES.load(SeqCst).max(1)
+}
+
 /// A buffer of zeros. `None` if the system has no memory left.
-pub(super) fn lend() -> Option<*mut u8> {
-    let claim = |state| {
-        slots().find(|slot| slot.state.compare_exchange(state, LENT, SeqCst, SeqCst).is_ok())
-    };
-    let spare = claim(SPARE).inspect(|_| _ = SPARES.fetch_sub(1, SeqCst));
-    let slot = spare.or_else(|| claim(RELEASED)).or_else(Slot::map)?;
+pub(super) fn lend() -> Option<&'static Slot> {
+    let mapped = if eighths_used() < 4 { LARGE } else { SMALL };
+    let claim =
+        |state| slots().find(|slot| slot.mapped == mapped && slot.change(state, State::Lent));
+    let spare = claim(State::Spare).inspect(|_| _ = SPARE_BYTES.fetch_sub(mapped, SeqCst));
+    let slot = spare.or_else(|| claim(State::Released)).or_else(|| Slot::map(mapped))?;
+    USED_BYTES.fetch_add(mapped, SeqCst);
     // Read after the claim: a change of window that this misses will find the buffer lent, and cut it.
     slot.first_window.store(Open::to_word(current::get()), SeqCst);
-    Some(slot.start)
+    slot.lent_ns.store(clock::monotonic_ns(), SeqCst);
+    slot.loan.store(LOANS.fetch_add(1, SeqCst), SeqCst);
+    Some(slot)
 }
 
 impl Slot {
-    fn map() -> Option<&'static Self> {
+    fn map(mapped: usize) -> Option<&'static Self> {
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping touches no existing memory, and has aligned room for the slot.
         let slot = unsafe {
-            let start = libc::mmap(ptr::null_mut(), MAPPING_BYTES, access, kind, -1, 0);
+            let start = libc::mmap(ptr::null_mut(), mapped, access, kind, -1, 0);
             let start = Some(start).filter(|&start| start != libc::MAP_FAILED)?.cast::<u8>();
-            let place = start.add(BUFFER_BYTES).cast::<Self>();
+            let place = start.add(mapped - SLOT_BYTES).cast::<Self>();
             place.write(Self {
                 start,
+                mapped,
                 older: AtomicPtr::default(),
-                state: AtomicU8::new(LENT),
+                state: AtomicU8::new(State::Lent as u8),
                 first_window: AtomicU64::new(Open::to_word(None)),
-                spans: Mutex::default(),
+                loan: AtomicU64::new(NO_LOAN),
+                lent_ns: AtomicU64::new(u64::MAX),
+                filled: AtomicUsize::default(),
+                contents: Mutex::default(),
             });
             &*place
         };
@@ -83,12 +120,31 @@ impl Slot {
         Some(slot)
     }
 
-    pub fn is_lent(&self) -> bool {
-        self.state.load(SeqCst) == LENT
+    /// Its start and size, as CUPTI gets them.
+    pub fn room(&self) -> (*mut u8, usize) {
+        (self.start, self.mapped - SLOT_BYTES)
+    }
+
+    /// # Safety
+    /// The buffer must be one that CUPTI is done with.
+    pub unsafe fn of(start: *mut u8, size: usize, filled: usize) -> Option<&'static Self> {
+        let is_ours = !start.is_null() && [LARGE, SMALL].contains(&size.wrapping_add(SLOT_BYTES));
+        // SAFETY: only our buffers have these sizes.
+        let slot = is_ours.then(|| unsafe { &*start.add(size).cast::<Self>() })?;
+        slot.filled.store(filled.min(size), SeqCst);
+        Some(slot)
+    }
+
+    pub fn is(&self, state: State) -> bool {
+        self.state.load(SeqCst) == state as u8
+    }
+
+    pub fn change(&self, from: State, to: State) -> bool {
+        self.is(from) && self.state.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
     }
 
     pub fn is_in_use(&self) -> bool {
-        matches!(self.state.load(SeqCst), LENT | RETURNED)
+        self.is(State::Lent) || self.is(State::Returned)
     }
 
     pub fn first_window(&self) -> Option<Open> {
@@ -96,77 +152,69 @@ impl Slot {
     }
 
     /// While this is held, the buffer is not reused.
-    pub fn spans(&self) -> MutexGuard<'_, Spans> {
-        self.spans.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The records in this range must be ones that CUPTI has finished writing.
-    pub fn copy(&self, range: Range<usize>) -> Vec<u64> {
-        let offsets = (range.start..range.end.min(BUFFER_BYTES)).step_by(8);
-        // SAFETY: records are aligned to words, and the buffer is mapped for good.
-        offsets
-            .map(|offset| unsafe { self.start.add(offset).cast::<u64>().read_volatile() })
-            .collect()
+    pub fn try_contents(&self) -> Option<MutexGuard<'_, Contents>> {
+        self.contents.try_lock().ok()
     }
 
-    /// Reads a word that CUPTI may be writing. `None` past the end.
-    pub fn word_at(&self, offset: usize) -> Option<u32> {
-        let is_inside = offset.is_multiple_of(4) && offset + 4 <= BUFFER_BYTES;
-        // SAFETY: the word is aligned and mapped for good.
+    /// Reads words that CUPTI may be writing.
+    pub fn words(&self, range: Range<usize>) -> impl Iterator<Item = u64> {
+        let offsets = (range.start.next_multiple_of(8)..range.end.min(self.room().1)).step_by(8);
+        offsets.map(|offset| {
+            // SAFETY: the word is aligned and mapped for good.
+
+            unsafe { AtomicU64::from_ptr(self.start.add(offset).cast()) }.load(SeqCst)
+        })
+    }
+
+    /// Reads a field that CUPTI may be writing. `None` past the end.
+    pub fn field_at(&self, offset: usize) -> Option<u32> {
+        let is_inside = offset.is_multiple_of(4) && offset + 4 <= self.room().1;
+        // SAFETY: the field is aligned and mapped for good.
         is_inside
             .then(|| unsafe { AtomicU32::from_ptr(self.start.add(offset).cast()) }.load(SeqCst))
     }
-}
-
-/// A buffer that CUPTI has given back.
-pub struct Buffer {
-    pub(super) slot: &'static Slot,
-    filled: usize,
-}
-
-impl Buffer {
-    /// # Safety
-    /// `start` must come from [`lend`], and CUPTI must be done with it.
-    pub(super) unsafe fn returned(start: *mut u8, filled: usize) -> Self {
-        // SAFETY: the caller's promise.
-        let slot = unsafe { &*start.add(BUFFER_BYTES).cast::<Slot>() };
-        slot.state.store(RETURNED, SeqCst);
-        Self { slot, filled: filled.min(BUFFER_BYTES) }
-    }
 
     /// The records, exactly as CUPTI wrote them.
-    pub fn filled(&self) -> &[u8] {
-        // SAFETY: `filled` is within the mapping, and CUPTI has given the buffer back.
-        unsafe { std::slice::from_raw_parts(self.slot.start, self.filled) }
+    ///
+    /// # Safety
+    /// CUPTI must have given the buffer back, and it must not be recycled meanwhile.
+    pub unsafe fn filled(&self) -> &[u8] {
+        // SAFETY: `filled` is within the mapping, and the caller vouches that nobody writes there.
+        unsafe { std::slice::from_raw_parts(self.start, self.filled.load(SeqCst)) }
     }
 
-    pub fn recycle(self) {
-        self.make_spare(self.slot.spans());
-    }
-
-    /// Recycles without waiting. In the rare moment when another thread looks into the buffer, that
-    /// gives it up for good.
-    pub(super) fn discard(self) {
-        match self.slot.spans.try_lock() {
-            Ok(spans) => self.make_spare(spans),
-            Err(_) => self.slot.state.store(GIVEN_UP, SeqCst),
-        }
-    }
-
-    fn make_spare(&self, mut spans: MutexGuard<Spans>) {
-        let Slot { start, state, first_window, .. } = self.slot;
-        spans.clear();
-        first_window.store(Open::to_word(None), SeqCst);
-        // SAFETY: the range is within the buffer, which nobody else uses while `spans` is held. CUPTI
+    /// # Safety
+    /// CUPTI must have given the buffer back, and `contents` must be its own.
+    pub unsafe fn recycle(&self, mut contents: MutexGuard<Contents>) {
+        contents.clear();
+        self.first_window.store(Open::to_word(None), SeqCst);
+        self.loan.store(NO_LOAN, SeqCst);
+        self.lent_ns.store(u64::MAX, SeqCst);
+        // SAFETY: the range is within the buffer, which nobody else uses while `contents` is held. CUPTI
         // zeroes it too, but only once it is lent, when old records could be taken for new ones.
-        unsafe { start.write_bytes(0, self.filled) };
-        if SPARES.load(SeqCst) < MAX_SPARE {
-            SPARES.fetch_add(1, SeqCst);
-            state.store(SPARE, SeqCst);
+        unsafe { self.start.write_bytes(0, self.filled.load(SeqCst)) };
+        let max_spare = MAX_SPARE_BYTES.min(BUDGET_BYTES.load(SeqCst) / 8);
+        if self.mapped == LARGE && SPARE_BYTES.load(SeqCst) + LARGE <= max_spare {
+            SPARE_BYTES.fetch_add(LARGE, SeqCst);
+            USED_BYTES.fetch_sub(LARGE, SeqCst);
+            self.state.store(State::Spare as u8, SeqCst);
         } else {
-            // SAFETY: the pages hold only zeros, and will read as zeros again.
-            unsafe { libc::madvise(start.cast(), RELEASED_BYTES, libc::MADV_DONTNEED) };
-            state.store(RELEASED, SeqCst);
+            self.release_as(State::Released);
         }
+    }
+
+    /// Gives back all its pages but the one with the slot. They read as zeros from then on.
+    pub fn release_as(&self, state: State) {
+        // SAFETY: the pages are the buffer's own, and stay mapped.
+        unsafe {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(self.start.cast(), self.mapped.saturating_sub(page), libc::MADV_DONTNEED);
+        }
+        USED_BYTES.fetch_sub(self.mapped, SeqCst);
+        self.state.store(state as u8, SeqCst);
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 /// What `cuptiGetVersion` gives for CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
+const CUDA_12_9: u32 = 27;
 const CUDA_13: u32 = 130_000;
 const CUDA_13_3: u32 = 130_300;
 const CUDA_13_6: u32 = 130_600;
@@ -70,9 +71,15 @@ impl Cupti {
         self.version >= CUDA_13_3
     }
 
-    /// Whether a record in a withheld buffer is known to be final once a flush has found it finished.
-    pub(crate) fn finishes_records_in_place(&self) -> bool {
+    /// Whether this release is known to lay out a buffer that it withholds as we expect.
+    /// `docs/measurements.md` lists the checks.
+    pub fn can_read_in_place(&self) -> bool {
         self.version < CUDA_13_6
+    }
+
+    /// Before 12.9, CUPTI crashes if it asks for a buffer and gets none.
+    pub(crate) fn can_be_declined(&self) -> bool {
+        self.version >= CUDA_12_9
     }
 
     /// In CUPTI 12, switching kernels off holds up every launch until the running kernels have ended,
@@ -92,8 +99,26 @@ impl Cupti {
         lend: CUpti_BuffersCallbackRequestFunc,
         take_back: CUpti_BuffersCallbackCompleteFunc,
     ) -> Result<(), CuptiError> {
-        // SAFETY: the callbacks stay valid, as this library is never unloaded.
+        // SAFETY: ours stay valid, as this library is never unloaded. Others are only passed on.
         unsafe { call!(self.cuptiActivityRegisterCallbacks(lend, take_back)) }
+    }
+
+    /// The operations that have not been flushed by then lose their times.
+    pub(crate) fn register_clock(
+        &self,
+        clock: CUpti_TimestampCallbackFunc,
+    ) -> Result<(), CuptiError> {
+        // SAFETY: as for the buffer callbacks.
+        unsafe { call!(self.cuptiActivityRegisterTimestampCallback(clock)) }
+    }
+
+    /// What CUPTI itself returned.
+    pub(crate) fn code_of(outcome: Result<(), CuptiError>) -> CUptiResult {
+        match outcome {
+            Ok(()) => CUPTI_SUCCESS,
+            Err(CuptiError::Failed { code, .. }) => code,
+            Err(_) => CUPTI_ERROR_UNKNOWN,
+        }
     }
 
     /// # Safety

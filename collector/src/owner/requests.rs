@@ -62,7 +62,7 @@ pub(super) fn serve(json: &[u8]) -> Result<Value> {
             let recorder = recorder_with(index)?;
             json!(Report {
                 progress: recorder.progress_within(index, within)?,
-                path: recorder.file.path()?.into()
+                path: recorder.disk.path()?.into()
             })
         }
         Request::Flush { within } => {

@@ -1,7 +1,9 @@
 //! The settings, defined once for flags and variables alike.
 
+mod limits;
 mod plan;
 
+pub use limits::*;
 pub use plan::*;
 
 use cuwake_format::Level;
@@ -60,8 +62,21 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 11] =
-    [&OUTPUT, &LEVEL, &DELAY, &DURATION, &EVERY, &CAPTURE, &SKIP, &COUNT, &CUPTI, &HOST, &LOG];
+pub const SETTINGS: [&Setting; 13] = [
+    &OUTPUT,
+    &LEVEL,
+    &MAX_SIZE,
+    &MAX_MEMORY,
+    &DELAY,
+    &DURATION,
+    &EVERY,
+    &CAPTURE,
+    &SKIP,
+    &COUNT,
+    &CUPTI,
+    &HOST,
+    &LOG,
+];
 
 /// Set by `cuwake run`, to tell its logs from others in the same folder.
 pub const RUN_ID_VARIABLE: &str = "CUWAKE_RUN_ID";
@@ -90,6 +105,7 @@ pub struct Settings {
     pub output: Option<PathBuf>,
     pub level: Level,
     pub plan: Plan,
+    pub limits: Limits,
     pub cupti: Option<PathBuf>,
     pub host: Option<String>,
     pub log: LevelFilter,
@@ -107,6 +123,7 @@ impl Settings {
             level: parse(&LEVEL, &lookup, |value| parse_level(&value.to_string_lossy()))?
                 .unwrap_or_default(),
             plan: Plan::read(&lookup)?,
+            limits: Limits::read(&lookup)?,
             cupti: parse(&CUPTI, &lookup, existing_path)?,
             host: parse(&HOST, &lookup, |value| Ok(value.to_string_lossy().trim().to_owned()))?,
             log: parse(&LOG, &lookup, |value| one_of(&DETAILS, value))?.unwrap_or(LevelFilter::OFF),
@@ -127,6 +144,7 @@ impl Settings {
             self.plan
                 .in_force()
                 .into_iter()
+                .chain(self.limits.in_force())
                 .map(|(setting, value)| (setting, value.map(Into::into))),
         )
         .filter_map(|(setting, value)| Some((setting, value?)))
@@ -241,6 +259,7 @@ mod tests {
             output: Some("/logs".into()),
             level: Level::All,
             plan: Plan::Manual,
+            limits: Limits::read(|_| Some("0.1 GiB".into())).unwrap(),
             cupti: Some("/".into()),
             host: Some("node".into()),
             log: LevelFilter::TRACE,

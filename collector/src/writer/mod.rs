@@ -1,129 +1,195 @@
-//! The thread that owns the log file, so that a stalled disk stalls nothing else.
+//! The thread that owns the log's files, so that a disk that is stalled, full or gone stops nothing else.
 
-use crate::error::{ErrorKind, Result};
-use crate::messages;
+mod series;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::flusher::PERIOD;
+use crate::messages::{self, Notice};
+use crate::settings::Limits;
 use crate::worker::Worker;
-use cuwake_format::{EXTENSION, FILE_HEADER, Process};
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use cuwake_format::Process;
+use series::{Failure, Series};
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Half a minute of chunks at the usual pace.
-const QUEUED_CHUNKS: usize = 128;
 const CREATION_LIMIT: Duration = Duration::from_secs(10);
 
 pub enum Job {
     Write(Vec<u8>),
-    /// Runs when all before it has been written.
+    /// What follows must be readable alone.
+    NextFile,
+    /// Runs when all before it has been written, and never if some of that was lost.
     Then(Box<dyn FnOnce(&File) + Send>),
 }
 
-/// The thread ends when `jobs` is dropped, or when it cannot write.
-pub struct Writer {
-    pub jobs: SyncSender<Job>,
-    pub worker: Worker,
-    pub file: Created,
+impl Job {
+    fn weight(&self) -> usize {
+        const BOOKKEEPING_BYTES: usize = 256;
+        BOOKKEEPING_BYTES + if let Self::Write(bytes) = self { bytes.capacity() } else { 0 }
+    }
 }
 
-/// The log's path or why there is none, once the writer knows.
-#[derive(Clone, Default)]
-pub struct Created(Arc<OnceLock<Result<PathBuf>>>);
+/// What the writer and the others know of each other.
+#[derive(Default)]
+pub struct Disk {
+    /// The file that is being written or why there is none, once the writer knows.
+    path: Mutex<Option<Result<PathBuf>>>,
+    queued_bytes: AtomicUsize,
+    /// Why the writer is trying again and again.
+    failure: Mutex<Option<Error>>,
+    has_lost_file: AtomicBool,
+    is_finishing: AtomicBool,
+}
 
-impl Created {
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Disk {
     pub fn path(&self) -> Result<PathBuf> {
         let since = Instant::now();
-        while self.0.get().is_none() && since.elapsed() < CREATION_LIMIT {
+        while locked(&self.path).is_none() && since.elapsed() < CREATION_LIMIT {
             thread::sleep(Duration::from_micros(200));
         }
-        self.0
-            .get()
-            .cloned()
+        locked(&self.path)
+            .clone()
             .unwrap_or_else(|| Err(ErrorKind::Output.because("the log's folder does not answer")))
     }
+
+    pub fn check(&self) -> Result<()> {
+        locked(&self.failure).clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether a file was lost since the last call. The writer drops all up to the next [`Job::NextFile`].
+    pub fn take_has_lost_file(&self) -> bool {
+        self.has_lost_file.swap(false, SeqCst)
+    }
+
+    /// From now on the writer tries nothing again.
+    pub fn finish(&self) {
+        self.is_finishing.store(true, SeqCst);
+    }
 }
 
-/// With `is_awaited`, a failure to create the file is left to the caller of [`Created::path`] to tell.
-pub fn spawn(folder: PathBuf, process: &Process, is_awaited: bool) -> io::Result<Writer> {
-    let (jobs, received) = mpsc::sync_channel(QUEUED_CHUNKS);
-    let (stem, file) = (file_stem(process), Created::default());
-    let created = file.clone();
+/// The way to the writer, whose thread ends when this is dropped. Nothing here waits.
+pub struct Jobs {
+    sender: Sender<Job>,
+    room_bytes: usize,
+    pub disk: Arc<Disk>,
+}
+
+impl Jobs {
+    pub fn have_room(&self) -> bool {
+        self.disk.queued_bytes.load(SeqCst) < self.room_bytes
+    }
+
+    /// Fails with `BrokenPipe` once the writer has given up.
+    pub fn send(&self, job: Job) -> io::Result<()> {
+        self.disk.queued_bytes.fetch_add(job.weight(), SeqCst);
+        self.sender.send(job).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+/// With `is_awaited`, a failure to create the file is left to the caller of [`Disk::path`] to tell.
+pub fn spawn(
+    folder: PathBuf,
+    process: &Process,
+    limits: Limits,
+    is_awaited: bool,
+) -> io::Result<(Jobs, Worker)> {
+    let ((sender, received), disk) = (mpsc::channel(), Arc::<Disk>::default());
+    let (stem, shared) = (series::stem_for(process), Arc::clone(&disk));
     let worker = Worker::spawn("cuwake-writer", move || {
-        let failure = |error| {
-            ErrorKind::Output.because(format_args!("cannot write a log in {folder:?}: {error}"))
-        };
-        let outcome = create(&folder, &stem).map_err(failure);
-        _ = created.0.set(outcome.as_ref().map(|(_, path)| path.clone()).map_err(Clone::clone));
-        if (outcome.is_ok() || !is_awaited)
-            && let Err(error) =
-                outcome.and_then(|(file, _)| write(file, &received).map_err(failure))
-        {
-            messages::complain(format_args!("{error}; the program runs on untraced"));
+        let writer = Writer { disk: &shared, folder: &folder };
+        let created = writer.persist(|| {
+            Series::create(&folder, &stem, limits.log_bytes).map_err(|error| match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded if !is_awaited => {
+                    Failure::ForNow(error)
+                }
+                _ => Failure::ForGood(error),
+            })
+        });
+        *locked(&shared.path) = Some(created.as_ref().map(Series::path).map_err(Clone::clone));
+        match created {
+            Ok(series) => writer.run(series, &received),
+            Err(_) if is_awaited => {}
+            Err(error) => messages::complain(format_args!("{error}; the program runs on untraced")),
         }
     })?;
-    Ok(Writer { jobs, worker, file })
+    Ok((Jobs { sender, room_bytes: limits.unwritten_bytes(), disk }, worker))
 }
 
-fn write(mut file: File, jobs: &Receiver<Job>) -> io::Result<()> {
-    file.write_all(&FILE_HEADER)?;
-    for job in jobs {
-        match job {
-            Job::Write(bytes) => file.write_all(&bytes)?,
-            Job::Then(action) => action(&file),
-        }
-    }
-    Ok(())
+struct Writer<'a> {
+    disk: &'a Disk,
+    folder: &'a Path,
 }
 
-fn file_stem(process: &Process) -> String {
-    let keep =
-        |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
-    let host: String = process.host.chars().take(64).map(keep).collect();
-    let rank = process.rank.map(|rank| format!("rank{rank}-")).unwrap_or_default();
-    format!("{rank}{host}-{}", process.pid)
-}
-
-/// Never opens a file that exists: containers that share a folder often have equal names and pids.
-fn create(folder: &Path, stem: &str) -> io::Result<(File, PathBuf)> {
-    fs::create_dir_all(folder)?;
-    let mut path = folder.join(format!("{stem}.{EXTENSION}"));
-    for attempt in 2.. {
-        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                path = folder.join(format!("{stem}-{attempt}.{EXTENSION}"));
+impl Writer<'_> {
+    fn run(&self, mut series: Series, jobs: &Receiver<Job>) {
+        static LOST_FILE: Notice = Notice::new();
+        let mut has_file = true;
+        for job in jobs {
+            messages::panic_if_a_test_asks();
+            let weight = job.weight();
+            let outcome = match job {
+                Job::NextFile => {
+                    has_file = true;
+                    let outcome = self.persist(|| series.start_next().map_err(Failure::ForNow));
+                    *locked(&self.disk.path) = Some(Ok(series.path()));
+                    outcome
+                }
+                _ if !has_file => Ok(()),
+                Job::Write(bytes) => {
+                    let mut rest = bytes.as_slice();
+                    self.persist(|| series.append(&mut rest))
+                }
+                Job::Then(action) => {
+                    series.file().map(action);
+                    Ok(())
+                }
+            };
+            self.disk.queued_bytes.fetch_sub(weight, SeqCst);
+            if let Err(error) = outcome {
+                if self.disk.is_finishing.load(SeqCst) {
+                    return messages::complain(format_args!("{error}; the log lacks its end"));
+                }
+                LOST_FILE.say(format_args!("{error}; the log goes on in a new file"));
+                has_file = false;
+                self.disk.has_lost_file.store(true, SeqCst);
             }
-            outcome => {
-                let file = outcome?;
-                tracing::info!("writing {}", path.display());
-                return Ok((file, path));
+        }
+    }
+
+    /// Tries until it works. Meanwhile the queue fills, and then the drain thread drops and counts.
+    fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+        static FAILING: Notice = Notice::new();
+        let described = |cause| {
+            let folder = self.folder;
+            ErrorKind::Output.because(format_args!("cannot write a log in {folder:?}: {cause}"))
+        };
+        loop {
+            match attempt() {
+                Ok(done) => {
+                    *locked(&self.disk.failure) = None;
+                    return Ok(done);
+                }
+                Err(Failure::ForNow(cause)) if !self.disk.is_finishing.load(SeqCst) => {
+                    let error = described(cause);
+                    *locked(&self.disk.failure) = Some(error.clone());
+                    FAILING
+                        .say(format_args!("{error}; the program runs on, and cuwake keeps trying"));
+                    thread::sleep(PERIOD);
+                }
+                Err(Failure::ForNow(cause) | Failure::ForGood(cause)) => {
+                    return Err(described(cause));
+                }
             }
         }
-    }
-    Err(io::ErrorKind::AlreadyExists.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_host_name_cannot_lead_out_of_the_folder() {
-        let process =
-            Process { host: "../gpu-1.lan".into(), pid: 7, rank: Some(3), ..Process::default() };
-        assert_eq!(file_stem(&process), "rank3-___gpu-1_lan-7");
-    }
-
-    #[test]
-    fn a_taken_name_is_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        for content in ["first", "second"] {
-            create(folder.path(), "host-1").unwrap().0.write_all(content.as_bytes()).unwrap();
-        }
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-        assert_eq!([read("host-1.cuwake"), read("host-1-2.cuwake")], ["first", "second"]);
     }
 }

@@ -18,11 +18,6 @@ if sys.argv[1] == "profiler-api":
         with torch.cuda.profiler.profile():
             for _ in range(count):
                 values.add_(1)
-elif sys.argv[1] == "after-torch-profiler":
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-        values.add_(1)
-    with fails("UNAVAILABLE", "torch.profiler"):
-        cuwake.window().open()
 else:
     graph, statistics = torch.cuda.CUDAGraph(), cuwake.Statistics()
     with torch.cuda.graph(graph):

@@ -6,7 +6,7 @@
 //! | `cuda` | starts CUDA |
 //! | `nvtx` | starts NVTX |
 //! | `annotate` | makes NVTX calls of every sort |
-//! | `marks=N` | makes that many NVTX marks |
+//! | `marks=N` | makes that many NVTX marks, each with a new name |
 //! | `push=NAME`, `pop` | pushes or pops an NVTX range |
 //! | `switched-on=PATH` | prints how much that CUPTI is recording |
 //! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, as torch.profiler does |
@@ -21,14 +21,27 @@
 //! | `threads` | prints each thread's name and blocked signals |
 //! | `pause` | prints `paused` and waits for stdin to close |
 //! | `serve` | prints `paused`, then does what each line of stdin says and prints `done` |
+//! | `launch=NAME,MICROSECONDS,STREAM[,COUNT]` | launches on the simulated GPU, which has streams 0 to 3 |
+//! | `hold=STREAM`, `release` | makes what comes into that stream wait, or lets it run |
+//! | `sync`, `reset` | waits for the simulated GPU, or resets it |
+//! | `launchers=N` | runs that many threads at once, which launch one kernel each |
+//! | `keep-launching` | starts a thread that never lets stream 3 go idle |
+//! | `call=PATH:FUNCTION` | calls a function without arguments |
+//! | `unload=PATH` | closes that library more often than it was opened |
+//! | `reuse-descriptors=PATH` | makes its open files, but for the first three, stand for that one |
+//! | `memory` | prints the most memory that it has had, in KiB |
+//! | `die=HOW` | ends by `abort`, `segfault`, `_exit` or `exec` |
 //! | `exit=N` | exits with that status |
 
+mod gpu;
 mod nvtx;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cupti_sys::*;
 use libloading::Library;
 use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::os::fd::IntoRawFd;
+use std::os::unix::process::CommandExt;
 use std::{env, fs, io, process, ptr};
 
 fn main() -> Result<()> {
@@ -64,7 +77,7 @@ fn perform(action: &str) -> Result<()> {
             }
             ("nvtx", _) => nvtx::start()?,
             ("annotate", _) => nvtx::annotate(),
-            ("marks", count) => (0..count.parse()?).for_each(nvtx::mark_number),
+            ("marks", count) => (0..count.parse()?).for_each(|_| nvtx::mark_next_number()),
             ("take-over", path) => take_over(load(path)?)?,
             ("load", path) => _ = load(path)?,
             ("subscribe", path) => subscribe(load(path)?)?,
@@ -78,6 +91,33 @@ fn perform(action: &str) -> Result<()> {
                 println!("paused");
                 io::read_to_string(io::stdin())?;
             }
+            ("launch", what) => gpu::launch(what)?,
+            ("hold", stream) => gpu::hold(stream.parse()?)?,
+            ("release", _) => gpu::call("stand_in_release")?,
+            ("sync", _) => gpu::call("cuCtxSynchronize")?,
+            ("reset", _) => gpu::call("cuDevicePrimaryCtxReset_v2")?,
+            ("launchers", count) => gpu::launch_from_threads(count.parse()?),
+            ("keep-launching", _) => gpu::keep_launching(),
+            ("call", place) => {
+                let (path, function) = place.split_once(':').context("PATH:FUNCTION")?;
+                load(path)?.get::<unsafe extern "C" fn()>(function)?()
+            }
+            ("unload", path) => {
+                let handle = libloading::os::unix::Library::new(path)?.into_raw();
+                (0..10).for_each(|_| _ = libc::dlclose(handle));
+            }
+            ("reuse-descriptors", path) => {
+                let file = fs::File::create(path)?.into_raw_fd();
+                (3..file).for_each(|other| _ = libc::dup2(file, other));
+            }
+            ("memory", _) => println!(
+                "{}",
+                field(&fs::read_to_string("/proc/self/status")?, "VmHWM:").trim_end_matches(" kB")
+            ),
+            ("die", "abort") => process::abort(),
+            ("die", "segfault") => ptr::without_provenance_mut::<u8>(8).write_volatile(0),
+            ("die", "_exit") => libc::_exit(0),
+            ("die", "exec") => bail!(process::Command::new("true").exec()),
             ("exit", status) => process::exit(status.parse()?),
             _ => bail!("unknown action {action}"),
         }
@@ -159,10 +199,11 @@ fn forbid_clock_calls() {
 fn print_threads() -> Result<()> {
     for task in fs::read_dir("/proc/self/task")? {
         let status = fs::read_to_string(task?.path().join("status"))?;
-        let field = |name| {
-            status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
-        };
-        println!("{} {}", field("Name:"), field("SigBlk:"));
+        println!("{} {}", field(&status, "Name:"), field(&status, "SigBlk:"));
     }
     Ok(())
+}
+
+fn field<'a>(status: &'a str, name: &str) -> &'a str {
+    status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
 }

@@ -6,7 +6,7 @@ use libloading::Library;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 use std::{env, ptr};
 
 const CORE: usize = 1;
@@ -73,8 +73,9 @@ fn labelled(message: &'static CStr) -> Attributes {
     Attributes { version_and_size: [3, 48], message_type: 1, message, ..Attributes::default() }
 }
 
-pub fn mark_number(number: u32) {
-    let name = CString::new(number.to_string()).unwrap();
+pub fn mark_next_number() {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let name = CString::new(NEXT.fetch_add(1, SeqCst).to_string()).unwrap();
     nvtx!(CORE[2](name.as_ptr() => *const c_char) -> ());
 }
 

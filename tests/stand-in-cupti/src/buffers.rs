@@ -2,8 +2,10 @@
 
 use crate::player::{self, SCRIPT};
 use cupti_sys::*;
-use std::mem::offset_of;
+use std::collections::HashMap;
+use std::mem::{self, offset_of};
 use std::ptr;
+use std::thread::{self, ThreadId};
 
 const UNFINISHED: u32 = 1 << 31;
 
@@ -18,7 +20,9 @@ pub struct Running {
 pub struct Buffers {
     pub request: CUpti_BuffersCallbackRequestFunc,
     pub complete: CUpti_BuffersCallbackCompleteFunc,
-    current: Option<Lent>,
+    pub dropped: usize,
+    /// One for each thread in CUPTI 13, and one in all before.
+    current: HashMap<Option<ThreadId>, Lent>,
     withheld: Vec<Lent>,
 }
 
@@ -36,7 +40,7 @@ impl Lent {
 
     /// Fills in the kernels that have ended. Forced, it leaves the others untimed.
     fn settle(&mut self, now: u64, is_forced: bool) {
-        for (offset, kernel) in std::mem::take(&mut self.running) {
+        for (offset, kernel) in mem::take(&mut self.running) {
             let times = kernel.times.map(|time| (kernel.resolve)(time));
             if times[1] <= now {
                 self.put(
@@ -54,48 +58,45 @@ impl Lent {
 
 impl Buffers {
     pub fn append(&mut self, record: &[u8], running: Option<Running>) {
-        if let Some(full) =
-            self.current.take_if(|lent| lent.filled + record.len() > lent.bytes.len())
-        {
-            self.release(full);
+        let thread = (SCRIPT.cupti_version >= 130_000).then(|| thread::current().id());
+        let is_full = |lent: &Lent| lent.filled + record.len() > lent.bytes.len();
+        if self.current.get(&thread).is_none_or(is_full) {
+            self.current.remove(&thread).into_iter().for_each(|full| self.release(full));
+            self.current.extend(self.borrow().map(|lent| (thread, lent)));
         }
-        let lent = self.current.get_or_insert_with(|| {
-            let (mut start, mut size, mut max_records) = (ptr::null_mut(), 0, 0);
-            // SAFETY: the callback lends `size` bytes at `start` until we complete them.
-            let bytes = unsafe {
-                self.request.expect("registered buffer callbacks")(
-                    &mut start,
-                    &mut size,
-                    &mut max_records,
-                );
-                assert!(
-                    !start.is_null() && start.addr() % 8 == 0,
-                    "a request is answered with an aligned buffer"
-                );
-                std::slice::from_raw_parts_mut(start, size)
-            };
-            Lent { bytes, filled: 0, running: Vec::new() }
-        });
-        lent.put(lent.filled, record);
-        if let Some(kernel) = running {
-            lent.put(
-                lent.filled,
-                &(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL | UNFINISHED).to_ne_bytes(),
-            );
-            lent.running.push((lent.filled, kernel));
-        }
+        let Some(lent) = self.current.get_mut(&thread) else { return self.dropped += 1 };
+        let kind = u32::from_ne_bytes(*record.first_chunk().unwrap());
+        lent.put(lent.filled + 4, &record[4..]);
+        lent.put(lent.filled, &(kind | running.map_or(0, |_| UNFINISHED)).to_ne_bytes());
+        lent.running.extend(running.map(|kernel| (lent.filled, kernel)));
         lent.filled += record.len();
+    }
+
+    fn borrow(&self) -> Option<Lent> {
+        let (mut start, mut size, mut max_records) = (ptr::null_mut(), 0, 0);
+        let request = self.request.expect("registered buffer callbacks");
+        // SAFETY: the callback lends `size` bytes at `start` until we complete them.
+        let bytes = unsafe {
+            request(&mut start, &mut size, &mut max_records);
+            if start.is_null() {
+                assert!(SCRIPT.cupti_version >= 27, "no request is declined before 12.9");
+                return None;
+            }
+            assert_eq!(start.addr() % 8, 0, "a buffer is aligned");
+            std::slice::from_raw_parts_mut(start, size)
+        };
+        bytes.fill(0);
+        Some(Lent { bytes, filled: 0, running: Vec::new() })
     }
 
     /// CUPTI 12 goes on filling a buffer that it withholds, and CUPTI 13 starts a new one.
     pub fn flush(&mut self, now: u64, is_forced: bool) {
-        self.withheld
-            .iter_mut()
-            .chain(&mut self.current)
-            .for_each(|lent| lent.settle(now, is_forced));
-        let current =
-            self.current.take_if(|lent| lent.running.is_empty() || SCRIPT.cupti_version >= 130_000);
-        std::mem::take(&mut self.withheld)
+        let all = self.withheld.iter_mut().chain(self.current.values_mut());
+        all.for_each(|lent| lent.settle(now, is_forced));
+        let is_over =
+            |_: &_, lent: &mut Lent| lent.running.is_empty() || SCRIPT.cupti_version >= 130_000;
+        let current = Vec::from_iter(self.current.extract_if(is_over).map(|(_, lent)| lent));
+        mem::take(&mut self.withheld)
             .into_iter()
             .chain(current)
             .for_each(|lent| self.release(lent));

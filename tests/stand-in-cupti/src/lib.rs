@@ -6,6 +6,7 @@
 //! | `STAND_IN_RECORDING` | the recording |
 //! | `STAND_IN_REPEAT` | play it this many times, each later and with new ids |
 //! | `STAND_IN_LIVE` | keep the wall clock, for programs that launch on the driver's simulated GPU |
+//! | `STAND_IN_ID_STEP` | count the correlation ids of those launches in such steps |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
 //! | `STAND_IN_NEW_CLOCK` | end the play with the clock at this value, as if it had been replaced |
@@ -22,6 +23,7 @@ use player::{SCRIPT, option, state};
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 type Table = HashMap<u32, CString>;
 
@@ -29,6 +31,8 @@ static DRIVER_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("driv
 static RUNTIME_CALLS: LazyLock<Table> = LazyLock::new(|| table(include_str!("runtime-calls.txt")));
 
 static WITHHOLDS: LazyLock<bool> = LazyLock::new(|| option("STAND_IN_WITHHOLD").is_some());
+
+static BLOCKS: AtomicBool = AtomicBool::new(false);
 
 fn table(lines: &str) -> Table {
     let entries = lines.lines().filter_map(|line| line.split_once(' '));
@@ -93,8 +97,25 @@ extern "C" fn cuptiGetResultString(code: CUptiResult, name: &mut *const c_char) 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuptiGetTimestamp(time: &mut u64) -> CUptiResult {
-    *time = state().now();
+    let state = state();
+    // SAFETY: the callback takes no arguments.
+    *time = state.clock.map_or_else(|| state.now(), |clock| unsafe { clock() });
     CUPTI_SUCCESS
+}
+
+/// The records keep the wall clock.
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityRegisterTimestampCallback(
+    clock: CUpti_TimestampCallbackFunc,
+) -> CUptiResult {
+    state().clock = clock;
+    CUPTI_SUCCESS
+}
+
+/// Plain flushes block from now on, as they do while a thread waits for the GPU in `cudaFree`.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_block_flushes() {
+    BLOCKS.store(true, SeqCst);
 }
 
 #[unsafe(no_mangle)]
@@ -186,6 +207,9 @@ extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
 #[unsafe(no_mangle)]
 extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
     let is_forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0;
+    while !is_forced && BLOCKS.load(SeqCst) {
+        std::thread::park();
+    }
     if is_forced || !*WITHHOLDS {
         let mut state = state();
         let now = state.now();
@@ -200,7 +224,7 @@ extern "C" fn cuptiActivityGetNumDroppedRecords(
     _stream: u32,
     dropped: &mut usize,
 ) -> CUptiResult {
-    *dropped = std::mem::take(&mut state().dropped);
+    *dropped = std::mem::take(&mut state().buffers.dropped);
     CUPTI_SUCCESS
 }
 
@@ -212,8 +236,9 @@ unsafe extern "C" fn cuptiActivityGetNextRecord(
 ) -> CUptiResult {
     // SAFETY: the caller passes a buffer that we filled, and null or our last answer.
     unsafe {
-        let size_of_record = |record: *mut u8| {
-            raw_recording::layout::size(*record.cast(), SCRIPT.cupti_version).unwrap()
+        let size_of_record = |record: *mut u8| match *record.cast() {
+            live::FUTURE_KIND => live::FUTURE_BYTES,
+            kind => raw_recording::layout::size(kind, SCRIPT.cupti_version).unwrap(),
         };
         let next = if record.is_null() { buffer } else { record.add(size_of_record(*record)) };
         if next >= buffer.add(filled) {

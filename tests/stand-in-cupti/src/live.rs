@@ -1,14 +1,18 @@
-//! Records of what is launched on the stand-in driver's simulated GPU.
+//! Records of what is launched on the stand-in driver's simulated GPU. A kernel named `without_call`
+//! gets no call, and one named `from_the_future` also a record of a kind that no CUPTI has yet.
 
 use crate::buffers::Running;
-use crate::player::{SCRIPT, state};
+use crate::player::{SCRIPT, option, state};
 use cupti_sys::*;
 use raw_recording::Record;
 use std::ffi::{CStr, c_char};
 use std::mem::offset_of;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const CU_LAUNCH_KERNEL: u32 = 307;
+pub const FUTURE_KIND: u32 = 200;
+pub const FUTURE_BYTES: usize = 72;
 
 pub extern "C" fn launched(
     name: *const c_char,
@@ -19,22 +23,34 @@ pub extern "C" fn launched(
     resolve: extern "C" fn(u64) -> u64,
 ) {
     static LAST_CORRELATION: AtomicU32 = AtomicU32::new(0);
-    let correlation = LAST_CORRELATION.fetch_add(1, SeqCst) + 1;
+    static STEP: LazyLock<u32> = LazyLock::new(|| option("STAND_IN_ID_STEP").unwrap_or(1) as u32);
+    let correlation = LAST_CORRELATION.fetch_add(*STEP, SeqCst).wrapping_add(1);
+    // SAFETY: the driver never frees a kernel's name.
+    let name = unsafe { CStr::from_ptr(name) };
 
     let mut kernel = Record::zeroed(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, SCRIPT.cupti_version);
     kernel.set_u32(offset_of!(CUpti_ActivityKernel9, correlationId), correlation);
     kernel.set_u32(offset_of!(CUpti_ActivityKernel9, gridX), blocks);
     kernel.set_u32(offset_of!(CUpti_ActivityKernel9, streamId), stream);
-    // SAFETY: the driver never frees a kernel's name.
-    kernel.set_name(offset_of!(CUpti_ActivityKernel9, name), Some(unsafe { CStr::from_ptr(name) }));
+    kernel.set_name(offset_of!(CUpti_ActivityKernel9, name), Some(name));
 
     let mut state = state();
     let mut call = Record::zeroed(CUPTI_ACTIVITY_KIND_DRIVER, SCRIPT.cupti_version);
     call.set_u32(offset_of!(CUpti_ActivityAPI, cbid), CU_LAUNCH_KERNEL);
     call.set_u32(offset_of!(CUpti_ActivityAPI, correlationId), correlation);
+    // SAFETY: `gettid` takes no arguments.
+    call.set_u32(
+        offset_of!(CUpti_ActivityAPI, threadId),
+        unsafe { libc::syscall(libc::SYS_gettid) } as u32,
+    );
     call.set_u64(offset_of!(CUpti_ActivityAPI, start), state.now());
     call.set_u64(offset_of!(CUpti_ActivityAPI, end), state.now());
 
     state.produce(&kernel, Some(Running { times: [start, end], resolve }));
-    state.produce(&call, None);
+    if name != c"without_call" {
+        state.produce(&call, None);
+    }
+    if name == c"from_the_future" {
+        state.buffers.append([FUTURE_KIND.to_ne_bytes(); FUTURE_BYTES / 4].as_flattened(), None);
+    }
 }

@@ -33,7 +33,7 @@ pub struct State {
     pub heeds_allow_list: bool,
     pub nvtx_hooked: bool,
     pub buffers: Buffers,
-    pub dropped: usize,
+    pub clock: CUpti_TimestampCallbackFunc,
     pub subscriber: CUpti_CallbackFunc,
     pub user_data: usize,
     /// An id of `None` stands for the whole domain.
@@ -113,7 +113,7 @@ pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *
     // On a busy machine, a backlog could outlast the time that the collector allows itself at exit.
     _ = paced && wait_until_unread(0);
     option("STAND_IN_NEW_CLOCK").inspect(|&time| state().time = time);
-    state().dropped = option("STAND_IN_DROPPED").unwrap_or(0) as usize;
+    state().buffers.dropped += option("STAND_IN_DROPPED").unwrap_or(0) as usize;
     FLOODING.store(false, SeqCst);
 }
 

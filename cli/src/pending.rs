@@ -1,0 +1,230 @@
+//! `cuwake pending`, and the suspects of a device fault, which `report` shows too.
+
+use crate::caveats;
+use crate::input::{self, Format};
+use crate::text::{self, counted, duration, moment, number};
+use anyhow::Result;
+use cuwake_analysis::{Described, Info, Pending, Selection, StreamState, names};
+use cuwake_format::{Activity, duration_ns};
+use serde::Serialize;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::UNIX_EPOCH;
+
+/// How many idle streams, suspects and kinds of waiting operation are shown.
+const SHOWN: usize = 8;
+const NAME_WIDTH: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Log files, or folders of them
+    #[arg(required = true)]
+    logs: Vec<PathBuf>,
+    /// Show kernel names whole, with their namespaces
+    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = input::yes_or_no)]
+    full_names: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Json {
+    logs: Vec<Pending>,
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let mut logs = Vec::new();
+    let status = input::read_each(&arguments.logs, &Selection::EVERYTHING, |log, _| {
+        logs.push(Pending::of(log)?);
+        Ok(())
+    })?;
+    let infos = logs.iter().map(|log| &log.info);
+    if arguments.format.json {
+        caveats::tell_losses(infos);
+        text::write_json(out, &Json { logs })?;
+        return Ok(status);
+    }
+    caveats::write_losses(out, infos)?;
+    if !logs.is_empty() {
+        writeln!(out, "{}", verdict(&logs))?;
+    }
+    logs.iter().try_for_each(|log| write_log(out, log, arguments.full_names))?;
+    Ok(status)
+}
+
+fn verdict(logs: &[Pending]) -> String {
+    let count = |is_so: fn(&Pending) -> bool| logs.iter().filter(|log| is_so(log)).count();
+    let unfinished = count(|log| log.streams.iter().any(|it| it.oldest_unfinished.is_some()));
+    let unknown = count(|log| !caveats::withheld(&log.info).is_empty());
+    let processes = counted(logs.len() as u64, "process", "processes");
+    let caveat =
+        if unknown > 0 { format!("; {unknown} cannot be seen whole") } else { String::new() };
+    format!("Unfinished work in {unfinished} of {processes}{caveat}")
+}
+
+fn heading(info: &Info) -> String {
+    let process = info.process.as_ref().map(|process| {
+        let rank = process.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        format!("{rank}pid {} on {}: ", process.pid, process.host)
+    });
+    text::plain(format_args!("{}{}", process.unwrap_or_default(), info.path.display()))
+}
+
+fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Result<()> {
+    let Pending { info, streams, .. } = log;
+    writeln!(out, "\n{}\n  {}", heading(info), state_of(info))?;
+    let troubles = info.troubles.iter().map(|trouble| trouble.message.clone());
+    for warning in troubles.chain(caveats::withheld(info)) {
+        writeln!(out, "  warning: {}", text::plain(warning))?;
+    }
+    if info.windows.last().is_none_or(|last| last.window.end_ns.is_some())
+        && !info.condition.ended_cleanly
+    {
+        writeln!(
+            out,
+            "  warning: no window is open, and what is launched outside one is not seen"
+        )?;
+    }
+    if let Some(fault) = &info.fault {
+        writeln!(out, "  device fault: {}", text::plain(caveats::describe_fault(fault)))?;
+        write_suspects(out, log, SHOWN, full_names)?;
+    }
+
+    let busy = streams.iter().take_while(|stream| stream.oldest_unfinished.is_some()).count();
+    let (shown, rest) = streams.split_at(streams.len().min(busy + SHOWN));
+    shown.iter().try_for_each(|stream| write_stream(out, stream, full_names))?;
+    if !rest.is_empty() {
+        let streams = counted(rest.len() as u64, "more stream", "more streams");
+        writeln!(out, "  and {streams} with nothing unfinished (--json has all)")?;
+    }
+    Ok(())
+}
+
+fn state_of(info: &Info) -> String {
+    let last = moment(info.last_ns);
+    if info.condition.ended_cleanly {
+        return format!("exited at {last}; the times below count back from then");
+    }
+    let now = UNIX_EPOCH.elapsed().ok().and_then(|now| (now.as_nanos() as u64).try_into().ok());
+    let ago = duration_ns(info.last_ns, now).map(|ago| format!(", {} ago", text::age(ago)));
+    let end = if info.condition.continues { "goes on in a later file" } else { "no clean end" };
+    format!(
+        "{end}: last heard from at {last}{}; the times below count back from then",
+        ago.unwrap_or_default()
+    )
+}
+
+fn write_stream(out: &mut impl Write, state: &StreamState, full_names: bool) -> io::Result<()> {
+    let mut rows = Vec::new();
+    if let Some(last) = &state.last_finished {
+        let ago = last.age_ns.map(|age| format!(", ended {} ago", text::age(age)));
+        let [start_ns, end_ns] = last.operation.times();
+        let took = duration(duration_ns(start_ns, end_ns));
+        rows.push((
+            "last finished",
+            format!("{}: took {took}{}", label(last, full_names), ago.unwrap_or_default()),
+        ));
+    }
+    match &state.oldest_unfinished {
+        Some(oldest) => {
+            rows.push(("UNFINISHED", format!("{}: {}", label(oldest, full_names), launch(oldest))));
+            rows.push(("behind it", waiting(state, full_names)));
+        }
+        None => rows.push(("unfinished", "nothing".into())),
+    }
+    writeln!(out, "  device {}, stream {}", state.device, state.stream)?;
+    text::fields(&rows).lines().try_for_each(|line| writeln!(out, "  {line}"))
+}
+
+fn label(described: &Described, full_names: bool) -> String {
+    let name = match full_names {
+        true => described.readable_name.clone(),
+        false => console::truncate_str(
+            &text::plain(names::shortened(&described.readable_name)),
+            NAME_WIDTH,
+            "...",
+        )
+        .into(),
+    };
+    match &described.operation {
+        Activity::Memcpy(copy) => format!("{name}, {}", text::bytes(copy.bytes)),
+        Activity::Memset(memset) => format!("{name}, {}", text::bytes(memset.bytes)),
+        _ => name,
+    }
+}
+
+fn launch(Described { call, ranges, age_ns, age_at_least_ns, .. }: &Described) -> String {
+    let when = match (age_ns, age_at_least_ns) {
+        (Some(age), _) => format!("{} ago", text::age(*age)),
+        (None, Some(least)) => format!("at least {} ago", text::age(*least)),
+        (None, None) => "at an unknown time".into(),
+    };
+    let Some(call) = call else { return format!("launched {when}; its call is not in the log") };
+    let name = call.name.as_ref().map_or("an unnamed call".into(), names::call);
+    let range =
+        if ranges.is_empty() { "in no range".into() } else { format!("in {}", nested(ranges)) };
+    format!("launched {when} by {name} on thread {}, {range}", call.thread)
+}
+
+fn nested(ranges: &[Option<cuwake_format::Name>]) -> String {
+    let names =
+        ranges.iter().map(|name| name.as_ref().map_or("(unnamed)".into(), |it| it.to_text()));
+    Vec::from_iter(names.map(|name| format!("{name:?}"))).join(" > ")
+}
+
+fn waiting(state: &StreamState, full_names: bool) -> String {
+    if state.waiting_count == 0 {
+        return "nothing".into();
+    }
+    let labels: Vec<_> = state.waiting.iter().map(|it| label(it, full_names)).collect();
+    let runs: Vec<_> = labels.chunk_by(|one, other| one == other).take(SHOWN).collect();
+    let is_cut = runs.iter().map(|run| run.len() as u64).sum::<u64>() < state.waiting_count;
+    let runs = runs.iter().map(|run| match run.len() {
+        1 => run[0].clone(),
+        count => format!("{} (x{count})", run[0]),
+    });
+    let listed: Vec<_> = runs.chain(is_cut.then(|| "...".into())).collect();
+    format!("{}: {}", counted(state.waiting_count, "operation", "operations"), listed.join("; "))
+}
+
+pub fn write_suspects(
+    out: &mut impl Write,
+    Pending { info, suspects, .. }: &Pending,
+    rows: usize,
+    full_names: bool,
+) -> io::Result<()> {
+    let Some(fault) = &info.fault else { return Ok(()) };
+    let (error, total) = (fault.error, suspects.iter().map(|suspect| suspect.count).sum());
+    if total == 0 {
+        return writeln!(out, "  What caused the {error} is not in the log.");
+    }
+    let operations = counted(total, "operation", "operations");
+    writeln!(
+        out,
+        "  {operations} may have caused the {error}, having been launched before it and not seen to finish:"
+    )?;
+    let (shown, rest) = suspects.split_at(rows.min(suspects.len()));
+    let cells = shown.iter().map(|suspect| {
+        let last = &suspect.last;
+        let launched = last.call.as_ref().and_then(|call| call.start_ns);
+        let stream = last.operation.operation().map(|it| it.stream.to_string());
+        let range = if last.ranges.is_empty() { "-".into() } else { nested(&last.ranges) };
+        let before = duration(duration_ns(launched, fault.call.end_ns));
+        vec![
+            before,
+            number(suspect.count),
+            stream.unwrap_or_default(),
+            range,
+            label(last, full_names),
+        ]
+    });
+    let header = ["last launch before", "count", "stream", "range", "operation"];
+    text::table(&header, cells, full_names)
+        .lines()
+        .try_for_each(|line| writeln!(out, "  {line}"))?;
+    if !rest.is_empty() {
+        writeln!(out, "   and {} more that were launched earlier (--json has all)", rest.len())?;
+    }
+    Ok(())
+}

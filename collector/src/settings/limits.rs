@@ -1,0 +1,89 @@
+//! The settings that bound what a recording takes of the disk and of memory.
+
+use super::{Setting, SettingError, parse};
+use bytesize::{ByteSize, MB, MIB};
+use std::ffi::{OsStr, OsString};
+
+pub const MAX_SIZE: Setting = Setting {
+    flag: "max-size",
+    short: None,
+    variable: "CUWAKE_MAX_SIZE",
+    value_name: "SIZE",
+    help: "Keep only this much of each process's log, the newest, such as 500MB or 2GiB [default: all of it]",
+};
+
+pub const MAX_MEMORY: Setting = Setting {
+    flag: "max-memory",
+    short: None,
+    variable: "CUWAKE_MAX_MEMORY",
+    value_name: "SIZE",
+    help: "The most memory that the collector takes in each process; past it, records are dropped and counted [default: 512MiB]",
+};
+
+const USUAL_MEMORY: u64 = 512 * MIB;
+/// For the encoder, the names and the ledger.
+const FIXED_MEMORY: usize = 36 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub log_bytes: Option<u64>,
+    memory_bytes: Option<u64>,
+}
+
+impl Limits {
+    pub(super) fn read(
+        lookup: impl Fn(&Setting) -> Option<OsString>,
+    ) -> Result<Self, SettingError> {
+        Ok(Self {
+            log_bytes: parse(&MAX_SIZE, &lookup, |value| size_from(1, value))?,
+            memory_bytes: parse(&MAX_MEMORY, &lookup, |value| size_from(64, value))?,
+        })
+    }
+
+    pub(super) fn in_force(&self) -> [(&'static Setting, Option<String>); 2] {
+        [(&MAX_SIZE, self.log_bytes), (&MAX_MEMORY, self.memory_bytes)]
+            .map(|(setting, bytes)| (setting, bytes.map(|bytes| format!("{bytes}B"))))
+    }
+
+    /// For the records that we make ourselves, on their way to the drain thread.
+    pub(crate) fn queue_bytes(&self) -> usize {
+        self.memory() / 8
+    }
+
+    /// For compressed blocks that wait for the disk.
+    pub(crate) fn unwritten_bytes(&self) -> usize {
+        self.memory() / 32
+    }
+
+    /// For the buffers that CUPTI fills.
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        self.memory() - FIXED_MEMORY - self.queue_bytes() - self.unwritten_bytes()
+    }
+
+    fn memory(&self) -> usize {
+        // Far more than any machine has, and safe to multiply.
+        self.memory_bytes.unwrap_or(USUAL_MEMORY).min(1 << 50) as usize
+    }
+}
+
+fn size_from(least_megabytes: u64, value: &OsStr) -> Result<u64, String> {
+    let size = value.to_string_lossy().trim().parse::<ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|&bytes| bytes >= least_megabytes * MB).ok_or_else(|| {
+        format!("a size with its unit, such as 500MB or 2GiB, and {least_megabytes}MB at least")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        let read = |typed: &str| size_from(1, typed.as_ref()).ok();
+        for typed in ["1500MB", " 1500 mb\r", "1.5G", "1500m", "1500000000"] {
+            assert_eq!(read(typed), Some(1_500_000_000), "{typed}");
+        }
+        assert_eq!(read("2 gib"), Some(2 << 30));
+        assert_eq!(["500", "999kB", "-1G", "1,5G", "big"].map(read), [None; 5]);
+    }
+}

@@ -1,0 +1,161 @@
+//! The files of one process's log: one, unless it is rotated or loses its file.
+
+use cuwake_format::{EXTENSION, FILE_HEADER, Process, name_of_part, place_in_series};
+use std::collections::{HashSet, VecDeque};
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, Seek, Write};
+use std::mem;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub enum Failure {
+    /// As on a full disk.
+    ForNow(io::Error),
+    /// This file will never take more.
+    ForGood(io::Error),
+}
+
+pub struct Series {
+    first: PathBuf,
+    max_bytes: Option<u64>,
+    /// The finished files that are kept, oldest first, with their sizes.
+    kept: VecDeque<(PathBuf, u64)>,
+    part: u64,
+    file: Option<File>,
+    created: Metadata,
+    written: u64,
+}
+
+pub fn stem_for(process: &Process) -> String {
+    let keep =
+        |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    let host: String = process.host.chars().take(64).map(keep).collect();
+    let rank = process.rank.map(|rank| format!("rank{rank}-")).unwrap_or_default();
+    format!("{rank}{host}-{}", process.pid)
+}
+
+impl Series {
+    /// Never joins a series that exists: containers that share a folder often have equal names and pids.
+    pub fn create(folder: &Path, stem: &str, max_bytes: Option<u64>) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let files = fs::read_dir(folder).into_iter().flatten().flatten();
+        let taken: HashSet<_> = files.map(|file| place_in_series(&file.path()).0).collect();
+        let stems = [stem.into()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+        let names = stems.map(|stem| folder.join(format!("{stem}.{EXTENSION}")));
+        let (first, file, created) = create_first_free(names.filter(|name| !taken.contains(name)))?;
+        let (kept, file) = (VecDeque::new(), Some(file));
+        Ok(Self { first, max_bytes, kept, part: 1, file, created, written: 0 })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        name_of_part(&self.first, self.part)
+    }
+
+    pub fn start_next(&mut self) -> io::Result<()> {
+        self.first.parent().map(fs::create_dir_all).transpose()?;
+        // The old file is closed below, if it is still ours.
+        self.file();
+        let names = (self.part + 1..).map(|part| name_of_part(&self.first, part));
+        let (path, file, created) = create_first_free(names)?;
+        if self.max_bytes.is_some() {
+            self.kept.push_back((self.path(), self.written));
+        }
+        (self.part, self.file) = (place_in_series(&path).1, Some(file));
+        (self.created, self.written) = (created, 0);
+        Ok(())
+    }
+
+    /// `None` if the program has closed our descriptor. The number may be one of its own by now, so it
+    /// is neither written to nor closed.
+    pub fn file(&mut self) -> Option<&File> {
+        let written = Some(self.written);
+        mem::forget(self.file.take_if(|file| file.stream_position().ok() != written));
+        self.file.as_ref()
+    }
+
+    /// Leaves in `rest` what has yet to be written.
+    pub fn append(&mut self, rest: &mut &[u8]) -> Result<(), Failure> {
+        self.make_room(rest.len() as u64);
+        self.write(&mut FILE_HEADER.get(self.written as usize..).unwrap_or_default())?;
+        self.write(rest)
+    }
+
+    fn make_room(&mut self, more: u64) {
+        let mut total = self.kept.iter().map(|(_, bytes)| bytes).sum::<u64>()
+            + self.written.max(FILE_HEADER.len() as u64);
+        while self.max_bytes.is_some_and(|max| total + more > max)
+            && let Some((oldest, bytes)) = self.kept.pop_front()
+        {
+            _ = fs::remove_file(oldest);
+            total -= bytes;
+        }
+    }
+
+    fn write(&mut self, rest: &mut &[u8]) -> Result<(), Failure> {
+        let gone = |cause| Failure::ForGood(io::Error::other(cause));
+        // Some file systems count no links at all.
+        let counts_links = self.created.nlink() > 0;
+        while !rest.is_empty() {
+            let mut file = self.file().ok_or_else(|| gone("the program closed its file"))?;
+            if counts_links && file.metadata().is_ok_and(|now| now.nlink() == 0) {
+                return Err(gone("its file was removed"));
+            }
+            match file.write(rest) {
+                Ok(0) => return Err(Failure::ForNow(io::ErrorKind::WriteZero.into())),
+                Ok(count) => (*rest, self.written) = (&rest[count..], self.written + count as u64),
+                Err(error) if self.is_still_there() => return Err(Failure::ForNow(error)),
+                Err(error) => return Err(Failure::ForGood(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_still_there(&self) -> bool {
+        let identity = |file: &Metadata| (file.dev(), file.ino());
+        self.path().metadata().is_ok_and(|now| identity(&now) == identity(&self.created))
+    }
+}
+
+impl Drop for Series {
+    fn drop(&mut self) {
+        self.file();
+    }
+}
+
+fn create_first_free(
+    names: impl Iterator<Item = PathBuf>,
+) -> io::Result<(PathBuf, File, Metadata)> {
+    for path in names {
+        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            outcome => {
+                let file = outcome?;
+                tracing::info!("writing {}", path.display());
+                return file.metadata().map(|created| (path, file, created));
+            }
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_name_cannot_lead_out_of_the_folder() {
+        let process =
+            Process { host: "../gpu-1.lan".into(), pid: 7, rank: Some(3), ..Process::default() };
+        assert_eq!(stem_for(&process), "rank3-___gpu-1_lan-7");
+    }
+
+    #[test]
+    fn a_taken_name_is_left_alone_also_if_only_a_later_part_remains() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["host-1.cuwake", "host-1-2.part0009.cuwake"] {
+            fs::write(folder.path().join(name), "theirs").unwrap();
+        }
+        let series = Series::create(folder.path(), "host-1", None).unwrap();
+        assert_eq!(series.path(), folder.path().join("host-1-3.cuwake"));
+    }
+}

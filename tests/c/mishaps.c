@@ -1,0 +1,39 @@
+// Preloaded, it lets a test fill or stall the disk under the collector's writer, and set the wall clock.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { HEALTHY, NEARLY_FULL, FULL, STALLED };
+
+static atomic_int disk, clock_shift;
+
+void fill_disk(void) { disk = NEARLY_FULL; }
+void stall_disk(void) { disk = STALLED; }
+void heal_disk(void) { disk = HEALTHY; }
+void set_clock_back(void) { clock_shift -= 3600; }
+
+static int is_writer(void) {
+    char name[16];
+    return prctl(PR_GET_NAME, name) == 0 && strcmp(name, "cuwake-writer") == 0;
+}
+
+ssize_t write(int file, const void *bytes, size_t count) {
+    if (is_writer()) {
+        int nearly_full = NEARLY_FULL;
+        while (disk == STALLED) usleep(1000);
+        if (disk == FULL) return errno = ENOSPC, -1;
+        if (atomic_compare_exchange_strong(&disk, &nearly_full, FULL)) count = (count + 1) / 2;
+    }
+    return syscall(SYS_write, file, bytes, count);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int outcome = syscall(SYS_clock_gettime, clock, time);
+    if (clock == CLOCK_REALTIME) time->tv_sec += clock_shift;
+    return outcome;
+}

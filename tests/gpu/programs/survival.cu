@@ -1,0 +1,166 @@
+// Programs that hang, die or strain the collector. Usage: survival NAME
+#include <nvtx3/nvToolsExt.h>
+#include <unistd.h>
+
+#include <cassert>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <thread>
+#include <vector>
+
+#include "common.cuh"
+
+constexpr int SECOND = 1000 * MILLISECOND;
+
+extern "C" {
+__global__ void first() {}
+__global__ void behind() {}
+__global__ void bystander() {}
+__global__ void failing(bool fails) { assert(!fails); }
+}
+
+void say(const std::string &line) {
+    puts(line.c_str());
+    fflush(stdout);
+}
+
+std::string wall_ns() { return std::to_string(std::chrono::system_clock::now().time_since_epoch().count()); }
+
+void say_memory() {
+    std::ifstream status("/proc/self/status");
+    for (std::string line; std::getline(status, line);)
+        if (line.rfind("VmRSS:", 0) == 0) say(std::to_string(std::stol(line.substr(6)) / 1024));
+}
+
+// Loading a kernel waits for the GPU, so each is launched once beforehand.
+void load_kernels() {
+    first<<<1, 1>>>(), behind<<<1, 1>>>(), bystander<<<1, 1>>>(), failing<<<1, 1>>>(false), spin<<<1, 1>>>(0);
+    CHECK(cudaDeviceSynchronize());
+}
+
+// A kernel of 20 seconds with 100 behind it, and one on another stream.
+void start_hang() {
+    load_kernels();
+    cudaStream_t stuck = new_stream(), free = new_stream();
+    first<<<1, 1, 0, stuck>>>();
+    nvtxRangePushA("step"), nvtxRangePushA("exchange");
+    spin<<<1, 1, 0, stuck>>>(20 * SECOND);
+    nvtxRangePop();
+    for (int index = 0; index < 100; index++) behind<<<1, 1, 0, stuck>>>();
+    bystander<<<1, 1, 0, free>>>();
+    say("launched");
+}
+
+void hang() {
+    start_hang();
+    CHECK(cudaDeviceSynchronize());
+}
+
+void hang_in_free() {
+    char *memory = device_memory(KIB);
+    start_hang();
+    CHECK(cudaFree(memory));
+}
+
+// Keeps 50 kernels queued. Prints how many have finished and when, and after 3 seconds dies as DEATH says.
+void never_idle() {
+    std::vector<cudaEvent_t> events(50);
+    for (cudaEvent_t &event : events) CHECK(cudaEventCreate(&event));
+    auto end = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+    for (size_t index = 0; std::chrono::steady_clock::now() < end; index++) {
+        cudaEvent_t event = events[index % events.size()];
+        CHECK(cudaEventSynchronize(event));
+        say(std::to_string(index < events.size() ? 0 : index - events.size() + 1) + " " + wall_ns());
+        spin<<<1, 1>>>(10 * MILLISECOND);
+        CHECK(cudaEventRecord(event));
+    }
+    std::string death = getenv("DEATH");
+    if (death == "abort") abort();
+    if (death == "segfault") *reinterpret_cast<volatile char *>(8) = 0;
+    if (death == "_exit") _exit(0);
+    if (death == "exec") execlp("true", "true", nullptr);
+    kill(getpid(), std::stoi(death));
+    pause();
+}
+
+// 30,000 replays of 1,000 kernels. Prints its memory in MiB ten times.
+void graphs() {
+    cudaStream_t stream = new_stream();
+    cudaGraph_t captured;
+    cudaGraphExec_t executable;
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    for (int node = 0; node < 1000; node++) first<<<1, 1, 0, stream>>>();
+    CHECK(cudaStreamEndCapture(stream, &captured));
+    CHECK(cudaGraphInstantiate(&executable, captured));
+    for (int replay = 1; replay <= 30000; replay++) {
+        CHECK(cudaGraphLaunch(executable, stream));
+        if (replay % 3000 == 0) say_memory();
+    }
+    CHECK(cudaStreamSynchronize(stream));
+}
+
+// Each flush meets a new unfinished kernel, and CUPTI 13 withholds a buffer for each. Prints its memory.
+void trickle() {
+    load_kernels();
+    say_memory();
+    spin<<<1, 1>>>(12 * SECOND);
+    for (int index = 0; index < 100; index++) behind<<<1, 1>>>(), usleep(100 * MILLISECOND);
+    say_memory();
+    CHECK(cudaDeviceSynchronize());
+}
+
+void short_lived_threads() {
+    std::vector<std::thread> threads;
+    CHECK(cudaFree(nullptr));
+    say_memory();
+    for (int index = 0; index < 500; index++) threads.emplace_back([] { first<<<1, 1>>>(), usleep(200 * MILLISECOND); });
+    for (std::thread &thread : threads) thread.join();
+    say_memory();
+    CHECK(cudaDeviceSynchronize());
+}
+
+void exit_while_launching() {
+    load_kernels();
+    for (int index = 0; index < 4; index++)
+        std::thread([] { for (;;) first<<<1, 1, 0, cudaStreamPerThread>>>(); }).detach();
+    usleep(400 * MILLISECOND);
+}
+
+// A million marks with distinct names, as fast as they can be made. Prints its memory.
+void names() {
+    CHECK(cudaFree(nullptr));
+    say_memory();
+    for (int index = 0; index < 1000000; index++) nvtxMarkA(("\"name\x1b\xff " + std::to_string(index)).c_str());
+    say_memory();
+}
+
+void names_before_cuda() {
+    nvtxRangePop();
+    names();
+}
+
+// It lingers, and then dies without its exit handlers.
+void fault_and_abort() {
+    load_kernels();
+    first<<<1, 1>>>(), failing<<<1, 1>>>(true);
+    CHECK(cudaDeviceSynchronize() != cudaErrorAssert);
+    sleep(1);
+    abort();
+}
+
+int main(int argc, char **argv) {
+    const std::map<std::string, void (*)()> cases = {
+        {"hang", hang},
+        {"hang-in-free", hang_in_free},
+        {"never-idle", never_idle},
+        {"graphs", graphs},
+        {"trickle", trickle},
+        {"short-lived-threads", short_lived_threads},
+        {"exit-while-launching", exit_while_launching},
+        {"names", names},
+        {"names-before-cuda", names_before_cuda},
+        {"fault-and-abort", fault_and_abort},
+    };
+    return run_named(cases, argc, argv);
+}

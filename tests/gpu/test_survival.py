@@ -1,0 +1,199 @@
+"""Kills, hangs, faults and strain."""
+
+import concurrent.futures
+import itertools
+import json
+import random
+import shutil
+import signal
+import sys
+import time
+
+from harness import CUWAKE, DIST, LIBRARY, PROGRAMS, GpuTest, Running, cases, compiled, execute, needs, record
+
+SECOND = 10**9
+TORCH = (sys.executable, PROGRAMS / "torch_survival.py")
+
+
+def survival(case):
+    return compiled(PROGRAMS / "survival.cu"), case
+
+
+def tell(text):
+    print(f"\n  {text}", file=sys.stderr)
+
+
+def numbers(recorded):
+    return [int(line) for line in recorded.stdout.split()]
+
+
+class Deaths(GpuTest):
+    def check_promise(self, recorded, died_ns, name):
+        """Returns how much of the run's end the log lacks, in seconds."""
+        progress = [tuple(map(int, line.split())) for line in recorded.stdout.split("\n")[:-1]]
+        promised = max(count for count, time_ns in progress if time_ns < died_ns - SECOND)
+        kernels = [kernel for kernel in recorded.of("kernel") if kernel["end_ns"]]
+        ends = [place for place, kernel in enumerate(kernels) if name in kernel["name"]]
+        self.assertGreaterEqual(len(ends), max(promised, 4))
+        # After the first, each step has as many kernels as the others.
+        self.assertEqual(len({after - before for before, after in itertools.pairwise(ends[:promised])}), 1)
+        (log,) = recorded.json("info")["logs"]
+        self.assertEqual((log["ended_cleanly"], log["losses"], log["damaged_bytes"]), (False, [], 0))
+        missing = [time_ns for count, time_ns in progress if count > len(ends)]
+        return (died_ns - min(missing, default=died_ns)) / SECOND
+
+    def test_every_kind_of_death_on_a_gpu_that_is_never_idle(self):
+        def die(death):
+            recorded = Running(*survival("never-idle"), DEATH=death).ended()
+            return self.check_promise(recorded, int(recorded.stdout.split()[-1]), "spin")
+
+        survival("never-idle")
+        deaths = ["abort", "segfault", "_exit", "exec", *map(int, [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])]
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            tell(f"the logs lack at most the last {max(pool.map(die, deaths)):.2f} s")
+
+    @needs("torch")
+    def test_twenty_kills_of_a_training_loop(self):
+        def kill(_):
+            running = Running(*TORCH, "train")
+            running.wait_for("5 ")
+            time.sleep(random.uniform(1.5, 5))
+            running.process.kill()
+            died_ns = time.time_ns()
+            return self.check_promise(running.ended(), died_ns, "cos_kernel")
+
+        with concurrent.futures.ThreadPoolExecutor(5) as pool:
+            lags = sorted(pool.map(kill, range(20)))
+        tell(f"the logs lack the last {lags[0]:.2f} to {lags[-1]:.2f} s, {lags[10]:.2f} s in the median")
+
+
+class Hangs(GpuTest):
+    def test_pending_names_the_stuck_kernel_before_and_after_a_kill(self):
+        running = Running(*survival("hang"))
+        running.wait_for("launched")
+        time.sleep(2.5)
+        live = running.so_far().json("pending")
+        running.process.kill()
+        for pending in (live, running.ended().json("pending")):
+            stuck, *others = pending["logs"][0]["streams"]
+            oldest = stuck["oldest_unfinished"]
+            self.assertEqual((oldest["readable_name"], oldest["ranges"]), ("spin", ["step", "exchange"]))
+            self.assertTrue(SECOND < oldest["age_at_least_ns"] <= oldest["age_ns"] < 5 * SECOND, oldest)
+            self.assertEqual((stuck["last_finished"]["name"], stuck["waiting_count"]), ("first", 100))
+            self.assertEqual({waiting["name"] for waiting in stuck["waiting"]}, {"behind"})
+            self.assertEqual([stream["oldest_unfinished"] for stream in others], [None] * 2)
+            self.assertEqual(others[0]["last_finished"]["name"], "bystander")
+
+    def test_a_hang_in_cuda_free_is_named_and_its_doubt_is_told(self):
+        running = Running(*survival("hang-in-free"))
+        running.wait_for("launched")
+        time.sleep(2)
+        running.process.kill()
+        (log,) = running.ended().json("pending")["logs"]
+        unfinished = [each for stream in log["streams"] for each in [stream["oldest_unfinished"], *stream["waiting"]]]
+        self.assertIn(["step", "exchange"], [each["ranges"] for each in unfinished if each])
+        self.assertIsNotNone(log["last_heartbeat"]["blocked_since_ns"])
+
+    def test_a_healthy_kernel_of_twenty_seconds_gets_its_duration_once(self):
+        recorded = self.whole(*survival("hang"))
+        self.assertEqual(recorded.counts(), {"kernel": 108})
+        (long,) = [it for it in recorded.of("kernel") if it["end_ns"] - it["start_ns"] > SECOND]
+        self.assertAlmostEqual(long["end_ns"] - long["start_ns"], 20 * SECOND, delta=SECOND // 10)
+
+
+class Faults(GpuTest):
+    def test_a_fault_and_then_an_abort(self):
+        (fault,) = Running(*survival("fault-and-abort")).ended().json("report")["faults"]
+        self.assertEqual((fault["readable_name"], fault["error"]), ("cudaDeviceSynchronize", "cudaErrorAssert"))
+        self.assertEqual([suspect["name"] for suspect in fault["suspects"]][:1], ["failing"])
+        self.assertLessEqual({suspect["name"] for suspect in fault["suspects"]}, {"failing", "first"})
+
+    @needs("torch")
+    def test_a_device_assert_in_pytorch(self):
+        recorded = Running(*TORCH, "device_assert").ended()
+        self.assertIn("device-side assert", recorded.stderr)
+        (fault,) = recorded.json("report")["faults"]
+        self.assertIn(fault["error"], ["cudaErrorAssert", "CUDA_ERROR_ASSERT"])
+        lookups = [suspect for suspect in fault["suspects"] if suspect["ranges"] == ["lookup"]]
+        self.assertIn("kernel", [suspect["kind"] for suspect in lookups])
+        tell(execute(CUWAKE, "pending", recorded.folder).stdout)
+
+
+class Strain(GpuTest):
+    def counts(self, recorded):
+        (log,) = recorded.json("info")["logs"]
+        self.assertEqual((log["ended_cleanly"], log["losses"], log["untimed_operations"]), (True, [], 0))
+        return log["counts"]
+
+    def test_thirty_million_graph_kernels(self):
+        recorded = record(*survival("graphs"))
+        self.assertEqual(self.counts(recorded)["kernel"], 30_000_000)
+        memory = numbers(recorded)
+        tell(f"MiB after each tenth: {memory}")
+        self.assertLess(max(memory[5:]) - max(memory[:2]), 32)
+
+    def test_withheld_buffers_stay_under_the_cap(self):
+        recorded = record(*survival("trickle"), CUWAKE_MAX_MEMORY="64MiB")
+        before, after = numbers(recorded)
+        self.assertEqual(self.counts(recorded)["kernel"], 106)
+        self.assertLess(after - before, 18)
+
+    def test_five_hundred_short_lived_threads(self):
+        recorded = record(*survival("short-lived-threads"))
+        self.assertEqual(self.counts(recorded)["kernel"], 500)
+        tell(f"MiB before and after: {numbers(recorded)}")
+
+    def test_a_million_distinct_names(self):
+        for case in ("names", "names-before-cuda"):
+            recorded = record(*survival(case))
+            self.assertEqual(self.counts(recorded)["mark"], 1_000_000)
+            tell(f"{case}: MiB before and after: {numbers(recorded)}")
+
+    def test_exit_while_other_threads_launch(self):
+        for _ in range(10):
+            (log,) = record(*survival("exit-while-launching")).json("info")["logs"]
+            self.assertEqual((log["ended_cleanly"], log["losses"]), (True, []))
+
+
+class Company(GpuTest):
+    @needs("torch")
+    def test_data_loader_workers(self):
+        recorded = self.whole(*TORCH, "load_data")
+        self.assertEqual(len(recorded.of("process")), 1)
+        self.assertEqual(sum("cos_kernel" in kernel["name"] for kernel in recorded.of("kernel")), 120)
+
+    @needs("torch")
+    def test_torch_profiler_gets_its_kernels_and_the_log_the_rest(self):
+        recorded = record(*TORCH, "profile_often")
+        seen = json.loads(recorded.stdout)
+        self.assertEqual(seen["sines"], [50, 0, 50, 50])
+        self.assertLess(seen["growth_mib"], 64)
+        self.assertNotIn("unknown buffer", recorded.stderr)
+        report = recorded.json("report")
+        counts = [
+            sum(row["count"] - row["untimed"] for row in report["kernels"] if name in row["name"])
+            for name in ("cos_kernel", "sin_kernel", "AbsFunctor")
+        ]
+        self.assertEqual(counts, [500, 0, 300_000])
+        (log,) = report["logs"]
+        self.assertEqual([(it["cause"], bool(it["end_ns"])) for it in log["losses"]], [("other_profiler", True)] * 4)
+        self.assertEqual(log["counts"]["range"], 300_500)
+        self.assertLess(report["operations_without_call"], 5)
+
+    @needs("torch")
+    def test_torch_profiler_that_started_first(self):
+        recorded = record(*TORCH, "profile_first", way="linked", PYTHONPATH=DIST / "lib/python")
+        self.assertEqual(recorded.stdout, "50 [(0, None), (10, 0)]\n" * 2)
+        for kernel in recorded.of("kernel"):
+            (call,) = recorded.of("call", correlation=kernel["correlation"])
+            self.assertTrue(call["start_ns"] < kernel["start_ns"] < kernel["end_ns"] < call["start_ns"] + SECOND)
+
+    def test_under_nsys_it_stands_down(self):
+        nsys = shutil.which("nsys")
+        if not nsys:
+            self.skipTest("nsys is not on PATH")
+        for ours in ([CUWAKE, "run", "--"], ["sh", "-c", f'LD_PRELOAD="{LIBRARY} $LD_PRELOAD" "$@"', "-"]):
+            under_nsys = [nsys, "profile", "-t", "cuda", "-s", "none", "-f", "true", "-o", cases(), *ours]
+            recorded = record(*under_nsys, cases(), "launches", way="linked")
+            self.assertEqual((recorded.stdout + recorded.stderr).count("runs without cuwake"), 1)
+            self.assertEqual(list(recorded.folder.iterdir()), [])
