@@ -34,6 +34,8 @@ pub struct Info {
     /// In the selected windows.
     pub counts: Counts,
     pub untimed_operations: u64,
+    /// Those whose times cuwake took from the device, while CUPTI held them back.
+    pub estimated_operations: u64,
     /// Those that were unfinished where the log ends, as far as it lists them.
     pub provisional_records: u64,
     /// The latest time that the log tells of, since the clock was last set.
@@ -137,12 +139,11 @@ impl Info {
             if let Activity::Call(call) = activity {
                 Fault::keep_first(&mut self.fault, call);
             }
-            if is_selected
-                && !batch.provisional
-                && duration_ns(start_ns, end_ns).is_none()
-                && activity.operation().is_some()
+            if let Some(operation) =
+                activity.operation().filter(|_| is_selected && !batch.provisional)
             {
-                self.untimed_operations += 1;
+                self.untimed_operations += u64::from(duration_ns(start_ns, end_ns).is_none());
+                self.estimated_operations += u64::from(operation.times_estimated);
             }
         }
         let runs = batch.activities.chunk_by(|a, b| discriminant(a) == discriminant(b));

@@ -21,7 +21,7 @@ pub use calls::CallMatcher;
 pub use fault::Fault;
 pub use info::{ClockStep, Info, WindowInfo};
 pub use logs::{Error, Log, LogFiles, Part, find_logs};
-pub use pending::{Described, Pending, StreamState, Suspect};
+pub use pending::{Described, OpenRanges, Pending, Progress, StreamState, Suspect};
 pub use ranges::{Nvtx, Payload, Range, RangeJoiner};
 pub use report::{CallRow, CopyRow, KernelRow, MemsetRow, Report, Tally, TimerRow, Times};
 pub use selection::{Choice, Selection};

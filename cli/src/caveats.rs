@@ -1,6 +1,6 @@
 //! What a reader must know about a log before trusting its numbers.
 
-use crate::text::{self, bytes, counted, duration, moment};
+use crate::text::{self, bytes, counted, moment};
 use cuwake_analysis::{Fault, Info};
 use cuwake_format::{Condition, Loss, LossCause};
 use std::collections::BTreeMap;
@@ -117,16 +117,7 @@ fn others(info: &Info) -> Vec<String> {
     caveats.extend(
         info.fault.as_ref().map(|fault| format!("the device faulted: {}", describe_fault(fault))),
     );
-    if let Some(last) = info.clock_steps.last() {
-        caveats.push(format!(
-            "the wall clock was set {}, last {} by {} at about {}; times across such a step are off by as much, \
-             and what would last less than nothing counts as untimed",
-            counted(info.clock_steps.len() as u64, "time", "times"),
-            if last.by_ns < 0 { "back" } else { "forward" },
-            duration(Some(last.by_ns.unsigned_abs())),
-            moment(last.before_ns)
-        ));
-    }
+    caveats.extend(clock_steps(info));
     if info.kernel_names_in_doubt_from_ns.is_some() {
         caveats.push(format!(
             "the program unloaded a module, so this CUPTI may give kernels loaded after {} the name of an unloaded one; \
@@ -138,6 +129,12 @@ fn others(info: &Info) -> Vec<String> {
     let untimed =
         "untimed: unfinished at exit or when another profiler started, or lost to a device fault";
     caveats.extend(some(info.untimed_operations, operations, untimed));
+    let estimated = "timed by cuwake while CUPTI held them back: the durations are the device's, the start times estimates";
+    caveats.extend(some(
+        info.estimated_operations,
+        ["operation was", "operations were"],
+        estimated,
+    ));
     let unfinished = "listed as unfinished where the log ends; see `cuwake pending`";
     caveats.extend(some(info.provisional_records, operations, unfinished));
     caveats
@@ -157,26 +154,28 @@ fn ending(info: &Info) -> Option<String> {
     }
 }
 
-/// What CUPTI had not told where a log breaks off.
-pub fn withheld(info: &Info) -> Vec<String> {
-    let Some(beat) = info.last_heartbeat.as_ref().filter(|_| !info.condition.ended_cleanly) else {
-        return Vec::new();
-    };
-    let held = beat.held_since_ns.map(|since| {
+pub fn withheld(info: &Info) -> Option<String> {
+    let beat = info.last_heartbeat.as_ref().filter(|_| !info.condition.ended_cleanly)?;
+    beat.held_since_ns.map(|since| {
         format!(
             "CUPTI has held a buffer since {}, as it does while an operation is unfinished; cuwake cannot look into \
              those of this version, so records from then on may be missing",
             moment(Some(since))
         )
-    });
-    let blocked = beat.blocked_since_ns.map(|since| {
+    })
+}
+
+pub fn clock_steps(info: &Info) -> Option<String> {
+    info.clock_steps.last().map(|last| {
         format!(
-            "CUPTI has timed nothing since {}, as happens while a thread waits for the GPU in cudaFree or to load a \
-             kernel; an operation that looks unfinished may have finished after that",
-            moment(Some(since))
+            "the wall clock was set {}, last {} by {} at about {}; times across such a step are off by as much, \
+             and what would last less than nothing counts as untimed",
+            counted(info.clock_steps.len() as u64, "time", "times"),
+            if last.by_ns < 0 { "back" } else { "forward" },
+            text::age(last.by_ns.unsigned_abs()),
+            moment(last.before_ns)
         )
-    });
-    held.into_iter().chain(blocked).collect()
+    })
 }
 
 pub fn describe_fault(Fault { error, readable_name, call, .. }: &Fault) -> String {

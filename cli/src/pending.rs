@@ -4,8 +4,8 @@ use crate::caveats;
 use crate::input::{self, Format};
 use crate::text::{self, counted, duration, moment, number};
 use anyhow::Result;
-use cuwake_analysis::{Described, Info, Pending, Selection, StreamState, names};
-use cuwake_format::{Activity, duration_ns};
+use cuwake_analysis::{Described, Info, Pending, Progress, Selection, StreamState, names};
+use cuwake_format::{Activity, LossCause, Name, duration_ns};
 use serde::Serialize;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -55,12 +55,38 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 
 fn verdict(logs: &[Pending]) -> String {
     let count = |is_so: fn(&Pending) -> bool| logs.iter().filter(|log| is_so(log)).count();
-    let unfinished = count(|log| log.streams.iter().any(|it| it.oldest_unfinished.is_some()));
-    let unknown = count(|log| !caveats::withheld(&log.info).is_empty());
+    let unfinished = count(|log| progress(log).any(|it| it != Progress::Unknown));
+    let unknown = count(|log| {
+        !blind_spots(&log.info).is_empty() || progress(log).any(|it| it == Progress::Unknown)
+    });
     let processes = counted(logs.len() as u64, "process", "processes");
     let caveat =
         if unknown > 0 { format!("; {unknown} cannot be seen whole") } else { String::new() };
     format!("Unfinished work in {unfinished} of {processes}{caveat}")
+}
+
+fn progress(log: &Pending) -> impl Iterator<Item = Progress> {
+    log.streams.iter().filter_map(|stream| stream.progress)
+}
+
+/// Why there may be unfinished work that the log does not show.
+fn blind_spots(info: &Info) -> Vec<String> {
+    let is_open = info.windows.last().is_some_and(|last| last.window.end_ns.is_none());
+    let is_displaced =
+        info.losses.iter().any(|it| it.cause == LossCause::OtherProfiler && it.end_ns.is_none());
+    let spots = [
+        (
+            !is_open && !info.condition.ended_cleanly,
+            "no window is open, and what is launched outside one is not seen",
+        ),
+        (is_displaced, "another profiler has CUPTI, and what is launched meanwhile is not seen"),
+        (
+            !is_displaced && !info.losses.is_empty(),
+            "an operation whose record was lost is not seen",
+        ),
+    ];
+    let spots = spots.into_iter().filter(|&(applies, _)| applies).map(|(_, spot)| spot.into());
+    spots.chain(caveats::withheld(info)).collect()
 }
 
 fn heading(info: &Info) -> String {
@@ -75,16 +101,8 @@ fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Resul
     let Pending { info, streams, .. } = log;
     writeln!(out, "\n{}\n  {}", heading(info), state_of(info))?;
     let troubles = info.troubles.iter().map(|trouble| trouble.message.clone());
-    for warning in troubles.chain(caveats::withheld(info)) {
+    for warning in troubles.chain(blind_spots(info)).chain(caveats::clock_steps(info)) {
         writeln!(out, "  warning: {}", text::plain(warning))?;
-    }
-    if info.windows.last().is_none_or(|last| last.window.end_ns.is_some())
-        && !info.condition.ended_cleanly
-    {
-        writeln!(
-            out,
-            "  warning: no window is open, and what is launched outside one is not seen"
-        )?;
     }
     if let Some(fault) = &info.fault {
         writeln!(out, "  device fault: {}", text::plain(caveats::describe_fault(fault)))?;
@@ -94,9 +112,11 @@ fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Resul
     let busy = streams.iter().take_while(|stream| stream.oldest_unfinished.is_some()).count();
     let (shown, rest) = streams.split_at(streams.len().min(busy + SHOWN));
     shown.iter().try_for_each(|stream| write_stream(out, stream, full_names))?;
-    if !rest.is_empty() {
-        let streams = counted(rest.len() as u64, "more stream", "more streams");
-        writeln!(out, "  and {streams} with nothing unfinished (--json has all)")?;
+    if let more @ 1.. = rest.len() as u64 + log.streams_not_listed {
+        writeln!(out, "  and {}", counted(more, "more stream", "more streams"))?;
+    }
+    for open in log.open_ranges.iter().take(SHOWN) {
+        writeln!(out, "  thread {} is in {}", open.thread, nested(&open.ranges))?;
     }
     Ok(())
 }
@@ -128,24 +148,28 @@ fn write_stream(out: &mut impl Write, state: &StreamState, full_names: bool) -> 
     }
     match &state.oldest_unfinished {
         Some(oldest) => {
-            rows.push(("UNFINISHED", format!("{}: {}", label(oldest, full_names), launch(oldest))));
+            let progress = match state.progress {
+                Some(Progress::Running) => "RUNNING",
+                Some(Progress::NotStarted) => "NOT STARTED",
+                Some(Progress::Unfinished) => "UNFINISHED",
+                _ => "NOT SEEN TO END",
+            };
+            rows.push((progress, format!("{}: {}", label(oldest, full_names), launch(oldest))));
             rows.push(("behind it", waiting(state, full_names)));
         }
-        None => rows.push(("unfinished", "nothing".into())),
+        None => rows.push(("unfinished", "none seen".into())),
     }
     writeln!(out, "  device {}, stream {}", state.device, state.stream)?;
     text::fields(&rows).lines().try_for_each(|line| writeln!(out, "  {line}"))
 }
 
 fn label(described: &Described, full_names: bool) -> String {
+    let name = described.readable_name.to_text();
     let name = match full_names {
-        true => described.readable_name.clone(),
-        false => console::truncate_str(
-            &text::plain(names::shortened(&described.readable_name)),
-            NAME_WIDTH,
-            "...",
-        )
-        .into(),
+        true => name.into(),
+        false => {
+            console::truncate_str(&text::plain(names::shortened(&name)), NAME_WIDTH, "...").into()
+        }
     };
     match &described.operation {
         Activity::Memcpy(copy) => format!("{name}, {}", text::bytes(copy.bytes)),
@@ -160,17 +184,25 @@ fn launch(Described { call, ranges, age_ns, age_at_least_ns, .. }: &Described) -
         (None, Some(least)) => format!("at least {} ago", text::age(*least)),
         (None, None) => "at an unknown time".into(),
     };
-    let Some(call) = call else { return format!("launched {when}; its call is not in the log") };
+    let Some(call) = call else {
+        return format!("launched {when}; its call has not returned, or is not in the log");
+    };
     let name = call.name.as_ref().map_or("an unnamed call".into(), names::call);
-    let range =
-        if ranges.is_empty() { "in no range".into() } else { format!("in {}", nested(ranges)) };
+    let range = match ranges.as_deref() {
+        None => "in an unknown range".into(),
+        Some([]) => "in no range".into(),
+        Some(ranges) => format!("in {}", nested(ranges)),
+    };
     format!("launched {when} by {name} on thread {}, {range}", call.thread)
 }
 
-fn nested(ranges: &[Option<cuwake_format::Name>]) -> String {
+fn nested(ranges: &[Option<Name>]) -> String {
     let names =
         ranges.iter().map(|name| name.as_ref().map_or("(unnamed)".into(), |it| it.to_text()));
-    Vec::from_iter(names.map(|name| format!("{name:?}"))).join(" > ")
+    Vec::from_iter(
+        names.map(|name| format!("{:?}", String::from_iter(name.chars().take(NAME_WIDTH)))),
+    )
+    .join(" > ")
 }
 
 fn waiting(state: &StreamState, full_names: bool) -> String {
@@ -209,7 +241,7 @@ pub fn write_suspects(
         let last = &suspect.last;
         let launched = last.call.as_ref().and_then(|call| call.start_ns);
         let stream = last.operation.operation().map(|it| it.stream.to_string());
-        let range = if last.ranges.is_empty() { "-".into() } else { nested(&last.ranges) };
+        let range = last.ranges.as_deref().filter(|it| !it.is_empty()).map_or("-".into(), nested);
         let before = duration(duration_ns(launched, fault.call.end_ns));
         vec![
             before,

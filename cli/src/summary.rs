@@ -2,7 +2,7 @@
 
 use crate::text::{self, counted, tell};
 use crate::{caveats, input};
-use anyhow::Result;
+
 use cuwake::internal::{self, CUDA_INJECTION, Driver, Plan};
 use cuwake_analysis::{Info, Log, LogFiles, Selection, find_logs};
 use cuwake_format::Trigger;
@@ -14,6 +14,8 @@ use std::{fs, thread};
 const DISK_LIMIT: Duration = Duration::from_millis(500);
 /// Counting the records of more would take too long.
 const COUNTED_BYTES: u64 = 2 << 20;
+/// By then the bytes are in memory, and a fraction of a second is usual.
+const COUNTING_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Run {
@@ -22,9 +24,12 @@ pub struct Run {
     pub plan: Plan,
 }
 
+#[derive(Clone)]
 struct Found {
-    logs: Vec<(LogFiles, Info)>,
+    files: Vec<PathBuf>,
+    logs: Vec<Info>,
     has_others: bool,
+    is_counted: bool,
 }
 
 pub fn tell_of(run: Run, remove_if_empty: bool) {
@@ -32,10 +37,12 @@ pub fn tell_of(run: Run, remove_if_empty: bool) {
     // On a thread that is left behind if the disk stalls.
     thread::spawn(move || {
         _ = remove_if_empty.then(|| fs::remove_dir(&asked.folder));
-        _ = sender.send(skim(&asked));
+        let skimmed = skim(&asked);
+        _ = sender.send(skimmed.clone());
+        _ = count(skimmed).map(|counted| sender.send(counted));
     });
     match found.recv_timeout(DISK_LIMIT) {
-        Ok(found) => summarize(&run, found).unwrap_or_else(|error| tell(format_args!("{error:#}"))),
+        Ok(skimmed) => summarize(&run, &found.recv_timeout(COUNTING_LIMIT).unwrap_or(skimmed)),
         Err(_) => {
             tell("the logs are too large, or the disk too slow, for a summary");
             tell_next("report", &[run.folder]);
@@ -48,38 +55,39 @@ fn skim(run: &Run) -> Found {
     let is_ours = |log: &&LogFiles| {
         input::process_of(log).is_ok_and(|process| process.run_id.as_ref() == Some(&run.id))
     };
-    let skimmed = |log: &LogFiles| Some((log.clone(), Log::open(log).and_then(Log::skim).ok()?));
-    let logs: Vec<_> = in_folder.iter().filter(is_ours).filter_map(skimmed).collect();
-    Found { has_others: logs.len() < in_folder.len(), logs }
+    let ours: Vec<_> = in_folder.iter().filter(is_ours).collect();
+    Found {
+        files: ours.iter().flat_map(|log| log.all()).cloned().collect(),
+        logs: ours.iter().filter_map(|log| Log::open(log).and_then(Log::skim).ok()).collect(),
+        has_others: ours.len() < in_folder.len(),
+        is_counted: false,
+    }
 }
 
-fn summarize(run: &Run, Found { logs, has_others }: Found) -> Result<()> {
-    if logs.is_empty() {
-        tell(format_args!("nothing was recorded: {}", why_nothing()));
-        return Ok(());
-    }
-    let ours: Vec<_> = logs.iter().flat_map(|(files, _)| files.all().to_vec()).collect();
-    let is_counted = logs.iter().map(|(_, info)| info.bytes).sum::<u64>() <= COUNTED_BYTES;
-    let logs = match is_counted {
-        true => input::infos(&ours, &Selection::EVERYTHING)?.0,
-        false => logs.into_iter().map(|(_, info)| info).collect(),
-    };
+fn count(skimmed: Found) -> Option<Found> {
+    let is_small = skimmed.logs.iter().map(|log| log.bytes).sum::<u64>() <= COUNTED_BYTES;
+    let (logs, _) = is_small.then(|| input::infos(&skimmed.files, &Selection::EVERYTHING))?.ok()?;
+    Some(Found { logs, is_counted: true, ..skimmed })
+}
 
-    caveats::losses_first(&logs).for_each(tell);
+fn summarize(run: &Run, Found { files, logs, has_others, is_counted }: &Found) {
+    if logs.is_empty() {
+        return tell(format_args!("nothing was recorded: {}", why_nothing()));
+    }
+    caveats::losses_first(logs).for_each(tell);
     if logs.iter().all(|log| log.windows.is_empty() && log.windows_left_out.is_empty()) {
         match logs.iter().all(|log| log.troubles.is_empty() && log.losses.is_empty()) {
             true => tell(format_args!("nothing was recorded: {}", why_no_window(&run.plan))),
             false => tell("nothing was recorded, for the reason above"),
         }
-        return Ok(());
+        return;
     }
-    tell(totals(&logs, is_counted));
-    let to_read = if has_others { &ours } else { std::slice::from_ref(&run.folder) };
+    tell(totals(logs, *is_counted));
+    let to_read = if *has_others { files } else { std::slice::from_ref(&run.folder) };
     let has_backlog = |log: &Info| {
         !log.condition.ended_cleanly && log.last_heartbeat.iter().any(|it| !it.backlogs.is_empty())
     };
     tell_next(if logs.iter().any(has_backlog) { "pending" } else { "report" }, to_read);
-    Ok(())
 }
 
 fn tell_next(command: &str, paths: &[PathBuf]) {

@@ -2,7 +2,7 @@
 
 use crate::cuda::cupti::Cupti;
 use cuwake_format::{ClockSample, TimeService, Timestamp};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 use std::{env, fs};
@@ -87,11 +87,7 @@ pub fn follow(cupti: &'static Cupti) {
 
 /// The time on the log's clock.
 pub fn now() -> Timestamp {
-    /// It stands still while CUPTI has another profiler's clock.
-    static LATEST: AtomicU64 = AtomicU64::new(0);
-    let Some(cupti) = OWN_CLOCK.get() else { return wall_now() };
-    let time = cupti.now().map_or(0, u64::from);
-    LATEST.fetch_max(time, Relaxed).max(time).try_into().ok()
+    OWN_CLOCK.get().map_or_else(wall_now, |cupti| cupti.now())
 }
 
 /// Whether this time from CUPTI is no date. torch.profiler makes it so when it starts, by giving

@@ -136,6 +136,7 @@ macro_rules! operation {
             stream: StreamId($raw.streamId),
             graph: assigned($raw.graphId).map(GraphId),
             graph_node: NonZeroU64::new($raw.graphNodeId),
+            times_estimated: false,
             $($rest)*
         }
     };

@@ -1,8 +1,8 @@
 //! The thread that turns CUPTI's buffers into compressed blocks.
 
-use crate::buffers::{self, Buffer, Look};
+use crate::buffers::{self, Buffer, DeviceClocks, Look, Placing};
 use crate::cuda::cupti::Cupti;
-use crate::current::{self, Open};
+use crate::current;
 use crate::decode::{Decoded, Decoder};
 use crate::flusher::PERIOD;
 use crate::log::Log;
@@ -24,7 +24,10 @@ pub enum Order {
     Ship(Flush),
     /// Answer when all that was shipped is on the disk.
     Confirm(Sender<io::Result<()>>),
+    /// Write all that there is, and end the log.
     Finish,
+    /// The same while the process lives on, so without the mark of a clean end.
+    BreakOff,
 }
 
 #[derive(Default)]
@@ -54,7 +57,8 @@ impl Drain {
         let ((orders, given), (notes, noted)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker::spawn("cuwake-drain", move || {
             let last_beat = (Instant::now(), Heartbeat::default());
-            if let Err(error) = (Work { cupti, decoder, log, notes: noted, last_beat }).run(&given)
+            if let Err(error) = (Work { cupti, decoder, log, notes: noted, last_beat })
+                .run(&given, &mut DeviceClocks::default())
             {
                 messages::complain(format_args!(
                     "cannot go on with the log: {error}; the program runs on untraced"
@@ -86,13 +90,16 @@ struct Work {
 }
 
 impl Work {
-    fn run(mut self, orders: &Receiver<Order>) -> io::Result<()> {
-        let (mut flushed_at, mut overdue) = (clock::now(), Instant::now() + 2 * PERIOD);
+    fn run(mut self, orders: &Receiver<Order>, clocks: &mut DeviceClocks) -> io::Result<()> {
+        let mut overdue = Instant::now() + 2 * PERIOD;
         loop {
             thread::park_timeout(overdue.saturating_duration_since(Instant::now()));
             messages::panic_if_a_test_asks();
             let (woken_at, given) = (Instant::now(), Vec::from_iter(orders.try_iter()));
-            buffers::completed().try_for_each(|buffer| self.take_buffer(buffer))?;
+            for mut buffer in buffers::completed() {
+                buffer.teach(self.cupti, clocks);
+                self.take_buffer(buffer)?;
+            }
             self.take_own_records()?;
             // If several flushes have piled up, a look for each would follow the last too soon.
             let is_periodic = |order: &Order| matches!(order, Order::Ship(it) if it.is_periodic);
@@ -100,16 +107,16 @@ impl Work {
             for (place, order) in given.into_iter().enumerate() {
                 match order {
                     Order::Ship(flush) => {
-                        flushed_at = flush.now;
                         self.ship(
                             Flush { is_periodic: Some(place) == last_periodic, ..flush },
-                            None,
+                            clocks,
                         )?;
                     }
                     Order::Confirm(answer) => {
                         self.log.when_written(move |file| _ = answer.send(file.sync_data()))
                     }
                     Order::Finish => return self.log.finish(),
+                    Order::BreakOff => return self.log.ship(),
                 }
             }
             if last_periodic.is_some() {
@@ -118,7 +125,7 @@ impl Work {
                 // A flush blocks while a thread waits for the GPU in `cudaFree` or a module load.
                 overdue = woken_at + PERIOD;
                 let flush = Flush { now: clock::now(), is_periodic: true, ..Flush::default() };
-                self.ship(flush, flushed_at)?;
+                self.ship(flush, clocks)?;
             }
         }
     }
@@ -135,8 +142,8 @@ impl Work {
             match record {
                 Ok(record) => {
                     let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
-                    if let Some((window, status)) = buffer.unread_at(offset) {
-                        self.encode(record, window, status)?;
+                    if let Some(placing) = buffer.placing_at(offset) {
+                        self.encode(record, placing)?;
                     }
                 }
                 Err(code) => {
@@ -165,10 +172,16 @@ impl Work {
         }
     }
 
-    fn encode(&mut self, record: &[u8], window: Option<Open>, status: Status) -> io::Result<()> {
+    fn encode(&mut self, record: &[u8], placing: Placing) -> io::Result<()> {
+        let Placing { window, status, times_estimated } = placing;
         // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
         match unsafe { self.decoder.decode(record, window.map(|open| open.level)) } {
-            Decoded::Activity(it) => self.log.push(window.map(|open| open.index), &it, status)?,
+            Decoded::Activity(mut activity) => {
+                if times_estimated {
+                    activity.mark_times_as_estimated();
+                }
+                self.log.push(window.map(|open| open.index), &activity, status)?
+            }
             Decoded::Device(device) => self.log.encoder.note(&Note::Device(device))?,
             Decoded::Unknown => self.log.lose(LossCause::NotUnderstood, Some(1)),
             Decoded::Unwanted => {}
@@ -176,14 +189,12 @@ impl Work {
         Ok(())
     }
 
-    fn ship(&mut self, flush: Flush, blocked_since_ns: Timestamp) -> io::Result<()> {
+    fn ship(&mut self, flush: Flush, clocks: &mut DeviceClocks) -> io::Result<()> {
         let Flush { now, is_periodic, dropped_by_cupti, mut closed } = flush;
-        let mut look = Look::new(self.cupti, &closed, is_periodic);
+        let mut look = Look::new(self.cupti, clocks, &closed, is_periodic);
         while let Some(excerpt) = look.next_excerpt() {
             self.take_notes()?;
-            excerpt
-                .records()
-                .try_for_each(|(it, window, status)| self.encode(it, window, status))?;
+            excerpt.records().try_for_each(|(record, placing)| self.encode(record, placing))?;
         }
         // The untimed operations of the last flush must be followed by no sign of life.
         if is_periodic && !recorder::is_exiting() {
@@ -191,7 +202,7 @@ impl Work {
                 look.unread_since_ns.map(clock::elapsed_since).filter(|&age| age > 2 * PERIOD);
             let held_since_ns = age.and_then(|age| clock::before(now, age));
             let backlogs = look.backlogs();
-            self.beat(Heartbeat { time_ns: now, held_since_ns, blocked_since_ns, backlogs })?;
+            self.beat(Heartbeat { time_ns: now, held_since_ns, backlogs })?;
         }
         closed.retain(|&window| !buffers::hold_records_of(window));
 
@@ -211,8 +222,11 @@ impl Work {
     /// Notes it if it is due, or says more than that time has passed.
     fn beat(&mut self, beat: Heartbeat) -> io::Result<()> {
         let gist = |beat: &Heartbeat| {
-            let counts = beat.backlogs.iter().map(|it| (it.device, it.stream, it.operations));
-            (beat.held_since_ns.is_some(), beat.blocked_since_ns, Vec::from_iter(counts))
+            let counts = beat
+                .backlogs
+                .iter()
+                .map(|it| (it.device, it.stream, it.operations, it.has_started));
+            (beat.held_since_ns.is_some(), Vec::from_iter(counts))
         };
         let is_idle = current::window().is_none() && gist(&beat) == Default::default();
         let (last_at, last) = &self.last_beat;

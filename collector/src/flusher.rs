@@ -54,7 +54,11 @@ impl Flusher {
             }
             let (closed, to_confirm) =
                 (ledger.closed_and_unsettled(), self.recorder.take_confirmations());
-            self.recorder.flush_cupti();
+            self.flush(is_periodic);
+            if is_periodic {
+                // Slow flushes must not follow each other without a break, as launches may wait for them.
+                due = due.max(Instant::now() + PERIOD / 2);
+            }
             // Before any buffer is looked into: a new owner's flush leaves its own times there.
             _ = self.recorder.windows().map(|mut windows| windows.follow_owner());
             self.note_clocks(false);
@@ -64,6 +68,23 @@ impl Flusher {
             self.ship(Flush { is_periodic, closed, ..Flush::default() });
             to_confirm.into_iter().for_each(|answer| drain.order(Order::Confirm(answer)));
             _ = self.recorder.windows().map(|mut windows| windows.rest_if_idle());
+        }
+    }
+
+    fn flush(&self, is_periodic: bool) {
+        let cupti = self.recorder.cupti;
+        if !windows::owns_cupti() {
+            return;
+        }
+        if is_periodic {
+            buffers::sample_stamps(cupti);
+        }
+        let is_clogged = buffers::take_is_clogged();
+        let outcome = if is_clogged { cupti.flush_forced() } else { cupti.flush() };
+        _ = outcome.inspect_err(|error| tracing::warn!("{error}"));
+        if is_clogged {
+            let message = "an operation ran for so long that CUPTI's buffers behind it reached --max-memory; those unfinished then are untimed";
+            _ = self.recorder.windows().map(|mut windows| windows.report(message.into()));
         }
     }
 
@@ -78,7 +99,7 @@ impl Flusher {
         queue::discard();
         buffers::abandon();
         self.recorder.drain.note(Note::Trouble(Trouble { message: message.into() }));
-        self.recorder.drain.order(Order::Finish);
+        self.recorder.drain.order(Order::BreakOff);
         self.recorder.ledger.give_up();
     }
 

@@ -33,6 +33,7 @@ mod flusher;
 mod ledger;
 mod log;
 mod marks;
+mod memory;
 mod messages;
 mod nvtx;
 mod owner;

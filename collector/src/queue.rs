@@ -1,14 +1,12 @@
 //! The lock-free queue for the records that we make ourselves, to the drain thread, which may not
 //! exist yet.
 
-use crate::{drain, marks};
+use crate::{buffers, drain, marks};
 use crossbeam_queue::SegQueue;
 use cuwake_format::Activity;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
 
-/// Until the recording starts.
-static MAX_BYTES: AtomicUsize = AtomicUsize::new(16 << 20);
 const WAKE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -27,8 +25,8 @@ fn current() -> Option<&'static Queue> {
     unsafe { QUEUE.load(Acquire).as_ref() }
 }
 
-pub fn set_budget(bytes: usize) {
-    MAX_BYTES.store(bytes, Relaxed);
+pub fn bytes() -> usize {
+    current().map_or(0, |queue| queue.bytes.load(Relaxed))
 }
 
 /// Makes sure that there is a queue.
@@ -58,7 +56,7 @@ pub fn push(window: Option<u32>, record: impl Into<Activity>) {
     let record = record.into();
     let weight = weight_of(&record);
     let before = queue.bytes.fetch_add(weight, Relaxed);
-    if before + weight > MAX_BYTES.load(Relaxed) {
+    if !buffers::leave_room_for(before + weight) {
         queue.bytes.fetch_sub(weight, Relaxed);
         queue.dropped.fetch_add(1, Relaxed);
     } else {

@@ -125,17 +125,12 @@ impl Recorder {
 
     fn unfinished_operations(&self, index: u32) -> u64 {
         let is_running = self.windows().is_ok_and(|windows| windows.check_running().is_ok());
-        if is_running && !is_exiting() && buffers::can_afford_extra_flush() {
+        if is_running && windows::owns_cupti() && !is_exiting() && buffers::can_afford_extra_flush()
+        {
             // Only a flush tells the finished from the unfinished. It waits for neither.
-            self.flush_cupti();
+            buffers::flush_in_time(self.cupti, Cupti::flush);
         }
         buffers::unfinished_operations(self.cupti, index)
-    }
-
-    pub fn flush_cupti(&self) {
-        if windows::owns_cupti() {
-            _ = self.cupti.flush().inspect_err(|error| tracing::warn!("{error}"));
-        }
     }
 
     /// Returns when all that CUPTI has released is on the disk.

@@ -188,7 +188,7 @@ fn start(
         disk.path()?;
     }
     buffers::set_budget(limits.buffer_bytes());
-    queue::set_budget(limits.queue_bytes());
+
     let ledger = Arc::<Ledger>::default();
     let mut log = Log::new(jobs, Arc::clone(&ledger), limits.log_bytes);
     log.encoder.note(&Note::Process(Box::new(process))).map_err(unavailable)?;

@@ -152,12 +152,12 @@ impl Windows {
     }
 
     /// For just before another profiler takes CUPTI. Our unfinished operations come back untimed.
-    pub fn step_aside(&mut self) {
+    pub fn step_aside(&mut self, rival: Rival) {
         if self.rival.is_none() {
             self.switches.shut_down();
-            _ = self.cupti.flush_forced();
+            buffers::flush_in_time(self.cupti, Cupti::flush_forced);
         }
-        self.set_rival(Some(Rival::from_now()), clock::now());
+        self.set_rival(Some(rival), clock::now());
     }
 
     /// Notices that another profiler has taken CUPTI unannounced, and takes it back once that has left.
@@ -202,19 +202,25 @@ impl Windows {
             // Closed windows may have had records in those buffers.
             self.ledger.lose(None);
         }
-        self.set_rival(Some(Rival::from_now()), self.owned_at.into_iter().chain(lent_at).min());
+        self.set_rival(Some(Rival::unannounced()), self.owned_at.into_iter().chain(lent_at).min());
     }
 
     fn take_back(&mut self) {
         // What we could not switch off in time has gone on filling its buffers, which it must get back.
         self.switches.shut_down();
-        _ = self.cupti.flush_forced();
-        buffers::retire_orphans();
         let cupti = self.cupti;
+        if !buffers::flush_in_time(cupti, Cupti::flush_forced) {
+            return;
+        }
+        buffers::retire_orphans();
         let registered =
             (cupti.register_clock(Some(clock::wall_ns))).and_then(|()| buffers::register(cupti));
         if let Err(error) = registered {
             return self.report(format!("cannot take CUPTI back from another profiler: {error}"));
+        }
+        if !cupti.can_stop_tracing_kernels() {
+            // A launch may have borrowed another of its buffers meanwhile, where our records would go unseen.
+            buffers::flush_in_time(cupti, Cupti::flush_forced);
         }
         _ = cupti.use_system_thread_ids();
         self.switches.restore_nvtx();

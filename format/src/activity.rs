@@ -26,6 +26,9 @@ activities! {
         registers_per_thread: u32 = Shape,
         static_shared_bytes: u32 = Shape,
         dynamic_shared_bytes: u32 = Shape,
+        /// Its times are from the device's stamps, read while CUPTI held the record back.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        times_estimated: bool = Shape,
     }
 
     /// A copy's run on a device.
@@ -49,6 +52,9 @@ activities! {
         source_context: Option<ContextId> = Shape,
         destination_device: Option<DeviceId> = Shape,
         destination_context: Option<ContextId> = Shape,
+        /// Its times are from the device's stamps, read while CUPTI held the record back.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        times_estimated: bool = Shape,
     }
 
     /// A memset's run on a device.
@@ -65,6 +71,9 @@ activities! {
         value: u32 = Shape,
         memory: Memory = Shape,
         async_call: bool = Shape,
+        /// Its times are from the device's stamps, read while CUPTI held the record back.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        times_estimated: bool = Shape,
     }
 
     /// A runtime or driver call on a host thread.
@@ -211,6 +220,7 @@ pub struct Operation {
     pub correlation: Correlation,
     pub device: DeviceId,
     pub stream: StreamId,
+    pub times_estimated: bool,
 }
 
 /// `None` if either time is missing or the clock stepped back between them.
@@ -221,12 +231,45 @@ pub fn duration_ns(start_ns: Timestamp, end_ns: Timestamp) -> Option<u64> {
 impl Activity {
     pub fn operation(&self) -> Option<Operation> {
         match *self {
-            Self::Kernel(Kernel { start_ns, end_ns, correlation, device, stream, .. })
-            | Self::Memcpy(Memcpy { start_ns, end_ns, correlation, device, stream, .. })
-            | Self::Memset(Memset { start_ns, end_ns, correlation, device, stream, .. }) => {
-                Some(Operation { start_ns, end_ns, correlation, device, stream })
+            Self::Kernel(Kernel {
+                start_ns,
+                end_ns,
+                correlation,
+                device,
+                stream,
+                times_estimated,
+                ..
+            })
+            | Self::Memcpy(Memcpy {
+                start_ns,
+                end_ns,
+                correlation,
+                device,
+                stream,
+                times_estimated,
+                ..
+            })
+            | Self::Memset(Memset {
+                start_ns,
+                end_ns,
+                correlation,
+                device,
+                stream,
+                times_estimated,
+                ..
+            }) => {
+                Some(Operation { start_ns, end_ns, correlation, device, stream, times_estimated })
             }
             _ => None,
+        }
+    }
+
+    pub fn mark_times_as_estimated(&mut self) {
+        if let Self::Kernel(Kernel { times_estimated, .. })
+        | Self::Memcpy(Memcpy { times_estimated, .. })
+        | Self::Memset(Memset { times_estimated, .. }) = self
+        {
+            *times_estimated = true;
         }
     }
 

@@ -93,9 +93,9 @@ impl Encoder {
         self.add_note(note)
     }
 
-    /// Whether a block has filled up since the last [`cut`](Self::cut).
+    /// Whether a block of new activities has filled up since the last [`cut`](Self::cut).
     pub fn has_full_block(&self) -> bool {
-        !self.sealed.bytes.is_empty()
+        self.sealed.activities > 0
     }
 
     /// Returns all that was pushed since the last cut.

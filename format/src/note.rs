@@ -166,8 +166,7 @@ pub struct Heartbeat {
     pub time_ns: Timestamp,
     /// CUPTI has held back a buffer since then, and this version's cannot be read in place.
     pub held_since_ns: Timestamp,
-    /// CUPTI has not come back from a flush since then, so what looks unfinished may have finished.
-    pub blocked_since_ns: Timestamp,
+
     pub backlogs: Vec<Backlog>,
 }
 
@@ -180,6 +179,8 @@ pub struct Backlog {
     pub operations: u64,
     /// The oldest was launched at least this long ago, by the monotonic clock.
     pub waited_ns: u64,
+    /// Whether the device has begun one of them. If that is not known, neither is that they are unfinished.
+    pub has_started: Option<bool>,
 }
 
 /// Records that are known to be missing. A loss that is noted without an end may be noted again with one.

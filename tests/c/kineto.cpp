@@ -55,7 +55,7 @@ static void take_back(void *, int, char *buffer, size_t, size_t filled) {
 
 extern "C" void start_profiler() {
     kernels = 0;
-    cuptiActivityRegisterTimestampCallback([]() -> uint64_t { return 12345; });
+    if (!getenv("KEEPS_CLOCK")) cuptiActivityRegisterTimestampCallback([]() -> uint64_t { return 12345; });
     cuptiActivityRegisterCallbacks(lend, take_back);
     cuptiActivityEnable(DRIVER), cuptiActivityEnable(KERNEL);
     libkineto::api().proxy->controller->is_active = true;

@@ -70,12 +70,12 @@ fn a_disk_that_is_full_or_stalled_stops_nothing_and_the_loss_follows() {
         let scene = Scene::of("torch-train");
         let mut command = scene.preloaded(&["cuda", "serve"]);
         let mishaps =
-            scene.with_mishaps(command.env("CUWAKE_LEVEL", "gpu").env("CUWAKE_MAX_MEMORY", "80MB"));
+            scene.with_mishaps(command.env("CUWAKE_LEVEL", "gpu").env("CUWAKE_MAX_MEMORY", "64MB"));
         let mut player = Served::start(&mut command);
         player.does("work");
         scene.wait_for_kernels(66_156);
         player.does(&mishaps(mishap));
-        player.does_all(&["work"; 12]);
+        player.does_all(&["work"; 14]);
         player.does(&mishaps("heal_disk"));
         wait_until(|| scene.info_so_far()["losses"][0].is_object());
         player.finish();
@@ -85,7 +85,7 @@ fn a_disk_that_is_full_or_stalled_stops_nothing_and_the_loss_follows() {
         let kept = ["kernel", "memcpy", "memset", "overhead"].map(|kind| &info["counts"][kind]);
         let lost = info["losses"].as_array().unwrap().iter().map(|loss| &loss["records"]);
         let all: u64 = lost.chain(kept).map(|count| count.as_u64().unwrap()).sum();
-        assert_eq!(all, 13 * RECORDS_A_ROUND);
+        assert_eq!(all, 15 * RECORDS_A_ROUND);
         assert_eq!(pick(&info, &["ended_cleanly", "damaged_bytes"]), json!([true, 0]));
         for command in ["report", "pending"] {
             let said = scene.cuwake(&[command, "logs"]).succeeds().stdout;
@@ -164,6 +164,24 @@ fn unfinished_work_past_the_memory_cap_is_dropped_and_counted() {
     assert!(player.peak_kib() - before < 64 << 10, "{before} KiB, then {}", player.peak_kib());
     player.finish();
     assert_eq!(scene.info()["losses"][0]["cause"], "collector_behind");
+}
+
+#[test]
+fn a_kernel_that_never_ends_is_given_up_before_the_rest_is() {
+    let scene = Scene::of("streams");
+    let mut command = scene.live(&["cuda", "hold=1", "launch=persistent,1,1", "serve"]);
+    let mut player =
+        Served::start(command.env("CUWAKE_MAX_MEMORY", "64MiB").env("CUWAKE_LEVEL", "gpu"));
+    for round in 1..=10 {
+        player.does("launch=other,0,2,12000");
+        wait_until(|| scene.kernels_so_far("other") == round * 12_000);
+    }
+    assert_has(
+        &scene.cuwake(&["pending", "logs"]).succeeds().stdout,
+        "NOT SEEN TO END  persistent",
+    );
+    assert_has(&player.finish(), "reached --max-memory");
+    assert_eq!(pick(&scene.info(), &["losses", "untimed_operations"]), json!([[], 1]));
 }
 
 #[test]

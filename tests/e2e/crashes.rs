@@ -90,8 +90,9 @@ fn pending_names_the_stuck_kernel_before_and_after_a_kill() {
                 said.starts_with("Unfinished work in 1 of 1 process\n\nrank 3, pid "),
                 "{said}"
             );
-            assert_has(&said, "UNFINISHED     stuck: launched ");
+            assert_has(&said, "NOT STARTED    stuck: launched ");
             assert_has(&said, r#", in "step" > "all\u{1b}reduce""#);
+            assert_has(&said, r#" is in "step""#);
             assert_has(&said, "behind it      201 operations: behind");
         };
         check();
@@ -153,25 +154,64 @@ fn the_launch_is_remembered_through_any_amount_of_other_work() {
     let scene = Scene::of("streams");
     let mut player = hang(&scene, "standard");
     wait_until_stuck(&scene);
-    player.does_all(&["pop", "launch=other,0,2,800000"]);
-    scene.wait_for_kernels(800_002 + 64);
+    player.does_all(&["pop", "launch=other,0,2,650000"]);
+    wait_until(|| scene.info_so_far()["counts"]["kernel"].as_u64() > Some(650_000));
     player.kill(libc::SIGKILL);
     let oldest = &stream(&scene.json("pending"), 1)["oldest_unfinished"];
     assert_eq!(oldest["ranges"], json!(["step", "all\x1breduce"]));
 }
 
 #[test]
-fn a_blocked_flush_hides_nothing_that_was_launched_and_is_told() {
+fn a_blocked_flush_hides_nothing() {
     let scene = Scene::of("streams");
     let block = format!("call={}:stand_in_block_flushes", scene.stand_in.cupti.display());
-    let player =
-        Served::start(&mut scene.live(&["cuda", &block, "hold=1", "launch=stuck,1,1", "serve"]));
-    wait_until(|| stream(&scene.json_so_far("pending"), 1)["oldest_unfinished"]["name"] == "stuck");
+    let work = ["cuda", &block, "launch=first,1000,1", "launch=long,600000000,1", "serve"];
+    let player = Served::start(&mut scene.live(&work));
+    wait_until(|| stream(&scene.json_so_far("pending"), 1)["progress"] == "running");
+    wait_until(|| scene.kernels_so_far("first") == 1);
     assert_has(
         &scene.cuwake(&["pending", "logs"]).succeeds().stdout,
-        "CUPTI has timed nothing since",
+        "RUNNING        long: launched",
     );
     player.finish();
+}
+
+#[test]
+fn what_is_held_up_behind_a_long_kernel_gets_the_devices_times_once() {
+    for cupti in CUPTIS {
+        let scene = Scene::of(cupti);
+        let mut player =
+            Served::start(&mut scene.live(&["cuda", "launch=first,1,1", "sync", "serve"]));
+        scene.wait_for_kernels(1);
+        player.does_all(&["hold=1", "launch=stuck,1,1", "launch=bystander,1500,2"]);
+        wait_until(|| scene.kernels_so_far("bystander") == 1);
+        player.does_all(&["release", "sync"]);
+        player.finish();
+
+        let dump = scene.dump();
+        let (kernels, launch) = (dump.of("kernel"), dump.of("call")[2]);
+        let [start, end] = ["start_ns", "end_ns"].map(|it| kernels[1][it].as_u64().unwrap());
+        assert_eq!(dump.pick("kernel", &["name"]), json!([["first"], ["bystander"], ["stuck"]]));
+        assert_eq!((end - start, &kernels[1]["times_estimated"]), (1_500_000, &json!(true)));
+        // The simulated GPU starts a kernel just before its call is recorded, and after the call before.
+        assert!(
+            dump.of("call")[1]["end_ns"].as_u64() <= Some(start)
+                && Some(start) <= launch["end_ns"].as_u64()
+        );
+    }
+}
+
+#[test]
+fn without_the_devices_stamps_it_does_not_claim_to_know() {
+    let scene = Scene::of("streams");
+    let work = ["cuda", "hold=1", "launch=stuck,1,1", "launch=without_stamps,1,2", "serve"];
+    let _player = Served::start(&mut scene.live(&work));
+    wait_until(|| scene.info_so_far()["provisional_records"] == 2);
+    let pending = scene.json("pending");
+    assert_eq!(
+        [1, 2].map(|id| stream(&pending, id)["progress"].clone()),
+        ["not_started", "unknown"]
+    );
 }
 
 #[test]

@@ -22,12 +22,16 @@ fn wait_until_resumed(scene: &Scene, stretch: usize) {
 
 #[test]
 fn torch_profiler_gets_all_its_kernels_and_the_log_goes_on_after_it() {
-    for flags in [&[][..], &["-fno-plt", "-Wl,-z,now,-z,relro"]] {
+    let read_only = ["-fno-plt", "-Wl,-z,now,-z,relro"];
+    for (flags, is_loaded_first) in
+        [(&["-Wl,-z,now"][..], true), (&read_only, true), (&read_only, false)]
+    {
         let scene = Scene::of("streams");
         let torch = torch(&scene, flags);
         let [start, stop] = start_and_stop(&torch);
         let load = format!("load={}", torch.display());
-        let mut player = Served::start(&mut scene.live(&[&load, "cuda", "serve"]));
+        let first = if is_loaded_first { &load } else { "cuda" };
+        let mut player = Served::start(&mut scene.live(&[first, "cuda", "serve"]));
         for stretch in 0..2 {
             player.does_all(&["launch=ours,1,1,10", "sync", &start, "launch=theirs,1,1,7", "sync"]);
             assert_eq!(player.does(&stop), "7\n");
@@ -44,18 +48,37 @@ fn torch_profiler_gets_all_its_kernels_and_the_log_goes_on_after_it() {
     }
 }
 
+/// A profiler that was linked to CUPTI before we came, and is not PyTorch: the action that loads it, and
+/// those that start and stop it.
+fn stranger(scene: &Scene) -> [String; 3] {
+    let flags = [scene.stand_in.cupti.to_str().unwrap(), "-Wl,-z,now"];
+    let library = scene.library("c++", "kineto.cpp", "libstranger.so", &flags);
+    let [start, stop] = start_and_stop(&library);
+    [format!("load={}", library.display()), start, stop]
+}
+
 #[test]
-fn one_that_came_unannounced_leaves_no_kernel_pending() {
+fn one_that_came_unannounced_is_a_loss_and_leaves_no_kernel_pending() {
     let scene = Scene::of("streams");
-    let [start, stop] = start_and_stop(&torch(&scene, &[]));
+    let [load, start, _] = stranger(&scene);
     let mut player =
-        Served::start(&mut scene.live(&["cuda", "hold=1", "launch=slow,1,1", "serve"]));
+        Served::start(&mut scene.live(&[&load, "cuda", "hold=1", "launch=slow,1,1", "serve"]));
     wait_until(|| scene.info_so_far()["provisional_records"] == 1);
     player.does(&start);
     wait_until(|| scene.info_so_far()["untimed_operations"] == 1);
-    player.does_all(&["release", "sync", &stop]);
-    wait_until(|| scene.cuwake(&["pending", "logs"]).succeeds().stdout.contains("work in 0 of 1"));
-    player.finish();
+    let said = scene.cuwake(&["pending", "logs"]).succeeds().stdout;
+    assert_has(&said, "Unfinished work in 0 of 1 process; 1 cannot be seen whole");
+    assert_has(&said, "NOT SEEN TO END  slow");
+    assert_has(&player.finish(), "another profiler has CUPTI");
+}
+
+#[test]
+fn one_that_keeps_the_clock_is_noticed_at_exit() {
+    let scene = Scene::of("streams");
+    let [load, start, _] = stranger(&scene);
+    let mut command = scene.live(&[&load, "cuda", "hold=1", "launch=slow,1,1", &start]);
+    command.env("KEEPS_CLOCK", "1").succeeds();
+    assert_eq!(scene.info()["losses"][0]["cause"], "other_profiler");
 }
 
 #[test]
@@ -85,21 +108,15 @@ for _ in range(2):
 }
 
 #[test]
-fn being_displaced_by_an_unknown_profiler_is_a_loss() {
-    let [callbacks, clock] = [(); 2].map(|()| Scene::of("streams"));
-    let take_over = format!("take-over={}", callbacks.stand_in.cupti.display());
-    let by_callbacks =
-        callbacks.preloaded(&["cuda", "work", &take_over]).env("STAND_IN_WITHHOLD", "1").succeeds();
-    let by_clock = clock.preloaded(&[]).env("STAND_IN_NEW_CLOCK", "12345").succeeds();
-    for (scene, ended) in [(callbacks, by_callbacks), (clock, by_clock)] {
-        assert_has(&ended.stderr, "another profiler has CUPTI");
-        let info = scene.info();
-        assert_eq!(
-            pick(&info["losses"][0], &["cause", "records"]),
-            json!(["other_profiler", null])
-        );
-        assert!(info["windows"][0]["end_ns"].as_u64() >= info["windows"][0]["start_ns"].as_u64());
-    }
+fn one_that_frees_its_buffers_gets_none_of_ours() {
+    let scene = Scene::of("streams");
+    let take_over = format!("take-over={}", scene.stand_in.cupti.display());
+    let ended =
+        scene.preloaded(&["cuda", "work", &take_over]).env("STAND_IN_WITHHOLD", "1").succeeds();
+    assert_has(&ended.stderr, "another profiler has CUPTI");
+    let info = scene.info();
+    assert_eq!(pick(&info["losses"][0], &["cause", "records"]), json!(["other_profiler", null]));
+    assert_eq!(info["counts"]["kernel"], 10);
 }
 
 #[test]

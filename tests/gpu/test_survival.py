@@ -7,9 +7,23 @@ import random
 import shutil
 import signal
 import sys
+import tempfile
 import time
 
-from harness import CUWAKE, DIST, LIBRARY, PROGRAMS, GpuTest, Running, cases, compiled, execute, needs, record
+from harness import (
+    CUWAKE,
+    DIST,
+    LIBRARY,
+    OPERATIONS,
+    PROGRAMS,
+    GpuTest,
+    Running,
+    cases,
+    compiled,
+    execute,
+    needs,
+    record,
+)
 
 SECOND = 10**9
 TORCH = (sys.executable, PROGRAMS / "torch_survival.py")
@@ -78,21 +92,43 @@ class Hangs(GpuTest):
             stuck, *others = pending["logs"][0]["streams"]
             oldest = stuck["oldest_unfinished"]
             self.assertEqual((oldest["readable_name"], oldest["ranges"]), ("spin", ["step", "exchange"]))
+            self.assertEqual(stuck["progress"], "running")
             self.assertTrue(SECOND < oldest["age_at_least_ns"] <= oldest["age_ns"] < 5 * SECOND, oldest)
             self.assertEqual((stuck["last_finished"]["name"], stuck["waiting_count"]), ("first", 100))
             self.assertEqual({waiting["name"] for waiting in stuck["waiting"]}, {"behind"})
             self.assertEqual([stream["oldest_unfinished"] for stream in others], [None] * 2)
             self.assertEqual(others[0]["last_finished"]["name"], "bystander")
 
-    def test_a_hang_in_cuda_free_is_named_and_its_doubt_is_told(self):
+    def test_a_hang_in_cuda_free_is_named_although_no_flush_returns(self):
         running = Running(*survival("hang-in-free"))
         running.wait_for("launched")
         time.sleep(2)
         running.process.kill()
-        (log,) = running.ended().json("pending")["logs"]
-        unfinished = [each for stream in log["streams"] for each in [stream["oldest_unfinished"], *stream["waiting"]]]
-        self.assertIn(["step", "exchange"], [each["ranges"] for each in unfinished if each])
-        self.assertIsNotNone(log["last_heartbeat"]["blocked_since_ns"])
+        stuck, *others = running.ended().json("pending")["logs"][0]["streams"]
+        self.assertEqual((stuck["progress"], stuck["oldest_unfinished"]["ranges"]), ("running", ["step", "exchange"]))
+        self.assertEqual([stream["progress"] for stream in others], [None] * 2)
+
+    def test_what_is_held_up_behind_a_long_kernel_is_in_the_log_meanwhile(self):
+        running = Running(*survival("held-up"))
+        running.wait_for("launched")
+        time.sleep(1)
+        (live,) = running.so_far().json("pending")["logs"]
+        progress = [stream["progress"] for stream in live["streams"]]
+        self.assertEqual([state for state in progress if state], ["running", "not_started"])
+
+        recorded = running.ended()
+        (since,) = [held["start_ns"] for held in recorded.of("range")]
+        operations = [it for it in recorded.of(*OPERATIONS) if it["start_ns"] > since]
+        early = [it for it in operations if it.get("times_estimated")]
+        self.assertEqual((live["estimated_operations"], len(early), len(operations)), (160, 160, 162))
+        launches = {call["correlation"]: call["start_ns"] for call in recorded.of("call")}
+        waits = [call["end_ns"] for call in recorded.of("call") if "StreamSynchronize" in call["name"]]
+        too_early = max(launches[it["correlation"]] - it["start_ns"] for it in early)
+        too_late = max(it["end_ns"] - waits[place // 8] for place, it in enumerate(early))
+        tell(f"the estimates miss their calls by at most {max(too_early, too_late, 0)} ns")
+        self.assertLess(max(too_early, too_late), 100_000)
+        spins = [it["end_ns"] - it["start_ns"] for it in early if it.get("name") == "_Z4spini"]
+        self.assertTrue(len(spins) == 40 and min(spins) > 990_000, spins)
 
     def test_a_healthy_kernel_of_twenty_seconds_gets_its_duration_once(self):
         recorded = self.whole(*survival("hang"))
@@ -105,8 +141,7 @@ class Faults(GpuTest):
     def test_a_fault_and_then_an_abort(self):
         (fault,) = Running(*survival("fault-and-abort")).ended().json("report")["faults"]
         self.assertEqual((fault["readable_name"], fault["error"]), ("cudaDeviceSynchronize", "cudaErrorAssert"))
-        self.assertEqual([suspect["name"] for suspect in fault["suspects"]][:1], ["failing"])
-        self.assertLessEqual({suspect["name"] for suspect in fault["suspects"]}, {"failing", "first"})
+        self.assertEqual([suspect["name"] for suspect in fault["suspects"]], ["failing"])
 
     @needs("torch")
     def test_a_device_assert_in_pytorch(self):
@@ -137,6 +172,14 @@ class Strain(GpuTest):
         before, after = numbers(recorded)
         self.assertEqual(self.counts(recorded)["kernel"], 106)
         self.assertLess(after - before, 18)
+
+    def test_a_kernel_that_outlasts_the_cap_costs_only_what_is_unfinished_then(self):
+        recorded = record(*survival("persistent"))
+        (log,) = recorded.json("info")["logs"]
+        before, after = numbers(recorded)
+        tell(f"MiB before and after: {before}, {after}; {log['untimed_operations']} untimed")
+        self.assertEqual((log["counts"]["kernel"], log["losses"], len(log["troubles"])), (2_000_006, [], 1))
+        self.assertLess(log["untimed_operations"], 2000)
 
     def test_five_hundred_short_lived_threads(self):
         recorded = record(*survival("short-lived-threads"))
@@ -187,6 +230,20 @@ class Company(GpuTest):
         for kernel in recorded.of("kernel"):
             (call,) = recorded.of("call", correlation=kernel["correlation"])
             self.assertTrue(call["start_ns"] < kernel["start_ns"] < kernel["end_ns"] < call["start_ns"] + SECOND)
+
+    def survives(self, profiler):
+        with tempfile.TemporaryDirectory() as folder:
+            recorded = record(sys.executable, PROGRAMS / "other_profiler.py", profiler, folder)
+        self.assertIn("survived", recorded.stdout)
+        self.assertEqual([loss["cause"] for loss in recorded.of("loss")][:1], ["other_profiler"])
+
+    @needs("triton")
+    def test_proton(self):
+        self.survives("proton")
+
+    @needs("jax")
+    def test_the_profiler_of_jax(self):
+        self.survives("jax")
 
     def test_under_nsys_it_stands_down(self):
         nsys = shutil.which("nsys")

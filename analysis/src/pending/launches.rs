@@ -1,7 +1,7 @@
 //! The recent calls and ranges of a log, to tell when and from where an operation was launched.
 
 use crate::{Nvtx, Range, RangeJoiner};
-use cuwake_format::{Batch, Call, Loss, ThreadId, Timestamp};
+use cuwake_format::{Batch, Call, ThreadId, Timestamp};
 use foldhash::{HashMap, HashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -64,18 +64,18 @@ impl Launches {
         self.kept_ranges.sort_by_key(order);
     }
 
-    /// The ranges that were open on the call's thread, outermost first. One without an end is left out
-    /// if its end may have been lost before the call.
-    pub fn ranges_around(&self, call: &Call, losses: &[Loss]) -> Vec<&Range> {
+    /// Those that are kept, by thread and start.
+    pub fn ranges(&self) -> &[Range] {
+        &self.kept_ranges
+    }
+
+    /// The ranges that the call's thread had begun by then.
+    pub fn begun_before(&self, call: &Call) -> &[Range] {
         let before = |time| {
             self.kept_ranges
                 .partition_point(|it| (it.thread, it.start_ns) <= (Some(call.thread), time))
         };
-        let earlier = losses.iter().filter(|loss| loss.start_ns <= call.start_ns);
-        let sure_from = earlier.map(|loss| loss.end_ns.or(loss.start_ns)).max().flatten();
-        let begun = &self.kept_ranges[before(None)..before(call.start_ns)];
-        let around = begun.iter().filter(|range| contains(range, call.thread, call.start_ns));
-        around.filter(|range| range.end_ns.is_some() || range.start_ns >= sure_from).collect()
+        &self.kept_ranges[before(None)..before(call.start_ns)]
     }
 }
 

@@ -1,10 +1,14 @@
 //! What each stream had finished and not finished where its log ends, and what may have caused a fault.
 
+mod describe;
 mod launches;
 
+pub use describe::{Described, OpenRanges};
+
 use crate::correlations::Laps;
-use crate::{Error, Info, Log, Selection, names};
+use crate::{Error, Info, Log, Selection};
 use cuwake_format::*;
+use describe::Describer;
 use foldhash::HashMap;
 use launches::Launches;
 use serde::Serialize;
@@ -12,9 +16,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// How many of the operations behind the oldest are described.
-const LISTED: usize = 32;
-/// Describing an operation searches the ranges, so only this many of a log's are given theirs.
-const WITH_RANGES: usize = 2000;
+const MAX_WAITING: usize = 32;
+/// The most streams, and the most suspects, that are described in one log.
+const MAX_LISTED: usize = 1024;
 
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -23,6 +27,8 @@ pub struct Pending {
     pub info: Info,
     /// Those with unfinished work first, then the most recently active.
     pub streams: Vec<StreamState>,
+    pub streams_not_listed: u64,
+    pub open_ranges: Vec<OpenRanges>,
     /// After a device fault, the operations that may have caused it, the last launched first.
     pub suspects: Vec<Suspect>,
 }
@@ -34,26 +40,24 @@ pub struct StreamState {
     pub stream: StreamId,
     pub last_finished: Option<Described>,
     pub oldest_unfinished: Option<Described>,
+    /// Of the oldest unfinished operation.
+    pub progress: Option<Progress>,
     /// How many more are unfinished, and the first of them.
     pub waiting_count: u64,
     pub waiting: Vec<Described>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub struct Described {
-    #[serde(flatten)]
-    pub operation: Activity,
-    pub readable_name: String,
-    /// The call that launched it.
-    pub call: Option<Call>,
-    /// The names of the ranges around that call, outermost first.
-    pub ranges: Vec<Option<Name>>,
-    /// From its launch, or from its end if it has finished, to the end of the log. Absent if that is
-    /// not known, or the clock was set meanwhile.
-    pub age_ns: Option<u64>,
-    /// A bound that needs neither a call nor the wall clock.
-    pub age_at_least_ns: Option<u64>,
+pub enum Progress {
+    Running,
+    /// It waits for something other than its stream's last operation, such as an event.
+    NotStarted,
+    /// Whether it had started is not known.
+    Unfinished,
+    /// It was not seen to finish, and may have.
+    Unknown,
 }
 
 /// Operations of one name and stream, and the last of them.
@@ -67,16 +71,29 @@ pub struct Suspect {
 
 type Place = (DeviceId, StreamId);
 
-/// An operation with its unwrapped correlation id.
-type Launched = (u64, Activity);
+#[derive(Clone)]
+struct Launched {
+    /// Its unwrapped correlation id, which gives the order of launches also if the clock is set.
+    id: u64,
+    operation: Activity,
+    /// How many heartbeats came before it. Absent if it stayed provisional.
+    heartbeats: Option<u64>,
+}
+
+impl Launched {
+    fn place(&self) -> Place {
+        self.operation.operation().map(|it| (it.device, it.stream)).unwrap_or_default()
+    }
+}
 
 #[derive(Default)]
 struct Follower {
     laps: Laps,
     launches: Launches,
-    last_finished: HashMap<Place, (Timestamp, Launched)>,
+    heartbeats: u64,
+    last_finished: HashMap<Place, Launched>,
     provisional: HashMap<Ticket, Launched>,
-    /// Those that stayed provisional, and the untimed ones that ended the log.
+    /// Those that stayed provisional, or that CUPTI gave up untimed.
     unfinished: Vec<Launched>,
     /// The first two.
     contexts: Vec<ContextId>,
@@ -95,24 +112,19 @@ impl Pending {
     }
 }
 
-fn place_of(operation: &Activity) -> Place {
-    operation.operation().map(|it| (it.device, it.stream)).unwrap_or_default()
-}
-
 impl Follower {
     fn add(&mut self, batch: &Batch, info: &Info) {
-        // The process lived on, so CUPTI gave those up for another reason, such as a change of profiler.
-        if info.fault.is_none() && batch.notes.iter().any(|it| matches!(it, Note::Heartbeat(_))) {
-            self.unfinished.clear();
-        }
+        self.heartbeats +=
+            batch.notes.iter().filter(|it| matches!(it, Note::Heartbeat(_))).count() as u64;
         for (ticket, activity) in &batch.announced {
-            let Some(operation) = activity.operation() else { continue };
-            let launched = self.provisional.entry(*ticket);
-            let launched = launched
-                .or_insert_with(|| (self.laps.unwrap(operation.correlation), activity.clone()));
-            if batch.provisional {
-                self.unfinished.push(launched.clone());
-            }
+            let Some(Operation { correlation, .. }) = activity.operation() else { continue };
+            let new = || Launched {
+                id: self.laps.unwrap(correlation),
+                operation: activity.clone(),
+                heartbeats: None,
+            };
+            let launched = self.provisional.entry(*ticket).or_insert_with(new);
+            self.unfinished.extend(batch.provisional.then(|| launched.clone()));
         }
         if batch.provisional {
             return;
@@ -121,23 +133,26 @@ impl Follower {
         batch.activities.iter().for_each(|activity| self.add_final(activity, info));
         self.launches.add_ranges(batch);
         if self.launches.is_full() {
-            let finished = self.last_finished.values().map(|(_, launched)| launched);
-            let wanted = self.provisional.values().chain(&self.unfinished).chain(finished);
-            self.launches.forget_old(wanted.map(|&(id, _)| id).collect());
+            self.forget_what_must_have_finished(info);
+            let wanted = self
+                .provisional
+                .values()
+                .chain(&self.unfinished)
+                .chain(self.last_finished.values());
+            self.launches.forget_old(wanted.map(|it| it.id).collect());
         }
     }
 
     fn add_final(&mut self, activity: &Activity, info: &Info) {
         if let Some(Operation { end_ns, correlation, device, stream, .. }) = activity.operation() {
             let id = self.laps.unwrap(correlation);
-            let last = self.last_finished.get(&(device, stream));
+            let launched =
+                || Launched { id, operation: activity.clone(), heartbeats: Some(self.heartbeats) };
+            let is_later = |last: &Launched| (id, end_ns) >= (last.id, last.operation.times()[1]);
             if end_ns.is_none() {
-                self.unfinished.push((id, activity.clone()));
-            // Launch order, as a stream keeps that and the clock may not.
-            } else if last
-                .is_none_or(|(last_ns, (last_id, _))| (id, end_ns) >= (*last_id, *last_ns))
-            {
-                self.last_finished.insert((device, stream), (end_ns, (id, activity.clone())));
+                self.unfinished.push(launched());
+            } else if self.last_finished.get(&(device, stream)).is_none_or(is_later) {
+                self.last_finished.insert((device, stream), launched());
             }
         }
         match activity {
@@ -158,100 +173,124 @@ impl Follower {
         }
     }
 
-    fn finish(mut self, info: Info) -> Pending {
-        self.launches.finish();
-        // With one context, such a synchronisation has waited for all that was launched before it.
-        let proved_ns = self.synchronized_ns.filter(|_| self.contexts.len() == 1);
-        let launch_end = |id: u64| self.launches.call(id).and_then(|call| call.end_ns);
-        self.unfinished.retain(|&(id, _)| launch_end(id).is_none_or(|end| Some(end) >= proved_ns));
-        self.unfinished.sort_by_key(|&(id, _)| id);
-
-        let mut describer = Describer { launches: &self.launches, info: &info, with_ranges: 0 };
-        let streams = self.streams(&mut describer);
-        let suspects = info.fault.as_ref().map(|fault| self.suspects(&fault.call, &mut describer));
-        Pending { streams, suspects: suspects.unwrap_or_default(), info }
+    /// An untimed operation has finished if a later one in its stream has. With one context, so has all
+    /// that was launched before a device-wide synchronisation.
+    fn forget_what_must_have_finished(&mut self, info: &Info) {
+        let can_compare = self.contexts.len() == 1 && info.clock_steps.is_empty();
+        let synchronized_ns = self.synchronized_ns.filter(|_| can_compare);
+        self.unfinished.retain(|it| {
+            let launch_end = self.launches.call(it.id).and_then(|call| call.end_ns);
+            let is_overtaken = it.heartbeats.is_some()
+                && self.last_finished.get(&it.place()).is_some_and(|last| last.id > it.id);
+            !is_overtaken && (launch_end.is_none() || launch_end >= synchronized_ns)
+        });
     }
 
-    fn streams(&self, describer: &mut Describer) -> Vec<StreamState> {
-        let mut queues: BTreeMap<_, _> =
-            self.last_finished.keys().map(|&it| (it, Vec::new())).collect();
-        self.unfinished.iter().for_each(|it| queues.entry(place_of(&it.1)).or_default().push(it));
-        let mut queues = Vec::from_iter(queues);
-        let last_ns = |place| self.last_finished.get(&place).map(|&(end_ns, _)| end_ns);
-        queues.sort_by_cached_key(|(place, queue)| {
-            (queue.is_empty(), queue.first().map(|&&(id, _)| id), Reverse(last_ns(*place)))
-        });
+    fn finish(mut self, info: Info) -> Pending {
+        self.launches.finish();
+        self.forget_what_must_have_finished(&info);
+        self.unfinished.sort_by_key(|it| it.id);
 
-        let info = describer.info;
+        let mut describer = Describer::new(&self.launches, &info);
+        let (open_ranges, queues) = (describer.open_ranges(), self.queues());
+        let suspects = info.fault.as_ref().map(|fault| self.suspects(&fault.call, &mut describer));
         let backlogs = info.last_heartbeat.iter().flat_map(|beat| &beat.backlogs);
+        // At a clean end every operation is in the log, and a backlog may be out of date.
+        let backlogs = backlogs.filter(|_| !info.condition.ended_cleanly);
         let backlogs: HashMap<_, _> = backlogs.map(|it| ((it.device, it.stream), it)).collect();
-        let state = |((device, stream), queue): (Place, Vec<&Launched>)| {
-            // At a clean end every operation is in the log, and a backlog may be out of date.
-            let backlog = backlogs.get(&(device, stream)).filter(|_| !info.condition.ended_cleanly);
-            let count = backlog.map_or(0, |it| it.operations).max(queue.len() as u64);
-            let mut listed = queue.iter().take(1 + LISTED).map(|it| describer.describe(it));
-            let oldest_unfinished = (listed.next())
-                .map(|it| Described { age_at_least_ns: backlog.map(|it| it.waited_ns), ..it });
-            StreamState {
-                device,
-                stream,
-                waiting: listed.collect(),
-                waiting_count: if queue.is_empty() { 0 } else { count - 1 },
-                oldest_unfinished,
-                last_finished: (self.last_finished.get(&(device, stream)))
-                    .map(|(_, launched)| describer.describe(launched)),
+        let streams = (queues.iter().take(MAX_LISTED))
+            .map(|(place, queue)| {
+                self.state_of(*place, queue, backlogs.get(place).copied(), &mut describer)
+            })
+            .collect();
+        let streams_not_listed = queues.len().saturating_sub(MAX_LISTED) as u64;
+        Pending {
+            streams,
+            streams_not_listed,
+            open_ranges,
+            suspects: suspects.unwrap_or_default(),
+            info,
+        }
+    }
+
+    /// Each stream with its unfinished operations.
+    fn queues(&self) -> Vec<(Place, Vec<&Launched>)> {
+        let mut queues = BTreeMap::from_iter(self.last_finished.keys().map(|&it| (it, Vec::new())));
+        self.unfinished.iter().for_each(|it| queues.entry(it.place()).or_default().push(it));
+        let mut queues = Vec::from_iter(queues);
+        queues.sort_by_cached_key(|(place, queue)| {
+            let last_ns = self.last_finished.get(place).map(|last| last.operation.times()[1]);
+            (queue.is_empty(), queue.first().map(|oldest| oldest.id), Reverse(last_ns))
+        });
+        queues
+    }
+
+    fn state_of(
+        &self,
+        place @ (device, stream): Place,
+        queue: &[&Launched],
+        backlog: Option<&Backlog>,
+        describer: &mut Describer,
+    ) -> StreamState {
+        let is_at_exit =
+            |heartbeats| heartbeats == self.heartbeats && describer.info.condition.ended_cleanly;
+        let progress = queue.first().map(|oldest| match (oldest.heartbeats, backlog) {
+            (Some(heartbeats), _) if is_at_exit(heartbeats) && describer.info.fault.is_none() => {
+                Progress::Unfinished
             }
-        };
-        queues.into_iter().map(state).collect()
+            (None, Some(Backlog { has_started: Some(true), .. })) => Progress::Running,
+            (None, Some(Backlog { has_started: Some(false), .. })) => Progress::NotStarted,
+            _ => Progress::Unknown,
+        });
+        let mut describe = |it: &Launched| describer.describe(it.id, &it.operation);
+        let age_at_least_ns = backlog.map(|it| it.waited_ns);
+        let count = backlog.map_or(0, |it| it.operations).max(queue.len() as u64);
+        StreamState {
+            device,
+            stream,
+            oldest_unfinished: queue
+                .first()
+                .map(|it| Described { age_at_least_ns, ..describe(it) }),
+            progress,
+            waiting_count: if queue.is_empty() { 0 } else { count - 1 },
+            waiting: queue.iter().skip(1).take(MAX_WAITING).map(|it| describe(it)).collect(),
+            last_finished: self.last_finished.get(&place).map(describe),
+        }
     }
 
     /// CUPTI times nothing after a fault, not even what had finished since its last flush.
     fn suspects(&self, failing: &Call, describer: &mut Describer) -> Vec<Suspect> {
-        let (mut suspects, mut places) = (Vec::<Suspect>::new(), HashMap::default());
-        for launched @ (id, operation) in self.unfinished.iter().rev() {
-            if self.launches.call(*id).is_none_or(|call| call.start_ns <= failing.end_ns) {
-                let name =
-                    if let Activity::Kernel(it) = operation { it.name.clone() } else { None };
-                let key = (operation.kind(), name, place_of(operation));
-                let place = *places.entry(key).or_insert_with(|| {
-                    suspects.push(Suspect { count: 0, last: describer.describe(launched) });
-                    suspects.len() - 1
+        let can_compare = describer.info.clock_steps.is_empty();
+        let is_later = |call: &Call| can_compare && call.start_ns > failing.end_ns;
+        let (mut groups, mut places) = (Vec::<(&Launched, u64)>::new(), HashMap::default());
+        for launched in self
+            .unfinished
+            .iter()
+            .rev()
+            .filter(|it| !self.launches.call(it.id).is_some_and(is_later))
+        {
+            let name = if let Activity::Kernel(it) = &launched.operation {
+                it.name.as_ref()
+            } else {
+                None
+            };
+            let place = *places
+                .entry((launched.operation.kind(), name, launched.place()))
+                .or_insert_with(|| {
+                    groups.push((launched, 0));
+                    groups.len() - 1
                 });
-                suspects[place].count += 1;
-            }
+            groups[place].1 += 1;
         }
-        suspects
+        let suspect = |(it, count): (&Launched, _)| Suspect {
+            count,
+            last: describer.describe(it.id, &it.operation),
+        };
+        groups.into_iter().take(MAX_LISTED).map(suspect).collect()
     }
 }
 
 fn waits_for_device(call: &Call) -> bool {
     let name = call.name.as_ref().map_or(&[][..], Name::as_bytes);
     name.starts_with(b"cudaDeviceSynchronize") || name.starts_with(b"cuCtxSynchronize")
-}
-
-struct Describer<'a> {
-    launches: &'a Launches,
-    info: &'a Info,
-    with_ranges: usize,
-}
-
-impl Describer<'_> {
-    fn describe(&mut self, (id, operation): &Launched) -> Described {
-        let call = self.launches.call(*id);
-        self.with_ranges += 1;
-        let ranges = (call.filter(|_| self.with_ranges <= WITH_RANGES))
-            .map_or(Vec::new(), |call| self.launches.ranges_around(call, &self.info.losses));
-        let since_ns = operation.times()[1].or(call.and_then(|call| call.start_ns));
-        Described {
-            readable_name: names::of_operation(operation),
-            operation: operation.clone(),
-            call: call.cloned(),
-            ranges: ranges[ranges.len().saturating_sub(LISTED)..]
-                .iter()
-                .map(|it| it.name.clone())
-                .collect(),
-            age_ns: self.info.time_since(since_ns),
-            age_at_least_ns: None,
-        }
-    }
 }

@@ -17,6 +17,8 @@ pub(super) struct Contents {
     pub read: usize,
     /// In order.
     pub unfinished: Vec<Unfinished>,
+    /// The offset of an operation that CUPTI has yet to time, and its start on the device's clock.
+    pub sample: Option<(usize, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +34,7 @@ impl Contents {
     /// It frees nothing unless the buffer was read in place, as it can run under CUPTI's lock.
     pub fn clear(&mut self) {
         self.cuts.clear();
-        (self.seen, self.read, self.unfinished) = Default::default();
+        (self.seen, self.read, self.unfinished, self.sample) = Default::default();
     }
 
     pub fn window_at(&self, slot: &Slot, offset: usize) -> Option<Open> {

@@ -7,46 +7,68 @@
 
 use super::contents::{Contents, Unfinished};
 use super::pool::{self, Slot, State};
+use super::record::{Record, UNFINISHED, filled_end};
+use super::stamps::{DeviceClocks, Progress};
 use crate::clock;
 use crate::cuda::cupti::Cupti;
 use crate::current::Open;
-use cupti_sys::*;
+use crate::memory::Memory;
 use cuwake_format::{Backlog, DeviceId, Status, StreamId};
-use std::collections::BTreeMap;
-use std::mem::{self, offset_of};
+use std::cell::LazyCell;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// Set in a record's kind until a flush finds the operation finished.
-const UNFINISHED: u32 = 1 << 31;
+/// An operation that ended less than this ago may have missed the flush, and is left for the next.
+const JUST_ENDED_NS: u64 = 100_000_000;
 /// For each stream and buffer. The others are only counted, as a queue of graphs can hold millions.
 const ANNOUNCED: u64 = 64;
+
+/// How a record goes into the log.
+#[derive(Clone, Copy)]
+pub struct Placing {
+    pub window: Option<Open>,
+    pub status: Status,
+    pub times_estimated: bool,
+}
 
 /// Records that were copied out of a lent buffer.
 #[derive(Default)]
 pub struct Excerpt {
     words: Vec<u64>,
-    records: Vec<(Range<usize>, Option<Open>, Status)>,
+    records: Vec<(Range<usize>, Placing)>,
 }
 
 impl Excerpt {
-    pub fn records(&self) -> impl Iterator<Item = (&[u8], Option<Open>, Status)> {
-        self.records.iter().map(|(range, window, status)| {
+    pub fn records(&self) -> impl Iterator<Item = (&[u8], Placing)> {
+        self.records.iter().map(|(range, placing)| {
             // SAFETY: any words are valid bytes.
-            (unsafe { self.words[range.clone()].align_to().1 }, *window, *status)
+            (unsafe { self.words[range.clone()].align_to().1 }, *placing)
         })
     }
 
-    fn add(&mut self, record: &Record, window: Option<Open>, status: Status) {
+    /// `times` replace an operation's own. Zeros leave it untimed.
+    fn add(
+        &mut self,
+        record: &Record,
+        contents: &Contents,
+        status: Status,
+        times: Option<[u64; 2]>,
+    ) {
         let start = self.words.len();
         self.words.extend(record.slot.words(record.start..record.end));
         self.words[start] &= !u64::from(UNFINISHED);
-        if let Some(fields) = record.operation().filter(|_| !record.is_finished) {
-            self.words[start + fields.times / 8..][..2].fill(0);
+        if let Some((fields, times)) = record.operation().zip(times) {
+            self.words[start + fields.times / 8..][..2].copy_from_slice(&times);
         }
-        self.records.push((start..self.words.len(), window, status));
+        let window = contents.window_at(record.slot, record.start);
+        let times_estimated = times.is_some_and(|times| times != UNTIMED);
+        self.records.push((start..self.words.len(), Placing { window, status, times_estimated }));
     }
 }
+
+const UNTIMED: [u64; 2] = [0; 2];
 
 /// One look into every lent buffer, after a flush.
 pub struct Look<'a> {
@@ -57,6 +79,10 @@ pub struct Look<'a> {
     /// spends nothing on the buffers that come back by themselves.
     is_periodic: bool,
     now_ns: u64,
+    clocks: &'a mut DeviceClocks,
+    memory: LazyCell<Option<Memory>>,
+    /// Of records that are in the log, and that CUPTI still holds.
+    spent_bytes: usize,
     backlogs: BTreeMap<(DeviceId, StreamId), Backlog>,
     slots: std::vec::IntoIter<&'static Slot>,
     /// On the monotonic clock: the oldest loan of a buffer that could not be read.
@@ -64,16 +90,30 @@ pub struct Look<'a> {
 }
 
 impl<'a> Look<'a> {
-    pub fn new(cupti: &'a Cupti, closed: &'a [u32], is_periodic: bool) -> Self {
-        let (slots, now_ns) =
-            (pool::slots_that_are(State::Lent).into_iter(), clock::monotonic_ns());
-        let backlogs = BTreeMap::new();
-        Self { cupti, closed, is_periodic, now_ns, backlogs, slots, unread_since_ns: None }
+    pub fn new(
+        cupti: &'a Cupti,
+        clocks: &'a mut DeviceClocks,
+        closed: &'a [u32],
+        is_periodic: bool,
+    ) -> Self {
+        Self {
+            cupti,
+            closed,
+            is_periodic,
+            now_ns: clock::monotonic_ns(),
+            clocks,
+            memory: LazyCell::new(|| Memory::open().ok()),
+            spent_bytes: 0,
+            backlogs: BTreeMap::new(),
+            slots: pool::slots_that_are(State::Lent).into_iter(),
+            unread_since_ns: None,
+        }
     }
 
     /// What is new in the next buffer.
     pub fn next_excerpt(&mut self) -> Option<Excerpt> {
-        let (slot, mut excerpt) = (self.slots.next()?, Excerpt::default());
+        let (slot, mut excerpt) =
+            (self.slots.next().filter(|_| !super::is_abandoned())?, Excerpt::default());
         let mut contents = slot.contents();
         if !slot.is_in_use() {
             return Some(excerpt);
@@ -89,32 +129,27 @@ impl<'a> Look<'a> {
 
     /// Of a periodic look that has seen every buffer.
     pub fn backlogs(self) -> Vec<Backlog> {
+        let is_clogged =
+            pool::eighths_used() >= 5 && self.spent_bytes > pool::BUDGET_BYTES.load(SeqCst) / 2;
+        super::IS_CLOGGED.store(is_clogged, SeqCst);
         self.backlogs.into_values().collect()
     }
 
     /// Returns false if the buffer could not be followed to its end.
     fn read(&mut self, slot: &Slot, contents: &mut Contents, excerpt: &mut Excerpt) -> bool {
-        let mut unfinished = mem::take(&mut contents.unfinished);
-        unfinished.retain(|waiting| {
-            let record = Record::at(self.cupti, slot, waiting.offset as usize);
-            let Some(record) = record.filter(|record| record.is_finished) else { return true };
-            excerpt.add(
-                &record,
-                contents.window_at(slot, record.start),
-                waiting.final_status(slot),
-            );
-            false
-        });
-
+        self.clocks.learn(self.cupti, slot, contents);
         let is_closed = |window: Option<u32>| window.is_some_and(|it| self.closed.contains(&it));
         let closed = contents.spans(slot).filter(|span| span.1 != usize::MAX && is_closed(span.2));
         let seen = if self.is_periodic { contents.seen } else { 0 };
         let limit = closed.map(|(_, end, _)| end).fold(seen, usize::max);
-        for record in records(self.cupti, slot, contents.read).take_while(|it| it.start < limit) {
-            let window = contents.window_at(slot, record.start);
+
+        let mut unfinished = mem::take(&mut contents.unfinished);
+        for record in
+            Record::all_from(self.cupti, slot, contents.read).take_while(|it| it.start < limit)
+        {
             if record.is_finished {
-                excerpt.add(&record, window, Status::Final);
-            } else if window.is_some() {
+                excerpt.add(&record, contents, Status::Final, None);
+            } else if contents.window_at(slot, record.start).is_some() {
                 let since_ns = if record.start < seen { contents.seen_ns } else { self.now_ns };
                 let offset = record.start as u32;
                 unfinished.push(Unfinished { offset, is_announced: false, since_ns });
@@ -122,9 +157,24 @@ impl<'a> Look<'a> {
             contents.read = record.end;
         }
 
-        let aged = unfinished.iter_mut().take_while(|waiting| (waiting.offset as usize) < seen);
-        self.announce(slot, contents, aged, excerpt);
+        let (mut in_buffer, mut spent_bytes) = (BTreeMap::new(), contents.read);
+        unfinished.retain_mut(|waiting| {
+            let Some(record) = Record::at(self.cupti, slot, waiting.offset as usize) else {
+                return true;
+            };
+            let found = match record.is_finished {
+                true => Some((waiting.final_status(slot), None)),
+                false if record.start < seen => self.follow(&record, waiting, &mut in_buffer),
+                false => None,
+            };
+            found.inspect(|&(status, times)| excerpt.add(&record, contents, status, times));
+            let stays = found.is_none_or(|(status, _)| matches!(status, Status::Provisional(_)));
+            spent_bytes -= if stays { record.end - record.start } else { 0 };
+            stays
+        });
         contents.unfinished = unfinished;
+        self.spent_bytes += spent_bytes;
+        in_buffer.into_values().for_each(|backlog| self.add_backlog(backlog));
         if !self.is_periodic {
             return true;
         }
@@ -133,45 +183,50 @@ impl<'a> Look<'a> {
         is_followed
     }
 
-    fn announce<'b>(
+    /// For an operation that has stayed unfinished since the last look. Gives the status and the times
+    /// with which it goes into the log, if it does now.
+    fn follow(
         &mut self,
-        slot: &Slot,
-        contents: &Contents,
-        aged: impl Iterator<Item = &'b mut Unfinished>,
-        excerpt: &mut Excerpt,
-    ) {
-        let mut in_buffer = BTreeMap::<_, Backlog>::new();
-        for waiting in aged {
-            let Some(record) = Record::at(self.cupti, slot, waiting.offset as usize) else {
-                continue;
+        record: &Record,
+        waiting: &mut Unfinished,
+        in_buffer: &mut BTreeMap<(DeviceId, StreamId), Backlog>,
+    ) -> Option<(Status, Option<[u64; 2]>)> {
+        let place @ (device, stream) = record.stream()?;
+        // A stream keeps its order, so only the first needs asking.
+        if let Entry::Vacant(first) = in_buffer.entry(place) {
+            let progress = self.memory.as_ref().and_then(|it| self.clocks.progress_of(record, it));
+            let has_started = match progress {
+                Some(Progress::Finished(times)) => {
+                    let is_overdue = times[1] + JUST_ENDED_NS < clock::now()?.get();
+                    return is_overdue.then(|| (waiting.final_status(record.slot), Some(times)));
+                }
+                other => other.map(|progress| matches!(progress, Progress::Started)),
             };
-            let Some((device, stream)) = record.stream() else { continue };
             let waited_ns = self.now_ns.saturating_sub(waiting.since_ns);
-            let first = Backlog { device, stream, operations: 0, waited_ns };
-            let backlog = in_buffer.entry((device, stream)).or_insert(first);
-            backlog.operations += 1;
-            if backlog.operations <= ANNOUNCED && !mem::replace(&mut waiting.is_announced, true) {
-                let window = contents.window_at(slot, record.start);
-                excerpt.add(&record, window, Status::Provisional(waiting.ticket(slot)));
-            }
+            first.insert(Backlog { device, stream, operations: 0, waited_ns, has_started });
         }
-        for (stream, more) in in_buffer {
-            let backlog = self.backlogs.entry(stream).or_insert(Backlog { operations: 0, ..more });
-            backlog.operations += more.operations;
-            backlog.waited_ns = backlog.waited_ns.max(more.waited_ns);
-        }
+        let backlog = in_buffer.get_mut(&place)?;
+        backlog.operations += 1;
+        let is_news =
+            backlog.operations <= ANNOUNCED && !mem::replace(&mut waiting.is_announced, true);
+        is_news.then(|| (Status::Provisional(waiting.ticket(record.slot)), Some(UNTIMED)))
+    }
+
+    fn add_backlog(&mut self, more: Backlog) {
+        let backlog = self
+            .backlogs
+            .entry((more.device, more.stream))
+            .or_insert(Backlog { operations: 0, ..more });
+        backlog.operations += more.operations;
+        backlog.waited_ns = backlog.waited_ns.max(more.waited_ns);
+        backlog.has_started = more.has_started.filter(|&started| started).or(backlog.has_started);
     }
 
     /// The other profiler's clock may be in its records, so the provisional ones end untimed.
     fn write_off(&self, slot: &Slot, contents: &mut Contents, excerpt: &mut Excerpt) {
         for waiting in contents.unfinished.iter().filter(|waiting| waiting.is_announced) {
             if let Some(record) = Record::at(self.cupti, slot, waiting.offset as usize) {
-                let window = contents.window_at(slot, record.start);
-                excerpt.add(
-                    &Record { is_finished: false, ..record },
-                    window,
-                    waiting.final_status(slot),
-                );
+                excerpt.add(&record, contents, waiting.final_status(slot), Some(UNTIMED));
             }
         }
         contents.clear();
@@ -180,10 +235,10 @@ impl<'a> Look<'a> {
 
 /// Gives all records that come from now on to `window`, which must already be the current one.
 /// Returns false if some buffer could not be followed to its end.
-pub fn cut_all(cupti: &Cupti, window: Option<Open>) -> bool {
+pub fn cut_all(cupti: &'static Cupti, window: Option<Open>) -> bool {
     if !cupti.can_read_in_place() {
         // CUPTI 13 takes new buffers after a flush, and each is of the window in which it was lent.
-        return cupti.flush().is_ok();
+        return super::flush_in_time(cupti, Cupti::flush);
     }
     let mut is_exact = true;
     for slot in pool::slots().filter(|slot| slot.is(State::Lent) && !super::is_orphan(slot)) {
@@ -205,77 +260,12 @@ pub fn unfinished_operations(cupti: &Cupti, window: u32) -> u64 {
         let contents = slot.contents();
         let spans = contents.spans(slot).filter(|span| span.2 == Some(window));
         let of_window = spans.flat_map(|(start, end, _)| {
-            records(cupti, slot, start).take_while(move |record| record.start < end)
+            Record::all_from(cupti, slot, start).take_while(move |record| record.start < end)
         });
-        of_window.filter(|record| !record.is_finished && record.operation().is_some()).count()
-            as u64
+        let operations =
+            of_window.filter(|record| !record.is_finished && record.operation().is_some());
+        operations.filter(|record| contents.status_at(slot, record.start).is_some()).count() as u64
     };
     let is_readable = |slot: &&Slot| slot.is(State::Lent) && !super::is_orphan(slot);
     pool::slots().filter(is_readable).filter(|_| cupti.can_read_in_place()).map(in_buffer).sum()
-}
-
-struct Record<'a> {
-    slot: &'a Slot,
-    kind: CUpti_ActivityKind,
-    start: usize,
-    end: usize,
-    is_finished: bool,
-}
-
-/// The offsets of an operation's fields. The end time follows the start.
-struct Fields {
-    times: usize,
-    device: usize,
-    stream: usize,
-}
-
-macro_rules! fields {
-    ($record:ident) => {
-        Some(Fields {
-            times: offset_of!($record, start),
-            device: offset_of!($record, deviceId),
-            stream: offset_of!($record, streamId),
-        })
-    };
-}
-
-impl<'a> Record<'a> {
-    fn at(cupti: &Cupti, slot: &'a Slot, start: usize) -> Option<Self> {
-        let flagged = slot.field_at(start).filter(|&kind| kind != 0)?;
-        let kind = flagged & !UNFINISHED;
-        let end = Some(start + cupti.record_size(kind)?).filter(|&end| end <= slot.room().1)?;
-        let mut record = Self { slot, kind, start, end, is_finished: flagged == kind };
-        // A flush on another thread may be half way through it.
-        if let Some(Fields { times, .. }) = record.operation().filter(|_| record.is_finished) {
-            record.is_finished = slot.words(start + times..start + times + 16).all(|it| it != 0);
-        }
-        Some(record)
-    }
-
-    fn operation(&self) -> Option<Fields> {
-        match self.kind {
-            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => fields!(CUpti_ActivityKernel9),
-            CUPTI_ACTIVITY_KIND_MEMCPY => fields!(CUpti_ActivityMemcpy6),
-            CUPTI_ACTIVITY_KIND_MEMCPY2 => fields!(CUpti_ActivityMemcpyPtoP4),
-            CUPTI_ACTIVITY_KIND_MEMSET => fields!(CUpti_ActivityMemset4),
-            _ => None,
-        }
-    }
-
-    fn stream(&self) -> Option<(DeviceId, StreamId)> {
-        let Fields { device, stream, .. } = self.operation()?;
-        let field = |offset| self.slot.field_at(self.start + offset);
-        Some((DeviceId(field(device)?), StreamId(field(stream)?)))
-    }
-}
-
-fn records<'a>(cupti: &Cupti, slot: &'a Slot, from: usize) -> impl Iterator<Item = Record<'a>> {
-    std::iter::successors(Record::at(cupti, slot, from), |last| Record::at(cupti, slot, last.end))
-}
-
-/// Where the records end, and whether that is not just at one of an unknown size.
-fn filled_end(cupti: &Cupti, slot: &Slot, from: usize) -> (usize, bool) {
-    let end = records(cupti, slot, from).last().map_or(from, |record| record.end);
-    let is_known = |kind| kind == 0 || cupti.record_size(kind & !UNFINISHED).is_some();
-    (end, slot.field_at(end).is_none_or(is_known))
 }

@@ -4,19 +4,23 @@
 mod contents;
 mod in_place;
 mod pool;
+mod record;
+mod stamps;
 
-pub use in_place::{Look, cut_all, unfinished_operations};
+pub use in_place::{Look, Placing, cut_all, unfinished_operations};
+pub use stamps::{DeviceClocks, sample_stamps};
 
 use crate::cuda::cupti::{Cupti, CuptiError};
-use crate::current::Open;
+use crate::worker::Worker;
 use crate::{drain, messages};
 use contents::Contents;
 use cupti_sys::CUcontext;
-use cuwake_format::Status;
+
 use pool::{Slot, State};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 static CUPTI: OnceLock<&Cupti> = OnceLock::new();
 static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -24,6 +28,7 @@ static DROPPED_RECORDS: AtomicU64 = AtomicU64::new(0);
 static HAS_DECLINED: AtomicBool = AtomicBool::new(false);
 /// The loans before this one will go back to another profiler.
 static ORPHANED_BEFORE: AtomicU64 = AtomicU64::new(0);
+static IS_CLOGGED: AtomicBool = AtomicBool::new(false);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 
 pub fn set_budget(bytes: usize) {
@@ -46,7 +51,7 @@ pub struct Buffer {
 /// busy for good. For the drain thread alone.
 pub fn completed() -> impl Iterator<Item = Buffer> {
     let slots = pool::slots_that_are(State::Returned).into_iter();
-    let slots = slots.take_while(|_| !ABANDONED.load(SeqCst));
+    let slots = slots.take_while(|_| !is_abandoned());
     slots.map(|slot| Buffer { slot, contents: slot.contents().clone() })
 }
 
@@ -56,10 +61,18 @@ impl Buffer {
         unsafe { self.slot.filled() }
     }
 
-    /// The window and status of the record at this offset. `None` if it was read in place.
-    pub fn unread_at(&self, offset: usize) -> Option<(Option<Open>, Status)> {
+    /// For the record at this offset. `None` if it was read in place.
+    pub fn placing_at(&self, offset: usize) -> Option<Placing> {
         let status = self.contents.status_at(self.slot, offset)?;
-        Some((self.contents.window_at(self.slot, offset), status))
+        Some(Placing {
+            window: self.contents.window_at(self.slot, offset),
+            status,
+            times_estimated: false,
+        })
+    }
+
+    pub fn teach(&mut self, cupti: &Cupti, clocks: &mut DeviceClocks) {
+        clocks.learn(cupti, self.slot, &mut self.contents);
     }
 
     pub fn recycle(self) {
@@ -101,6 +114,32 @@ pub fn can_afford_extra_flush() -> bool {
     pool::eighths_used() < 2
 }
 
+/// Whether the budget is running out over records that are in the log already. That is the work of a
+/// kernel that never ends, and only a forced flush cures it.
+pub fn take_is_clogged() -> bool {
+    IS_CLOGGED.swap(false, SeqCst)
+}
+
+/// Whether so many bytes of our own records fit in the budget beside the buffers.
+pub fn leave_room_for(bytes: usize) -> bool {
+    bytes + pool::USED_BYTES.load(SeqCst) <= pool::BUDGET_BYTES.load(SeqCst) / 8 * 5
+}
+
+/// A flush for one of the program's threads. It blocks while another waits for the GPU in `cudaFree`,
+/// and that GPU work may need this thread, so it is left to a thread of its own.
+pub fn flush_in_time(cupti: &'static Cupti, flush: fn(&Cupti) -> Result<(), CuptiError>) -> bool {
+    const LIMIT: Duration = Duration::from_secs(1);
+    const MAX_BLOCKED: usize = 4;
+    static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+    let work = move || {
+        UNDER_WAY.fetch_add(1, SeqCst);
+        _ = flush(cupti).inspect_err(|error| tracing::warn!("{error}"));
+        UNDER_WAY.fetch_sub(1, SeqCst);
+    };
+    UNDER_WAY.load(SeqCst) < MAX_BLOCKED
+        && Worker::spawn("cuwake-flush", work).is_ok_and(|worker| worker.wait(LIMIT))
+}
+
 /// For when another profiler has the callbacks: the buffers that are lent now will not come back.
 pub fn orphan_lent() {
     ORPHANED_BEFORE.store(next_loan(), SeqCst);
@@ -118,6 +157,10 @@ fn is_orphan(slot: &Slot) -> bool {
 /// From now on no buffer reaches the drain thread.
 pub fn abandon() {
     ABANDONED.store(true, SeqCst);
+}
+
+fn is_abandoned() -> bool {
+    ABANDONED.load(SeqCst)
 }
 
 unsafe extern "C" fn lend(start: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
@@ -145,7 +188,7 @@ unsafe extern "C" fn take_back(
     messages::contain_panic(|| {
         // SAFETY: CUPTI is done with the buffer.
         let slot = unsafe { Slot::of(start, size, filled) }?;
-        let is_abandoned = ABANDONED.load(SeqCst);
+        let is_abandoned = is_abandoned();
         let is_drain_behind = pool::eighths_used() >= 6
             && WAITING_BYTES.load(SeqCst) > pool::BUDGET_BYTES.load(SeqCst) / 4;
         // One that was read in place may have to supersede provisional records.

@@ -2,8 +2,8 @@
 //! entered under CUPTI's lock, and never unmapped, so that any thread may look into any buffer.
 
 use super::contents::Contents;
-use crate::clock;
 use crate::current::{self, Open};
+use crate::{clock, queue};
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -53,9 +53,10 @@ unsafe impl Sync for Slot {}
 
 static NEWEST: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
 pub(super) static LOANS: AtomicU64 = AtomicU64::new(0);
-/// An eighth of it is left for spare buffers.
-pub(super) static BUDGET_BYTES: AtomicUsize = AtomicUsize::new(0);
-static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// Shared with the queue of our own records. An eighth is left for spare buffers. Until the recording
+/// starts, it is that of the lowest cap.
+pub(super) static BUDGET_BYTES: AtomicUsize = AtomicUsize::new(23 << 20);
+pub(super) static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
 static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn slots() -> impl Iterator<Item = &'static Slot> {
@@ -73,7 +74,7 @@ pub(super) fn slots_that_are(state: State) -> Vec<&'static Slot> {
 
 /// How many whole eighths of the budget are lent or wait for the drain thread.
 pub(super) fn eighths_used() -> usize {
-    USED_BYTES.load(SeqCst) * 8 / BUDGET_BYTES.load(SeqCst).max(1)
+    (USED_BYTES.load(SeqCst) + queue::bytes()) * 8 / BUDGET_BYTES.load(SeqCst)
 }
 
 /// A buffer of zeros. `None` if the system has no memory left.

@@ -112,6 +112,18 @@ impl Cupti {
         unsafe { call!(self.cuptiActivityRegisterTimestampCallback(clock)) }
     }
 
+    /// The addresses of the functions behind `register_clock` and `register_buffer_callbacks`.
+    pub(crate) fn registering_functions(&self) -> [Option<*const c_void>; 2] {
+        [
+            self.api
+                .cuptiActivityRegisterTimestampCallback
+                .as_ref()
+                .ok()
+                .map(|&function| function as _),
+            self.api.cuptiActivityRegisterCallbacks.as_ref().ok().map(|&function| function as _),
+        ]
+    }
+
     /// What CUPTI itself returned.
     pub(crate) fn code_of(outcome: Result<(), CuptiError>) -> CUptiResult {
         match outcome {

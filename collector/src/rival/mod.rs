@@ -1,96 +1,100 @@
 //! Sharing CUPTI, which serves one profiler at a time.
 //!
-//! torch.profiler takes it by registering its own clock and buffer callbacks. Its first records would
-//! then land in a buffer of ours, which it throws away. So we have those two calls of its come to us
-//! first, and step aside. Any other profiler is noticed only afterwards.
+//! Another takes it by registering its own clock and buffer callbacks. It would then get a buffer of
+//! ours: torch.profiler throws that away with its first records, and Proton frees it. So we have those
+//! two calls come to us first, and step aside. Where that fails, we notice only afterwards.
 
-mod imports;
 mod kineto;
+mod linking;
 
 use crate::cuda::cupti::Cupti;
 use crate::marks::this_thread;
-use crate::worker::Worker;
 use crate::{buffers, clock, messages, recorder};
 use cupti_sys::*;
 use cuwake_format::ThreadId;
 use kineto::Kineto;
+use std::env;
+use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 /// How long torch.profiler may take from its first call into CUPTI until it counts as running.
-const STARTING: Duration = Duration::from_millis(500);
+const STARTING: Duration = Duration::from_secs(1);
 
 /// Another profiler that has taken CUPTI.
 pub struct Rival {
     since: Instant,
-    thread: ThreadId,
+    /// The thread that started it, and so knows when that is done.
+    thread: Option<ThreadId>,
+    /// Only torch.profiler can be asked whether it has stopped.
+    kineto: Option<&'static Kineto>,
 }
 
 /// torch.profiler is set to call `cuptiFinalize` some time after it stops. Nobody else may be in CUPTI then.
 static FINALIZES: AtomicBool = AtomicBool::new(false);
 
 impl Rival {
-    pub fn from_now() -> Self {
-        Self { since: Instant::now(), thread: this_thread() }
-    }
-
     /// One that was there before us. For one of the program's threads.
     pub fn present(cupti: &Cupti) -> Option<Self> {
-        read_environment();
-        let is_running = Kineto::find().is_some_and(|kineto| kineto.is_running() == Some(true));
-        (is_running || clock::is_replaced(cupti.now())).then(Self::from_now)
+        let kineto = Kineto::find();
+        let is_running = kineto.is_some_and(|kineto| kineto.is_running() == Some(true));
+        (is_running || clock::is_replaced(cupti.now())).then(|| Self::on_this_thread(kineto))
     }
 
-    /// Only torch.profiler can be asked.
+    pub fn unannounced() -> Self {
+        Self { since: Instant::now(), thread: None, kineto: None }
+    }
+
+    fn on_this_thread(kineto: Option<&'static Kineto>) -> Self {
+        let finalizes = env::var_os("TEARDOWN_CUPTI").is_some_and(|value| value == "1");
+        FINALIZES.fetch_or(finalizes, SeqCst);
+        Self { since: Instant::now(), thread: Some(this_thread()), kineto }
+    }
+
     pub fn has_left(&self) -> bool {
-        let is_past_start = self.thread == this_thread() || self.since.elapsed() > STARTING;
+        let is_past_start = self.thread == Some(this_thread()) || self.since.elapsed() > STARTING;
         !FINALIZES.load(SeqCst)
             && is_past_start
-            && Kineto::found().is_some_and(|kineto| kineto.is_running() == Some(false))
+            && self.kineto.is_some_and(|kineto| kineto.is_running() == Some(false))
     }
-}
-
-fn read_environment() {
-    let finalizes = env::var_os("TEARDOWN_CUPTI").is_some_and(|value| value == "1");
-    FINALIZES.fetch_or(finalizes, SeqCst);
 }
 
 static CUPTI: OnceLock<&Cupti> = OnceLock::new();
 
-/// Has torch.profiler tell us before it starts. A Python program may import PyTorch at any time, and
-/// looking for it can wait on the loader, so that has a thread of its own.
+/// Has other profilers tell us before they start: PyTorch if it is loaded, and all that look for those
+/// functions from now on.
 pub fn watch(cupti: &'static Cupti) {
     CUPTI.get_or_init(|| cupti);
-    let hook = move || {
-        Kineto::find().map(|kineto| {
-            kineto.redirect(cupti, c"cuptiActivityRegisterTimestampCallback", on_new_clock as _);
-            kineto.redirect(cupti, c"cuptiActivityRegisterCallbacks", on_new_callbacks as _);
-        })
-    };
-    // SAFETY: the symbol is only looked up.
-    let is_python =
-        || !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"Py_IsInitialized".as_ptr()) }.is_null();
-    if hook().is_none() && is_python() {
-        _ = Worker::spawn("cuwake-watch", move || {
-            thread::sleep(Duration::from_secs(1));
-            while hook().is_none() {
-                thread::sleep(Duration::from_secs(1));
-            }
-        });
+    let hooks: [(&CStr, *const c_void); 2] = [
+        (c"cuptiActivityRegisterTimestampCallback", on_new_clock as _),
+        (c"cuptiActivityRegisterCallbacks", on_new_callbacks as _),
+    ];
+    for ((name, hook), function) in hooks.into_iter().zip(cupti.registering_functions()) {
+        let Some(function) = function else { continue };
+        // It may use another copy of CUPTI than we do.
+        let kineto =
+            Kineto::find().filter(|kineto| kineto.symbol(name).is_some_and(|it| it == function));
+        // SAFETY: each hook has its function's type, and this library is never unloaded.
+        let outcome = unsafe {
+            let import = kineto.map(|kineto| linking::redirect_import(kineto.handle(), name, hook));
+            linking::redirect_export(function, hook).and(import.unwrap_or(Ok(())))
+        };
+        _ = outcome.inspect_err(|error| tracing::warn!("cannot hook {name:?}: {error}"));
     }
 }
 
-fn step_aside() {
+/// `callback` is one of the rival's functions.
+fn step_aside(callback: Option<*const c_void>) {
     messages::contain_panic(|| {
-        read_environment();
-        recorder::running()?.ok()?.windows().ok().map(|mut windows| windows.step_aside())
+        let recorder = recorder::running()?.ok()?;
+        let rival = Rival::on_this_thread(callback.and_then(Kineto::holding));
+        recorder.windows().ok().map(|mut windows| windows.step_aside(rival))
     });
 }
 
 extern "C" fn on_new_clock(clock: CUpti_TimestampCallbackFunc) -> CUptiResult {
-    step_aside();
+    step_aside(clock.map(|clock| clock as _));
     let outcome = CUPTI.get().map(|cupti| cupti.register_clock(clock));
     outcome.map_or(CUPTI_ERROR_UNKNOWN, Cupti::code_of)
 }
@@ -99,14 +103,14 @@ extern "C" fn on_new_callbacks(
     lend: CUpti_BuffersCallbackRequestFunc,
     take_back: CUpti_BuffersCallbackCompleteFunc,
 ) -> CUptiResult {
-    step_aside();
+    step_aside(lend.map(|lend| lend as _));
     let Some(cupti) = CUPTI.get() else { return CUPTI_ERROR_UNKNOWN };
     let outcome = cupti.register_buffer_callbacks(lend, take_back);
     messages::contain_panic(|| {
         // CUPTI 12 goes on tracing kernels, so another thread may have borrowed a buffer meanwhile.
         if recorder::running()?.is_ok() && buffers::oldest_lent_before(u64::MAX).is_some() {
             buffers::orphan_lent();
-            _ = cupti.flush_forced();
+            buffers::flush_in_time(cupti, Cupti::flush_forced);
         }
         Some(())
     });

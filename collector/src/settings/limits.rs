@@ -45,19 +45,14 @@ impl Limits {
             .map(|(setting, bytes)| (setting, bytes.map(|bytes| format!("{bytes}B"))))
     }
 
-    /// For the records that we make ourselves, on their way to the drain thread.
-    pub(crate) fn queue_bytes(&self) -> usize {
-        self.memory() / 8
-    }
-
     /// For compressed blocks that wait for the disk.
     pub(crate) fn unwritten_bytes(&self) -> usize {
         self.memory() / 32
     }
 
-    /// For the buffers that CUPTI fills.
+    /// For the buffers that CUPTI fills, and the records that we make ourselves.
     pub(crate) fn buffer_bytes(&self) -> usize {
-        self.memory() - FIXED_MEMORY - self.queue_bytes() - self.unwritten_bytes()
+        self.memory() - FIXED_MEMORY - self.unwritten_bytes()
     }
 
     fn memory(&self) -> usize {

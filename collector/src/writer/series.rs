@@ -68,8 +68,12 @@ impl Series {
     /// `None` if the program has closed our descriptor. The number may be one of its own by now, so it
     /// is neither written to nor closed.
     pub fn file(&mut self) -> Option<&File> {
-        let written = Some(self.written);
-        mem::forget(self.file.take_if(|file| file.stream_position().ok() != written));
+        // The position tells, except at the start. Some file systems change a file's number.
+        let is_ours = |file: &mut File| {
+            file.stream_position().ok() == Some(self.written)
+                && (self.written > 0 || is_same(file.metadata(), &self.created))
+        };
+        mem::forget(self.file.take_if(|file| !is_ours(file)));
         self.file.as_ref()
     }
 
@@ -103,17 +107,18 @@ impl Series {
             match file.write(rest) {
                 Ok(0) => return Err(Failure::ForNow(io::ErrorKind::WriteZero.into())),
                 Ok(count) => (*rest, self.written) = (&rest[count..], self.written + count as u64),
-                Err(error) if self.is_still_there() => return Err(Failure::ForNow(error)),
+                Err(error) if is_same(self.path().metadata(), &self.created) => {
+                    return Err(Failure::ForNow(error));
+                }
                 Err(error) => return Err(Failure::ForGood(error)),
             }
         }
         Ok(())
     }
+}
 
-    fn is_still_there(&self) -> bool {
-        let identity = |file: &Metadata| (file.dev(), file.ino());
-        self.path().metadata().is_ok_and(|now| identity(&now) == identity(&self.created))
-    }
+fn is_same(file: io::Result<Metadata>, other: &Metadata) -> bool {
+    file.is_ok_and(|file| (file.dev(), file.ino()) == (other.dev(), other.ino()))
 }
 
 impl Drop for Series {

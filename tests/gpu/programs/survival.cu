@@ -1,4 +1,5 @@
 // Programs that hang, die or strain the collector. Usage: survival NAME
+#include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
@@ -63,6 +64,43 @@ void hang_in_free() {
     CHECK(cudaFree(memory));
 }
 
+// After enough work for CUPTI to reuse its memory, a kernel of 4 seconds. Meanwhile another stream does
+// 20 rounds of work of every sort, each waited for, and a third waits for the long kernel.
+void held_up() {
+    load_kernels();
+    cudaStream_t stuck = new_stream(), free = new_stream(), waiting = new_stream();
+    char *memory = device_memory(2 * KIB), *pinned;
+    cudaEvent_t done;
+    cudaGraph_t captured;
+    cudaGraphExec_t graph;
+    CHECK(cudaMallocHost(&pinned, KIB) || cudaEventCreate(&done));
+    auto work = [&] {
+        spin<<<1, 1, 0, free>>>(MILLISECOND);
+        CHECK(cudaMemsetAsync(memory, 0, KIB, free));
+        CHECK(cudaMemcpyAsync(pinned, memory, KIB, cudaMemcpyDeviceToHost, free));
+        CHECK(cudaMemcpyAsync(memory + KIB, memory, KIB, cudaMemcpyDeviceToDevice, free));
+    };
+    CHECK(cudaStreamBeginCapture(free, cudaStreamCaptureModeGlobal));
+    work();
+    CHECK(cudaStreamEndCapture(free, &captured) || cudaGraphInstantiateWithFlags(&graph, captured, 0));
+    work();
+    CHECK(cudaGraphLaunch(graph, free));
+    for (int index = 0; index < 250000; index++) first<<<1, 1, 0, stuck>>>();
+    CHECK(cudaDeviceSynchronize());
+
+    nvtxRangePushA("held up");
+    spin<<<2, 1, 0, stuck>>>(4 * SECOND);
+    CHECK(cudaEventRecord(done, stuck) || cudaStreamWaitEvent(waiting, done));
+    CHECK(cudaMemsetAsync(memory, 0, 8, waiting));
+    for (int round = 0; round < 20; round++) {
+        work();
+        CHECK(cudaGraphLaunch(graph, free) || cudaStreamSynchronize(free));
+        usleep(50 * MILLISECOND);
+    }
+    say("launched");
+    CHECK(cudaDeviceSynchronize());
+}
+
 // Keeps 50 kernels queued. Prints how many have finished and when, and after 3 seconds dies as DEATH says.
 void never_idle() {
     std::vector<cudaEvent_t> events(50);
@@ -100,6 +138,18 @@ void graphs() {
     CHECK(cudaStreamSynchronize(stream));
 }
 
+// A kernel that outlasts two million on another stream. Prints its memory.
+void persistent() {
+    load_kernels();
+    say_memory();
+    cudaStream_t stuck = new_stream(), free = new_stream();
+    spin<<<1, 1, 0, stuck>>>(25 * SECOND);
+    for (int index = 0; index < 2000000; index++) first<<<1, 1, 0, free>>>();
+    CHECK(cudaStreamSynchronize(free));
+    say_memory();
+    CHECK(cudaDeviceSynchronize());
+}
+
 // Each flush meets a new unfinished kernel, and CUPTI 13 withholds a buffer for each. Prints its memory.
 void trickle() {
     load_kernels();
@@ -120,10 +170,20 @@ void short_lived_threads() {
     CHECK(cudaDeviceSynchronize());
 }
 
+// Through the driver, as the runtime itself crashes on a launch during its exit.
 void exit_while_launching() {
-    load_kernels();
+    CUcontext context;
+    CUdevice device;
+    CUmodule module;
+    CUfunction kernel;
+    CHECK(cuInit(0) || cuDeviceGet(&device, 0) || cuDevicePrimaryCtxRetain(&context, device) || cuCtxSetCurrent(context));
+    CHECK(cuModuleLoadData(&module, ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }"));
+    CHECK(cuModuleGetFunction(&kernel, module, "empty"));
     for (int index = 0; index < 4; index++)
-        std::thread([] { for (;;) first<<<1, 1, 0, cudaStreamPerThread>>>(); }).detach();
+        std::thread([=] {
+            cuCtxSetCurrent(context);
+            for (;;) cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, CU_STREAM_PER_THREAD, nullptr, nullptr);
+        }).detach();
     usleep(400 * MILLISECOND);
 }
 
@@ -153,8 +213,10 @@ int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> cases = {
         {"hang", hang},
         {"hang-in-free", hang_in_free},
+        {"held-up", held_up},
         {"never-idle", never_idle},
         {"graphs", graphs},
+        {"persistent", persistent},
         {"trickle", trickle},
         {"short-lived-threads", short_lived_threads},
         {"exit-while-launching", exit_while_launching},

@@ -71,7 +71,7 @@ def profile_often():
         with profile(activities=activities) as profiler:
             launch(values.sin_, 50)
         seen.append(sines_in(profiler))
-        time.sleep(1.5)
+        time.sleep(2)
     launch(values.cos_, 100)
     with profile(schedule=schedule(wait=0, warmup=1, active=1, repeat=1)) as profiler:
         for _ in range(2):
@@ -79,7 +79,7 @@ def profile_often():
             launch(values.sin_, 50)
             profiler.step()
     seen.append(sines_in(profiler))
-    time.sleep(1.5)
+    time.sleep(2)
     is_done.set()
     side.join()
     launch(values.cos_, 100)

@@ -9,7 +9,7 @@
 //! | `marks=N` | makes that many NVTX marks, each with a new name |
 //! | `push=NAME`, `pop` | pushes or pops an NVTX range |
 //! | `switched-on=PATH` | prints how much that CUPTI is recording |
-//! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, as torch.profiler does |
+//! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, which free the buffers as Proton's do |
 //! | `work` | plays the recording |
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
 //! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
@@ -158,13 +158,16 @@ fn subscribe(cupti: &Library) -> Result<()> {
 }
 
 fn take_over(cupti: &Library) -> Result<()> {
-    unsafe extern "C" fn ignore(_: CUcontext, _: u32, _: *mut u8, _: usize, _: usize) {}
+    unsafe extern "C" fn free(_: CUcontext, _: u32, buffer: *mut u8, _: usize, _: usize) {
+        // SAFETY: it is not, for a buffer of cuwake's, and that is the test.
+        unsafe { libc::free(buffer.cast()) }
+    }
     type Register = unsafe extern "C" fn(
         CUpti_BuffersCallbackRequestFunc,
         CUpti_BuffersCallbackCompleteFunc,
     ) -> CUptiResult;
     // SAFETY: the type is that of CUPTI's header.
-    unsafe { cupti.get::<Register>("cuptiActivityRegisterCallbacks")?(None, Some(ignore)) };
+    unsafe { cupti.get::<Register>("cuptiActivityRegisterCallbacks")?(None, Some(free)) };
     Ok(())
 }
 

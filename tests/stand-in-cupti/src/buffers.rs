@@ -5,15 +5,44 @@ use cupti_sys::*;
 use std::collections::HashMap;
 use std::mem::{self, offset_of};
 use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread::{self, ThreadId};
 
 const UNFINISHED: u32 = 1 << 31;
 
+/// The simulated GPU's clock is this far behind the wall clock.
+const DEVICE_LAG_NS: u64 = 5_000_000_000_000;
+
 /// A kernel of the simulated GPU. Its times can be told only through `resolve`.
 #[derive(Clone, Copy)]
 pub struct Running {
-    pub times: [u64; 2],
-    pub resolve: extern "C" fn(u64) -> u64,
+    times: [u64; 2],
+    resolve: extern "C" fn(u64) -> u64,
+    /// Where the device writes its start and end, and the pointer to that which its record leads to.
+    stamps: &'static [AtomicU64; 5],
+}
+
+impl Running {
+    pub fn new(times: [u64; 2], resolve: extern "C" fn(u64) -> u64, now: u64) -> Self {
+        let stamps: &[AtomicU64; 5] = Box::leak(Box::default());
+        stamps[4].store(stamps.as_ptr().expose_provenance() as u64, SeqCst);
+        let running = Self { times, resolve, stamps };
+        running.stamp(now);
+        running
+    }
+
+    pub fn reserved_field(&self) -> u64 {
+        self.stamps[4].as_ptr().expose_provenance() as u64
+    }
+
+    /// Gives its times, if it has ended.
+    fn stamp(&self, now: u64) -> Option<[u64; 2]> {
+        let times = self.times.map(|time| (self.resolve)(time));
+        for (place, time) in [0, 3].into_iter().zip(times).filter(|&(_, time)| time <= now) {
+            self.stamps[place].store(time - DEVICE_LAG_NS, SeqCst);
+        }
+        (times[1] <= now).then_some(times)
+    }
 }
 
 #[derive(Default)]
@@ -27,6 +56,7 @@ pub struct Buffers {
 }
 
 struct Lent {
+    thread: Option<ThreadId>,
     bytes: &'static mut [u8],
     filled: usize,
     /// With the offsets of their records.
@@ -38,19 +68,18 @@ impl Lent {
         self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// Fills in the kernels that have ended. Forced, it leaves the others untimed.
-    fn settle(&mut self, now: u64, is_forced: bool) {
+    /// Fills in the kernels that have ended, up to the first of its thread that has not. Forced, it goes
+    /// on, and leaves the others untimed.
+    fn settle(&mut self, now: u64, is_forced: bool, held_up: &mut Vec<Option<ThreadId>>) {
         for (offset, kernel) in mem::take(&mut self.running) {
-            let times = kernel.times.map(|time| (kernel.resolve)(time));
-            if times[1] <= now {
-                self.put(
-                    offset + offset_of!(CUpti_ActivityKernel9, start),
-                    times.map(u64::to_ne_bytes).as_flattened(),
-                );
-            } else if !is_forced {
+            let times = kernel.stamp(now);
+            if !is_forced && (times.is_none() || held_up.contains(&self.thread)) {
+                held_up.extend((!held_up.contains(&self.thread)).then_some(self.thread));
                 self.running.push((offset, kernel));
                 continue;
             }
+            let times = times.unwrap_or_default().map(u64::to_ne_bytes);
+            self.put(offset + offset_of!(CUpti_ActivityKernel9, start), times.as_flattened());
             self.put(offset, &CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL.to_ne_bytes());
         }
     }
@@ -62,7 +91,7 @@ impl Buffers {
         let is_full = |lent: &Lent| lent.filled + record.len() > lent.bytes.len();
         if self.current.get(&thread).is_none_or(is_full) {
             self.current.remove(&thread).into_iter().for_each(|full| self.release(full));
-            self.current.extend(self.borrow().map(|lent| (thread, lent)));
+            self.current.extend(self.borrow(thread).map(|lent| (thread, lent)));
         }
         let Some(lent) = self.current.get_mut(&thread) else { return self.dropped += 1 };
         let kind = u32::from_ne_bytes(*record.first_chunk().unwrap());
@@ -72,7 +101,7 @@ impl Buffers {
         lent.filled += record.len();
     }
 
-    fn borrow(&self) -> Option<Lent> {
+    fn borrow(&self, thread: Option<ThreadId>) -> Option<Lent> {
         let (mut start, mut size, mut max_records) = (ptr::null_mut(), 0, 0);
         let request = self.request.expect("registered buffer callbacks");
         // SAFETY: the callback lends `size` bytes at `start` until we complete them.
@@ -86,13 +115,21 @@ impl Buffers {
             std::slice::from_raw_parts_mut(start, size)
         };
         bytes.fill(0);
-        Some(Lent { bytes, filled: 0, running: Vec::new() })
+        Some(Lent { thread, bytes, filled: 0, running: Vec::new() })
+    }
+
+    /// What the device does, whether CUPTI is flushed or not.
+    pub fn stamp(&self, now: u64) {
+        let running =
+            self.withheld.iter().chain(self.current.values()).flat_map(|lent| &lent.running);
+        running.for_each(|(_, kernel)| _ = kernel.stamp(now));
     }
 
     /// CUPTI 12 goes on filling a buffer that it withholds, and CUPTI 13 starts a new one.
     pub fn flush(&mut self, now: u64, is_forced: bool) {
         let all = self.withheld.iter_mut().chain(self.current.values_mut());
-        all.for_each(|lent| lent.settle(now, is_forced));
+        let mut held_up = Vec::new();
+        all.for_each(|lent| lent.settle(now, is_forced, &mut held_up));
         let is_over =
             |_: &_, lent: &mut Lent| lent.running.is_empty() || SCRIPT.cupti_version >= 130_000;
         let current = Vec::from_iter(self.current.extract_if(is_over).map(|(_, lent)| lent));

@@ -9,7 +9,6 @@
 //! | `STAND_IN_ID_STEP` | count the correlation ids of those launches in such steps |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
-//! | `STAND_IN_NEW_CLOCK` | end the play with the clock at this value, as if it had been replaced |
 //! | `STAND_IN_WITHHOLD` | give up a buffer that is not full only to a forced flush |
 //! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
 
@@ -208,7 +207,9 @@ extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
 extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
     let is_forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0;
     while !is_forced && BLOCKS.load(SeqCst) {
-        std::thread::park();
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        let state = state();
+        state.buffers.stamp(state.now());
     }
     if is_forced || !*WITHHOLDS {
         let mut state = state();

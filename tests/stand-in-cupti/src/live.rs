@@ -1,5 +1,6 @@
 //! Records of what is launched on the stand-in driver's simulated GPU. A kernel named `without_call`
-//! gets no call, and one named `from_the_future` also a record of a kind that no CUPTI has yet.
+//! gets no call, one named `without_stamps` no way to its stamps, and one named `from_the_future` also
+//! a record of a kind that no CUPTI has yet.
 
 use crate::buffers::Running;
 use crate::player::{SCRIPT, option, state};
@@ -46,7 +47,11 @@ pub extern "C" fn launched(
     call.set_u64(offset_of!(CUpti_ActivityAPI, start), state.now());
     call.set_u64(offset_of!(CUpti_ActivityAPI, end), state.now());
 
-    state.produce(&kernel, Some(Running { times: [start, end], resolve }));
+    let running = Running::new([start, end], resolve, state.now());
+    if name != c"without_stamps" {
+        kernel.set_u64(offset_of!(CUpti_ActivityKernel9, reserved0), running.reserved_field());
+    }
+    state.produce(&kernel, Some(running));
     if name != c"without_call" {
         state.produce(&call, None);
     }

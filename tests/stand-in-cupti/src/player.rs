@@ -112,7 +112,7 @@ pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *
     }
     // On a busy machine, a backlog could outlast the time that the collector allows itself at exit.
     _ = paced && wait_until_unread(0);
-    option("STAND_IN_NEW_CLOCK").inspect(|&time| state().time = time);
+
     state().buffers.dropped += option("STAND_IN_DROPPED").unwrap_or(0) as usize;
     FLOODING.store(false, SeqCst);
 }

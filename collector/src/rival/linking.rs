@@ -1,9 +1,9 @@
-//! Changes where one loaded library's calls of an imported function go.
+//! Changes where the loader sends calls of a function. No code is changed, only its tables.
 
+use crate::memory;
 use std::ffi::{CStr, c_char, c_void};
-use std::fs::OpenOptions;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::mem::{MaybeUninit, offset_of};
 use std::{ptr, slice};
 
 /// The public head of the loader's `link_map`.
@@ -28,20 +28,39 @@ const SYMBOLS: usize = 6;
 /// others, where a library that was built without one has its calls.
 const RELOCATIONS: [(usize, usize); 2] = [(23, 2), (7, 8)];
 
-/// Does nothing if the library does not import the function.
+/// For the libraries that are loaded from now on, and for `dlsym`.
+///
+/// # Safety
+/// `hook` must have the function's type and stay loaded.
+pub unsafe fn redirect_export(function: *const c_void, hook: *const c_void) -> io::Result<()> {
+    const SYMBOL_ENTRY: i32 = 1;
+    let (mut found, mut symbol) = (MaybeUninit::uninit(), ptr::null::<libc::Elf64_Sym>());
+    // SAFETY: the loader leaves the pointer null, or gives an entry of a library that stays loaded.
+    unsafe {
+        libc::dladdr1(function, found.as_mut_ptr(), (&raw mut symbol).cast(), SYMBOL_ENTRY);
+        let value = symbol.as_ref().ok_or(io::ErrorKind::NotFound)?.st_value as usize;
+        let distance = hook.expose_provenance().wrapping_sub(function.addr());
+        memory::overwrite(
+            symbol.addr() + offset_of!(libc::Elf64_Sym, st_value),
+            value.wrapping_add(distance),
+        )
+    }
+}
+
+/// For a library that is loaded already. Does nothing if it does not import the function.
 ///
 /// # Safety
 /// `handle` must come from `dlopen`, and `hook` must have the function's type and stay loaded.
-pub unsafe fn redirect(
+pub unsafe fn redirect_import(
     handle: *mut c_void,
     function: &CStr,
     hook: *const c_void,
 ) -> io::Result<()> {
     // SAFETY: the caller's promise.
-    let Some(place) = (unsafe { place_of(handle, function) }) else { return Ok(()) };
-    // Through `/proc`, as the page may be read-only, and changing that could race with the loader.
-    let memory = OpenOptions::new().write(true).open("/proc/self/mem")?;
-    memory.write_all_at(&hook.expose_provenance().to_ne_bytes(), place as u64)
+    unsafe {
+        place_of(handle, function)
+            .map_or(Ok(()), |place| memory::overwrite(place, hook.expose_provenance()))
+    }
 }
 
 /// The address at which the library keeps the function's.

@@ -1,0 +1,100 @@
+//! A record in a buffer that CUPTI may still be writing.
+
+use super::pool::Slot;
+use crate::cuda::cupti::Cupti;
+use crate::memory::Memory;
+use cupti_sys::*;
+use cuwake_format::{DeviceId, StreamId};
+use std::mem::offset_of;
+
+/// Set in a record's kind until a flush has filled in its times.
+pub const UNFINISHED: u32 = 1 << 31;
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub slot: &'a Slot,
+    kind: CUpti_ActivityKind,
+    pub start: usize,
+    pub end: usize,
+    pub is_finished: bool,
+}
+
+/// The offsets of an operation's fields. The end time follows the start.
+pub struct Fields {
+    pub times: usize,
+    device: usize,
+    stream: usize,
+    reserved: usize,
+}
+
+macro_rules! fields {
+    ($record:ident) => {
+        Some(Fields {
+            times: offset_of!($record, start),
+            device: offset_of!($record, deviceId),
+            stream: offset_of!($record, streamId),
+            reserved: offset_of!($record, reserved0),
+        })
+    };
+}
+
+impl<'a> Record<'a> {
+    pub fn at(cupti: &Cupti, slot: &'a Slot, start: usize) -> Option<Self> {
+        let flagged = slot.field_at(start).filter(|&kind| kind != 0)?;
+        let kind = flagged & !UNFINISHED;
+        let end = Some(start + cupti.record_size(kind)?).filter(|&end| end <= slot.room().1)?;
+        let mut record = Self { slot, kind, start, end, is_finished: flagged == kind };
+        // A flush on another thread may be half way through it.
+        record.is_finished = record.is_finished && record.times().is_none_or(|it| !it.contains(&0));
+        Some(record)
+    }
+
+    pub fn all_from(cupti: &Cupti, slot: &'a Slot, start: usize) -> impl Iterator<Item = Self> {
+        std::iter::successors(Self::at(cupti, slot, start), |last| Self::at(cupti, slot, last.end))
+    }
+
+    pub fn operation(&self) -> Option<Fields> {
+        match self.kind {
+            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => fields!(CUpti_ActivityKernel9),
+            CUPTI_ACTIVITY_KIND_MEMCPY => fields!(CUpti_ActivityMemcpy6),
+            CUPTI_ACTIVITY_KIND_MEMCPY2 => fields!(CUpti_ActivityMemcpyPtoP4),
+            CUPTI_ACTIVITY_KIND_MEMSET => fields!(CUpti_ActivityMemset4),
+            _ => None,
+        }
+    }
+
+    pub fn stream(&self) -> Option<(DeviceId, StreamId)> {
+        let Fields { device, stream, .. } = self.operation()?;
+        let field = |offset| self.slot.field_at(self.start + offset);
+        Some((DeviceId(field(device)?), StreamId(field(stream)?)))
+    }
+
+    pub fn times(&self) -> Option<[u64; 2]> {
+        let times = self.operation()?.times;
+        Some([self.word(times)?, self.word(times + 8)?])
+    }
+
+    /// The start and end that the device has written for an unfinished record, on its own clock. Each
+    /// is 0 until then. A reserved field leads to them, by one more step for a copy or a memset.
+    pub fn stamps(&self, memory: &Memory) -> Option<[u64; 2]> {
+        let reserved = self.word(self.operation()?.reserved)?;
+        let is_kernel = self.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+        let holder =
+            if is_kernel { reserved } else { memory.pointer_at(reserved.checked_add(8)?)? };
+        let [kernel_start, other_start, _, end] = memory.words(memory.pointer_at(holder)?)?;
+        // CUPTI frees all that as it finishes the record.
+        let is_still_unfinished = self.slot.field_at(self.start)? & UNFINISHED != 0;
+        is_still_unfinished.then_some([if is_kernel { kernel_start } else { other_start }, end])
+    }
+
+    fn word(&self, offset: usize) -> Option<u64> {
+        self.slot.words(self.start + offset..self.start + offset + 8).next()
+    }
+}
+
+/// Where the records end, and whether that is not just at one of an unknown size.
+pub fn filled_end(cupti: &Cupti, slot: &Slot, from: usize) -> (usize, bool) {
+    let end = Record::all_from(cupti, slot, from).last().map_or(from, |record| record.end);
+    let is_known = |kind| kind == 0 || cupti.record_size(kind & !UNFINISHED).is_some();
+    (end, slot.field_at(end).is_none_or(is_known))
+}
