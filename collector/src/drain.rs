@@ -34,6 +34,8 @@ pub enum Order {
 pub struct Flush {
     pub now: Timestamp,
     pub is_periodic: bool,
+    /// It has not come back, and the drain thread goes on without it.
+    pub is_overdue: bool,
     pub dropped_by_cupti: u64,
     /// The windows that had closed before the flush, and may be complete now.
     pub closed: Vec<u32>,
@@ -115,16 +117,27 @@ impl Work {
                     Order::Confirm(answer) => {
                         self.log.when_written(move |file| _ = answer.send(file.sync_data()))
                     }
-                    Order::Finish => return self.log.finish(),
+                    Order::Finish => {
+                        // The exit did not wait for us.
+                        if buffers::is_abandoned() {
+                            self.log.lose(LossCause::CollectorBehind, None);
+                        }
+                        return self.log.finish();
+                    }
                     Order::BreakOff => return self.log.ship(),
                 }
             }
             if last_periodic.is_some() {
                 overdue = woken_at + 2 * PERIOD;
             } else if woken_at >= overdue {
-                // A flush blocks while a thread waits for the GPU in `cudaFree` or a module load.
+                // A flush can block behind a thread that waits for the GPU inside the driver.
                 overdue = woken_at + PERIOD;
-                let flush = Flush { now: clock::now(), is_periodic: true, ..Flush::default() };
+                let flush = Flush {
+                    now: clock::now(),
+                    is_periodic: true,
+                    is_overdue: true,
+                    ..Flush::default()
+                };
                 self.ship(flush, clocks)?;
             }
         }
@@ -190,8 +203,9 @@ impl Work {
     }
 
     fn ship(&mut self, flush: Flush, clocks: &mut DeviceClocks) -> io::Result<()> {
-        let Flush { now, is_periodic, dropped_by_cupti, mut closed } = flush;
+        let Flush { now, is_periodic, is_overdue, dropped_by_cupti, mut closed } = flush;
         let mut look = Look::new(self.cupti, clocks, &closed, is_periodic);
+        look.is_stale = is_overdue;
         while let Some(excerpt) = look.next_excerpt() {
             self.take_notes()?;
             excerpt.records().try_for_each(|(record, placing)| self.encode(record, placing))?;

@@ -1,28 +1,48 @@
 //! The process's own memory, through `/proc`, where a wrong address gives an error and no crash.
 
+use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
 
 const PATH: &str = "/proc/self/mem";
 
-/// Opened for a moment at a time, as the program may close descriptors or fork.
-pub struct Memory(File);
+const PAGE_BYTES: u64 = 4096;
+const KEPT_PAGES: usize = 16;
+
+/// For a moment's use: the program may close descriptors or fork, and what was read is remembered, as
+/// a read of pinned memory is slow.
+pub struct Memory {
+    file: File,
+    /// The last pages read, with their addresses.
+    pages: VecDeque<(u64, Box<[[u8; 8]]>)>,
+}
 
 impl Memory {
     pub fn open() -> io::Result<Self> {
-        File::open(PATH).map(Self)
+        Ok(Self { file: File::open(PATH)?, pages: VecDeque::new() })
     }
 
-    pub fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
-        let mut bytes = [[0; 8]; N];
-        self.0.read_exact_at(bytes.as_flattened_mut(), address).ok()?;
-        Some(bytes.map(u64::from_ne_bytes))
+    pub fn forget(&mut self) {
+        self.pages.clear();
+    }
+
+    pub fn word_at(&mut self, address: u64) -> Option<u64> {
+        let (page, offset) = (address - address % PAGE_BYTES, address % PAGE_BYTES);
+        let place = offset.is_multiple_of(8).then_some(offset as usize / 8)?;
+        if !self.pages.iter().any(|&(known, _)| known == page) {
+            let mut words = vec![[0; 8]; PAGE_BYTES as usize / 8];
+            self.file.read_exact_at(words.as_flattened_mut(), page).ok()?;
+            self.pages.truncate(KEPT_PAGES - 1);
+            self.pages.push_front((page, words.into()));
+        }
+        let (_, words) = self.pages.iter().find(|&&(known, _)| known == page)?;
+        Some(u64::from_ne_bytes(words[place]))
     }
 
     /// `None` also if it is null.
-    pub fn pointer_at(&self, address: u64) -> Option<u64> {
-        self.words(address).map(|[pointer]| pointer).filter(|&pointer| pointer != 0)
+    pub fn pointer_at(&mut self, address: u64) -> Option<u64> {
+        self.word_at(address).filter(|&pointer| pointer != 0)
     }
 }
 

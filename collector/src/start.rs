@@ -263,6 +263,7 @@ fn find_cupti(
 fn attach(cupti: &'static Cupti) -> Result<(&'static Cupti, Option<Rival>)> {
     let rival = Rival::present(cupti);
     if rival.is_none() {
+        _ = cupti.keep_stamps_on_host().inspect_err(|error| tracing::warn!("{error}"));
         cupti
             .use_system_thread_ids()
             .and_then(|()| buffers::register(cupti))

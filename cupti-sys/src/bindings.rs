@@ -408,6 +408,35 @@ pub struct CUpti_ActivitySynchronization2 {
     pub returnValue: u32,
     pub pad: u32,
 }
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE: CUpti_ActivityAttribute = 0;
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE_CDP: CUpti_ActivityAttribute = 1;
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT: CUpti_ActivityAttribute = 2;
+pub const CUPTI_ACTIVITY_ATTR_PROFILING_SEMAPHORE_POOL_SIZE: CUpti_ActivityAttribute = 3;
+pub const CUPTI_ACTIVITY_ATTR_PROFILING_SEMAPHORE_POOL_LIMIT: CUpti_ActivityAttribute = 4;
+pub const CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER: CUpti_ActivityAttribute = 5;
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE: CUpti_ActivityAttribute = 6;
+pub const CUPTI_ACTIVITY_ATTR_PROFILING_SEMAPHORE_PRE_ALLOCATE_VALUE: CUpti_ActivityAttribute = 7;
+pub const CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED: CUpti_ActivityAttribute = 8;
+pub const CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER: CUpti_ActivityAttribute = 9;
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE_DEVICE_GRAPHS: CUpti_ActivityAttribute = 10;
+pub const CUPTI_ACTIVITY_ATTR_USER_DEFINED_RECORDS: CUpti_ActivityAttribute = 11;
+pub const CUPTI_ACTIVITY_ATTR_MULTIPLE_SUBSCRIBER_STATE: CUpti_ActivityAttribute = 12;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_HES: CUpti_ActivityAttribute = 13;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_ALLOCATION_SOURCE_TRACKING: CUpti_ActivityAttribute = 14;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_KERNEL_LATENCY_TIMESTAMPS: CUpti_ActivityAttribute = 15;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_ALL_SYNC_RECORDS: CUpti_ActivityAttribute = 16;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_CUDA_EVENT_DEVICE_TIMESTAMPS: CUpti_ActivityAttribute = 17;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_KERNEL_LAUNCH_ATTRIBUTES: CUpti_ActivityAttribute = 18;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_DEVICE_GRAPH_TRACE: CUpti_ActivityAttribute = 19;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_MULTI_SUBSCRIBER_GRAPH_TRACE: CUpti_ActivityAttribute = 20;
+pub const CUPTI_ACTIVITY_ATTR_THREAD_ID_TYPE: CUpti_ActivityAttribute = 21;
+pub const CUPTI_ACTIVITY_ATTR_TIMESTAMP_CALLBACK: CUpti_ActivityAttribute = 22;
+pub const CUPTI_ACTIVITY_ATTR_ENABLE_CIG_MODE: CUpti_ActivityAttribute = 23;
+pub const CUPTI_ACTIVITY_ATTR_HES_BUFFER_SIZE: CUpti_ActivityAttribute = 24;
+pub const CUPTI_ACTIVITY_ATTR_RESERVED_26: CUpti_ActivityAttribute = 26;
+pub const CUPTI_ACTIVITY_ATTR_COUNT: CUpti_ActivityAttribute = 27;
+pub const CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_FORCE_INT: CUpti_ActivityAttribute = 2147483647;
+pub type CUpti_ActivityAttribute = ::std::os::raw::c_uint;
 pub const CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT: CUpti_ActivityThreadIdType = 0;
 pub const CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM: CUpti_ActivityThreadIdType = 1;
 pub const CUPTI_ACTIVITY_THREAD_ID_TYPE_SIZE: CUpti_ActivityThreadIdType = 2;
@@ -738,6 +767,14 @@ pub struct Cupti {
     >,
     pub cuptiActivityFlushAll:
         Result<unsafe extern "C" fn(flag: u32) -> CUptiResult, ::libloading::Error>,
+    pub cuptiActivitySetAttribute: Result<
+        unsafe extern "C" fn(
+            attr: CUpti_ActivityAttribute,
+            valueSize: *mut usize,
+            value: *mut ::std::os::raw::c_void,
+        ) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiSetThreadIdType: Result<
         unsafe extern "C" fn(type_: CUpti_ActivityThreadIdType) -> CUptiResult,
         ::libloading::Error,
@@ -790,6 +827,8 @@ impl Cupti {
         let cuptiActivityRegisterCallbacks =
             __library.get(b"cuptiActivityRegisterCallbacks\0").map(|sym| *sym);
         let cuptiActivityFlushAll = __library.get(b"cuptiActivityFlushAll\0").map(|sym| *sym);
+        let cuptiActivitySetAttribute =
+            __library.get(b"cuptiActivitySetAttribute\0").map(|sym| *sym);
         let cuptiSetThreadIdType = __library.get(b"cuptiSetThreadIdType\0").map(|sym| *sym);
         let cuptiActivityRegisterTimestampCallback =
             __library.get(b"cuptiActivityRegisterTimestampCallback\0").map(|sym| *sym);
@@ -813,6 +852,7 @@ impl Cupti {
             cuptiActivityGetNextRecord,
             cuptiActivityRegisterCallbacks,
             cuptiActivityFlushAll,
+            cuptiActivitySetAttribute,
             cuptiSetThreadIdType,
             cuptiActivityRegisterTimestampCallback,
             cuptiActivityEnableDriverApi,
@@ -907,6 +947,16 @@ impl Cupti {
     }
     pub unsafe fn cuptiActivityFlushAll(&self, flag: u32) -> CUptiResult {
         (self.cuptiActivityFlushAll.as_ref().expect("Expected function, got error."))(flag)
+    }
+    pub unsafe fn cuptiActivitySetAttribute(
+        &self,
+        attr: CUpti_ActivityAttribute,
+        valueSize: *mut usize,
+        value: *mut ::std::os::raw::c_void,
+    ) -> CUptiResult {
+        (self.cuptiActivitySetAttribute.as_ref().expect("Expected function, got error."))(
+            attr, valueSize, value,
+        )
     }
     pub unsafe fn cuptiSetThreadIdType(&self, type_: CUpti_ActivityThreadIdType) -> CUptiResult {
         (self.cuptiSetThreadIdType.as_ref().expect("Expected function, got error."))(type_)

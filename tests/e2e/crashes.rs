@@ -162,17 +162,16 @@ fn the_launch_is_remembered_through_any_amount_of_other_work() {
 }
 
 #[test]
-fn a_blocked_flush_hides_nothing() {
+fn a_long_kernel_is_running_until_a_blocked_flush_leaves_that_in_doubt() {
     let scene = Scene::of("streams");
-    let block = format!("call={}:stand_in_block_flushes", scene.stand_in.cupti.display());
-    let work = ["cuda", &block, "launch=first,1000,1", "launch=long,600000000,1", "serve"];
-    let player = Served::start(&mut scene.live(&work));
-    wait_until(|| stream(&scene.json_so_far("pending"), 1)["progress"] == "running");
-    wait_until(|| scene.kernels_so_far("first") == 1);
-    assert_has(
-        &scene.cuwake(&["pending", "logs"]).succeeds().stdout,
-        "RUNNING        long: launched",
-    );
+    let mut player = Served::start(&mut scene.live(&["cuda", "launch=long,600000000,1", "serve"]));
+    let progress = |id| stream(&scene.json_so_far("pending"), id)["progress"].clone();
+    wait_until(|| progress(1) == "running");
+    assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, "RUNNING    long: launched");
+    player.does(&format!("call={}:stand_in_block_flushes", scene.stand_in.cupti.display()));
+    wait_until(|| progress(1) == "unknown");
+    player.does("launch=later,1,2");
+    wait_until(|| progress(2) == "unknown");
     player.finish();
 }
 

@@ -114,6 +114,17 @@ fn when_the_drain_stalls_every_record_is_kept_or_counted() {
 }
 
 #[test]
+fn a_backlog_that_outlasts_the_exit_is_never_passed_off_as_a_whole_log() {
+    let scene = Scene::of("torch-train");
+    let mut player = scene.preloaded(&["linger-at-exit", "cuda", "work"]);
+    player.env("STAND_IN_SLOW_READER", "1").succeeds();
+    assert_eq!(
+        pick(&scene.info()["losses"][0], &["cause", "records"]),
+        json!(["collector_behind", null])
+    );
+}
+
+#[test]
 fn every_reader_tells_of_losses_before_anything_else() {
     let scene = Scene::of("streams");
     scene.preloaded(&["cuda", "work", "die=_exit"]).env("RANK", "0").succeeds();

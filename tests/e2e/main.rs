@@ -3,6 +3,7 @@
 mod always_on;
 mod capture;
 mod crashes;
+mod frozen;
 mod guest;
 mod harness;
 mod linked;

@@ -62,7 +62,9 @@ fn text_from_a_log_stays_text() {
     });
     scene.preloaded(&[]).env("CUWAKE_HOST", "\x1b[31mred").succeeds();
     assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "evil\\u{1b}[2J\\n\"\u{fffd}");
-    assert!(!scene.cuwake(&["info", "logs"]).succeeds().stdout.contains('\x1b'));
+    for command in ["info", "pending"] {
+        assert!(!scene.cuwake(&[command, "logs"]).succeeds().stdout.contains('\x1b'));
+    }
     assert_eq!(scene.dump().of("kernel")[0]["name"], "evil\x1b[2J\n\"\u{fffd}");
 }
 
@@ -71,12 +73,17 @@ fn a_failure_is_one_line_that_names_the_file_and_the_cause() {
     let scene = Scene::of("window");
     fs::write(scene.path("empty.cuwake"), "").unwrap();
     fs::write(scene.path("trace.json"), "{\"traceEvents\": []}").unwrap();
+    fs::write(scene.path("newer.cuwake"), b"\x89CUWAKE\n\x02\0\0\0").unwrap();
     fs::create_dir(scene.path("folder")).unwrap();
-    for command in ["info", "report", "dump"] {
+    for command in ["info", "report", "dump", "pending"] {
         for (path, cause) in [
             ("missing", "No such file or directory (os error 2)"),
             ("empty.cuwake", "the file is empty"),
             ("trace.json", "not a cuwake log"),
+            (
+                "newer.cuwake",
+                "the log has format 2, and this cuwake reads format 1; upgrade cuwake",
+            ),
             ("folder", "no .cuwake file is directly in this folder"),
         ] {
             let ended = scene.cuwake(&[command, path]).ends();

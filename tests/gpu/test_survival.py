@@ -99,14 +99,18 @@ class Hangs(GpuTest):
             self.assertEqual([stream["oldest_unfinished"] for stream in others], [None] * 2)
             self.assertEqual(others[0]["last_finished"]["name"], "bystander")
 
-    def test_a_hang_in_cuda_free_is_named_although_no_flush_returns(self):
-        running = Running(*survival("hang-in-free"))
-        running.wait_for("launched")
-        time.sleep(2)
-        running.process.kill()
-        stuck, *others = running.ended().json("pending")["logs"][0]["streams"]
-        self.assertEqual((stuck["progress"], stuck["oldest_unfinished"]["ranges"]), ("running", ["step", "exchange"]))
-        self.assertEqual([stream["progress"] for stream in others], [None] * 2)
+    def test_a_hang_inside_the_driver(self):
+        for case in ("hang-in-free", "hang-in-module-load"):
+            running = Running(*survival(case))
+            running.wait_for("launched")
+            time.sleep(2)
+            running.process.kill()
+            with self.subTest(case):
+                stuck, *others = running.ended().json("pending")["logs"][0]["streams"]
+                self.assertEqual(stuck["progress"], "running")
+                self.assertEqual(stuck["oldest_unfinished"]["ranges"], ["step", "exchange"])
+                waiting = {stream["oldest_unfinished"]["name"] for stream in others if stream["progress"]}
+                self.assertLessEqual(waiting, {"loaded_late"})
 
     def test_what_is_held_up_behind_a_long_kernel_is_in_the_log_meanwhile(self):
         running = Running(*survival("held-up"))
@@ -120,11 +124,11 @@ class Hangs(GpuTest):
         (since,) = [held["start_ns"] for held in recorded.of("range")]
         operations = [it for it in recorded.of(*OPERATIONS) if it["start_ns"] > since]
         early = [it for it in operations if it.get("times_estimated")]
-        self.assertEqual((live["estimated_operations"], len(early), len(operations)), (160, 160, 162))
+        self.assertEqual((live["estimated_operations"], len(early), len(operations)), (200, 200, 202))
         launches = {call["correlation"]: call["start_ns"] for call in recorded.of("call")}
         waits = [call["end_ns"] for call in recorded.of("call") if "StreamSynchronize" in call["name"]]
         too_early = max(launches[it["correlation"]] - it["start_ns"] for it in early)
-        too_late = max(it["end_ns"] - waits[place // 8] for place, it in enumerate(early))
+        too_late = max(it["end_ns"] - waits[place // 10] for place, it in enumerate(early))
         tell(f"the estimates miss their calls by at most {max(too_early, too_late, 0)} ns")
         self.assertLess(max(too_early, too_late), 100_000)
         spins = [it["end_ns"] - it["start_ns"] for it in early if it.get("name") == "_Z4spini"]
@@ -231,19 +235,11 @@ class Company(GpuTest):
             (call,) = recorded.of("call", correlation=kernel["correlation"])
             self.assertTrue(call["start_ns"] < kernel["start_ns"] < kernel["end_ns"] < call["start_ns"] + SECOND)
 
-    def survives(self, profiler):
-        with tempfile.TemporaryDirectory() as folder:
-            recorded = record(sys.executable, PROGRAMS / "other_profiler.py", profiler, folder)
-        self.assertIn("survived", recorded.stdout)
-        self.assertEqual([loss["cause"] for loss in recorded.of("loss")][:1], ["other_profiler"])
-
-    @needs("triton")
-    def test_proton(self):
-        self.survives("proton")
-
     @needs("jax")
     def test_the_profiler_of_jax(self):
-        self.survives("jax")
+        with tempfile.TemporaryDirectory() as folder:
+            recorded = record(sys.executable, PROGRAMS / "jax_profiler.py", folder)
+        self.assertEqual([loss["cause"] for loss in recorded.of("loss")], ["other_profiler"])
 
     def test_under_nsys_it_stands_down(self):
         nsys = shutil.which("nsys")

@@ -19,6 +19,7 @@ pub const FUNCTIONS: &[&str] = &[
     "cuptiActivityGetNumDroppedRecords",
     "cuptiActivityRegisterCallbacks",
     "cuptiActivityRegisterTimestampCallback",
+    "cuptiActivitySetAttribute",
     "cuptiEnableCallback",
     "cuptiGetCallbackName",
     "cuptiGetResultString",

@@ -1,6 +1,7 @@
 //! What is known of one buffer: which part belongs to which window, and which records have been read.
 
 use super::pool::Slot;
+use super::record::Stamps;
 use crate::current::Open;
 use cuwake_format::{Status, Ticket};
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,8 +18,8 @@ pub(super) struct Contents {
     pub read: usize,
     /// In order.
     pub unfinished: Vec<Unfinished>,
-    /// The offset of an operation that CUPTI has yet to time, and its start on the device's clock.
-    pub sample: Option<(usize, u64)>,
+    /// The offset of an operation that CUPTI has yet to time, and its stamps.
+    pub sample: Option<(usize, Stamps)>,
 }
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use crate::cuda::cupti::Cupti;
 use crate::current::Open;
 use crate::memory::Memory;
 use cuwake_format::{Backlog, DeviceId, Status, StreamId};
-use std::cell::LazyCell;
+
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::mem;
 use std::ops::Range;
@@ -78,9 +78,12 @@ pub struct Look<'a> {
     /// A periodic look reads what the one before it saw. So it meets no half-written record, and
     /// spends nothing on the buffers that come back by themselves.
     is_periodic: bool,
+    /// No flush came before this look, so the stamps are old.
+    pub is_stale: bool,
     now_ns: u64,
     clocks: &'a mut DeviceClocks,
-    memory: LazyCell<Option<Memory>>,
+    /// Opened when it is first needed.
+    memory: Option<Memory>,
     /// Of records that are in the log, and that CUPTI still holds.
     spent_bytes: usize,
     backlogs: BTreeMap<(DeviceId, StreamId), Backlog>,
@@ -100,9 +103,10 @@ impl<'a> Look<'a> {
             cupti,
             closed,
             is_periodic,
+            is_stale: false,
             now_ns: clock::monotonic_ns(),
             clocks,
-            memory: LazyCell::new(|| Memory::open().ok()),
+            memory: None,
             spent_bytes: 0,
             backlogs: BTreeMap::new(),
             slots: pool::slots_that_are(State::Lent).into_iter(),
@@ -130,7 +134,8 @@ impl<'a> Look<'a> {
     /// Of a periodic look that has seen every buffer.
     pub fn backlogs(self) -> Vec<Backlog> {
         let is_clogged =
-            pool::eighths_used() >= 5 && self.spent_bytes > pool::BUDGET_BYTES.load(SeqCst) / 2;
+            pool::eighths_used() >= 5 && self.spent_bytes > pool::BUDGET_BYTES.load(SeqCst) / 3;
+        tracing::trace!(took = ?clock::elapsed_since(self.now_ns), self.spent_bytes, "looked into the lent buffers");
         super::IS_CLOGGED.store(is_clogged, SeqCst);
         self.backlogs.into_values().collect()
     }
@@ -138,6 +143,7 @@ impl<'a> Look<'a> {
     /// Returns false if the buffer could not be followed to its end.
     fn read(&mut self, slot: &Slot, contents: &mut Contents, excerpt: &mut Excerpt) -> bool {
         self.clocks.learn(self.cupti, slot, contents);
+        self.memory.iter_mut().for_each(Memory::forget);
         let is_closed = |window: Option<u32>| window.is_some_and(|it| self.closed.contains(&it));
         let closed = contents.spans(slot).filter(|span| span.1 != usize::MAX && is_closed(span.2));
         let seen = if self.is_periodic { contents.seen } else { 0 };
@@ -194,13 +200,16 @@ impl<'a> Look<'a> {
         let place @ (device, stream) = record.stream()?;
         // A stream keeps its order, so only the first needs asking.
         if let Entry::Vacant(first) = in_buffer.entry(place) {
-            let progress = self.memory.as_ref().and_then(|it| self.clocks.progress_of(record, it));
+            self.memory = self.memory.take().or_else(|| Memory::open().ok());
+            let progress = self.memory.as_mut().and_then(|it| self.clocks.progress_of(record, it));
             let has_started = match progress {
                 Some(Progress::Finished(times)) => {
                     let is_overdue = times[1] + JUST_ENDED_NS < clock::now()?.get();
                     return is_overdue.then(|| (waiting.final_status(record.slot), Some(times)));
                 }
-                other => other.map(|progress| matches!(progress, Progress::Started)),
+                other => other
+                    .filter(|_| !self.is_stale)
+                    .map(|progress| matches!(progress, Progress::Started)),
             };
             let waited_ns = self.now_ns.saturating_sub(waiting.since_ns);
             first.insert(Backlog { device, stream, operations: 0, waited_ns, has_started });

@@ -125,7 +125,7 @@ pub fn leave_room_for(bytes: usize) -> bool {
     bytes + pool::USED_BYTES.load(SeqCst) <= pool::BUDGET_BYTES.load(SeqCst) / 8 * 5
 }
 
-/// A flush for one of the program's threads. It blocks while another waits for the GPU in `cudaFree`,
+/// A flush for one of the program's threads. It can block while another waits for the GPU in the driver,
 /// and that GPU work may need this thread, so it is left to a thread of its own.
 pub fn flush_in_time(cupti: &'static Cupti, flush: fn(&Cupti) -> Result<(), CuptiError>) -> bool {
     const LIMIT: Duration = Duration::from_secs(1);
@@ -159,7 +159,7 @@ pub fn abandon() {
     ABANDONED.store(true, SeqCst);
 }
 
-fn is_abandoned() -> bool {
+pub fn is_abandoned() -> bool {
     ABANDONED.load(SeqCst)
 }
 

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const LARGE: usize = 1 << 20;
-/// Lent once half of the budget is in use, as one unfinished operation pins a whole buffer.
+/// Lent once half of the budget is in use, as one unfinished operation pins a whole buffer. Not to
+/// those who fill theirs: CUPTI does a pass of its own for each full buffer, which starves our flushes.
 const SMALL: usize = 64 << 10;
 /// The odd size that this leaves tells our buffers from those that another profiler lent to CUPTI.
 const SLOT_BYTES: usize = 8 * 37;
@@ -79,7 +80,10 @@ pub(super) fn eighths_used() -> usize {
 
 /// A buffer of zeros. `None` if the system has no memory left.
 pub(super) fn lend() -> Option<&'static Slot> {
-    let mapped = if eighths_used() < 4 { LARGE } else { SMALL };
+    static LAST_LENT: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: it is null or a slot, and slots are never freed.
+    let was_filled = || unsafe { LAST_LENT.load(SeqCst).as_ref() }.is_some_and(Slot::is_full);
+    let mapped = if eighths_used() < 4 || was_filled() { LARGE } else { SMALL };
     let claim =
         |state| slots().find(|slot| slot.mapped == mapped && slot.change(state, State::Lent));
     let spare = claim(State::Spare).inspect(|_| _ = SPARE_BYTES.fetch_sub(mapped, SeqCst));
@@ -89,6 +93,7 @@ pub(super) fn lend() -> Option<&'static Slot> {
     slot.first_window.store(Open::to_word(current::get()), SeqCst);
     slot.lent_ns.store(clock::monotonic_ns(), SeqCst);
     slot.loan.store(LOANS.fetch_add(1, SeqCst), SeqCst);
+    LAST_LENT.store(ptr::from_ref(slot).cast_mut(), SeqCst);
     Some(slot)
 }
 
@@ -142,6 +147,11 @@ impl Slot {
 
     pub fn change(&self, from: State, to: State) -> bool {
         self.is(from) && self.state.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
+    }
+
+    fn is_full(&self) -> bool {
+        const TWO_RECORDS: usize = 512;
+        self.words(self.room().1 - TWO_RECORDS..self.room().1).any(|word| word != 0)
     }
 
     pub fn is_in_use(&self) -> bool {

@@ -27,6 +27,17 @@ pub struct Fields {
     reserved: usize,
 }
 
+/// The addresses of an operation's start and end on its device's clock, as of the last flush. Each is 0
+/// until it has happened.
+#[derive(Clone, Copy)]
+pub struct Stamps([u64; 2]);
+
+impl Stamps {
+    pub fn read(self, memory: &mut Memory) -> Option<[u64; 2]> {
+        Some([memory.word_at(self.0[0])?, memory.word_at(self.0[1])?])
+    }
+}
+
 macro_rules! fields {
     ($record:ident) => {
         Some(Fields {
@@ -74,17 +85,35 @@ impl<'a> Record<'a> {
         Some([self.word(times)?, self.word(times + 8)?])
     }
 
-    /// The start and end that the device has written for an unfinished record, on its own clock. Each
-    /// is 0 until then. A reserved field leads to them, by one more step for a copy or a memset.
-    pub fn stamps(&self, memory: &Memory) -> Option<[u64; 2]> {
+    /// Where the device's stamps for an unfinished record are. A reserved field leads there, through
+    /// structures that CUPTI frees as it finishes the record.
+    pub fn stamps(&self, memory: &mut Memory) -> Option<Stamps> {
+        const BY_COPY_ENGINE: u8 = 1;
+        const BY_KERNEL: u8 = 2;
         let reserved = self.word(self.operation()?.reserved)?;
-        let is_kernel = self.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
-        let holder =
-            if is_kernel { reserved } else { memory.pointer_at(reserved.checked_add(8)?)? };
-        let [kernel_start, other_start, _, end] = memory.words(memory.pointer_at(holder)?)?;
-        // CUPTI frees all that as it finishes the record.
+        let mut word = |address: u64, place: u64| memory.word_at(address.checked_add(8 * place)?);
+        let (holder, start) = match self.kind {
+            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => (reserved, 0),
+            kind => match (kind, word(reserved, 0)? as u8, word(reserved, 1)?) {
+                (
+                    CUPTI_ACTIVITY_KIND_MEMCPY | CUPTI_ACTIVITY_KIND_MEMSET,
+                    BY_COPY_ENGINE,
+                    holder,
+                ) => (holder, 8),
+                (CUPTI_ACTIVITY_KIND_MEMSET, BY_KERNEL, kernel) => (word(kernel, 0)?, 0),
+                // A list of one kernel, which is a ring from CUPTI 13.
+                (CUPTI_ACTIVITY_KIND_MEMCPY, BY_KERNEL, list) if word(list, 2)? as u32 == 1 => {
+                    let node = word(list, 0)?;
+                    let place = if word(node, 0)? == list { 2 } else { 1 };
+                    (word(node, place)?, 0)
+                }
+                _ => return None,
+            },
+        };
+        let address = word(holder, 0)?;
         let is_still_unfinished = self.slot.field_at(self.start)? & UNFINISHED != 0;
-        is_still_unfinished.then_some([if is_kernel { kernel_start } else { other_start }, end])
+        is_still_unfinished
+            .then_some(Stamps([address.checked_add(start)?, address.checked_add(24)?]))
     }
 
     fn word(&self, offset: usize) -> Option<u64> {

@@ -29,20 +29,20 @@ pub(super) enum Progress {
     Finished([u64; 2]),
 }
 
-/// For just before a flush. Notes a start stamp in each of the newest buffers. Once CUPTI has timed
-/// that record, the two relate the device's clock to the log's.
+/// For just before a flush. Notes where the stamps of one record are, in each of the newest buffers.
+/// Once CUPTI has timed that record, the two relate the device's clock to the log's.
 pub fn sample_stamps(cupti: &Cupti) {
     let lent = pool::slots_that_are(State::Lent);
     let is_possible = !lent.is_empty() && cupti.can_read_in_place();
-    let Some(Ok(memory)) = is_possible.then(Memory::open) else { return };
+    let Some(Ok(mut memory)) = is_possible.then(Memory::open) else { return };
     for slot in lent.into_iter().rev().take(SAMPLED_BUFFERS) {
         let mut contents = slot.contents();
         if slot.is(State::Lent) && contents.sample.is_none() {
+            memory.forget();
             let mut records = Record::all_from(cupti, slot, contents.seen);
             contents.sample = records
                 .find(|record| !record.is_finished && record.operation().is_some())
-                .and_then(|record| Some((record.start, record.stamps(&memory)?[0])))
-                .filter(|&(_, stamp)| stamp >= EARLIEST_STAMP);
+                .and_then(|record| Some((record.start, record.stamps(&mut memory)?)));
         }
     }
 }
@@ -71,10 +71,16 @@ impl DeviceClocks {
         slot: &Slot,
         contents: &mut Contents,
     ) -> Option<()> {
-        let (offset, stamp) = contents.sample?;
+        let (offset, stamps) = contents.sample?;
         let record = Record::at(cupti, slot, offset).filter(|record| record.is_finished)?;
         contents.sample = None;
-        let latest = Moment { stamp: stamp.into(), time: record.times()?[0].into() };
+        let [stamp, end_stamp] = stamps.read(&mut Memory::open().ok()?)?.map(i128::from);
+        let [time, end_time] = record.times()?.map(i128::from);
+        // CUPTI may have reused their place by now.
+        let mismatch = (end_stamp - stamp) - (end_time - time);
+        let is_same =
+            stamp >= EARLIEST_STAMP.into() && mismatch.abs() <= 2 + (end_time - time) / 1000;
+        let latest = is_same.then_some(Moment { stamp, time })?;
         let clock = self.of(record.stream()?.0, latest);
         let earlier = *clock.earlier.get_or_insert(latest);
         let span = latest.stamp - earlier.stamp;
@@ -88,8 +94,8 @@ impl DeviceClocks {
     }
 
     /// `None` if the stamps cannot be read, or make no sense.
-    pub(super) fn progress_of(&mut self, record: &Record, memory: &Memory) -> Option<Progress> {
-        let [start, end] = match record.stamps(memory)? {
+    pub(super) fn progress_of(&mut self, record: &Record, memory: &mut Memory) -> Option<Progress> {
+        let [start, end] = match record.stamps(memory)?.read(memory)? {
             [0, 0] => return Some(Progress::NotStarted),
             [start, _] if start < EARLIEST_STAMP => return None,
             [_, 0] => return Some(Progress::Started),

@@ -94,6 +94,17 @@ impl Cupti {
         unsafe { call!(self.cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)) }
     }
 
+    /// With the device's stamps in its own memory, a flush must copy them, and so blocks while a thread
+    /// waits for the GPU in `cudaFree`. Confidential computing refuses this.
+    pub(crate) fn keep_stamps_on_host(&self) -> Result<(), CuptiError> {
+        let (attribute, mut size, mut yes) =
+            (CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, 1, 1u8);
+        // SAFETY: the pointers are valid for the call.
+        unsafe {
+            call!(self.cuptiActivitySetAttribute(attribute, &mut size, (&raw mut yes).cast()))
+        }
+    }
+
     pub(crate) fn register_buffer_callbacks(
         &self,
         lend: CUpti_BuffersCallbackRequestFunc,

@@ -55,10 +55,11 @@ impl Kineto {
             recorder::close_at_exit();
         }
 
-        let memory = Memory::open().ok()?;
+        let mut memory = Memory::open().ok()?;
         let proxy = memory.pointer_at(api + PROXY_IN_API)?;
         memory.pointer_at(proxy).filter(|&it| it == vtable.addr() as u64 + METHODS_IN_VTABLE)?;
-        memory.pointer_at(memory.pointer_at(proxy + CONTROLLER_IN_PROXY)?)?;
+        let controller = memory.pointer_at(proxy + CONTROLLER_IN_PROXY)?;
+        memory.word_at(controller)?;
         // SAFETY: this is a method without arguments, and the object is of its class and initialised.
         Some(
             unsafe { std::mem::transmute::<*const c_void, extern "C" fn(u64) -> bool>(is_active) }(

@@ -1,7 +1,7 @@
 //! Sharing CUPTI, which serves one profiler at a time.
 //!
 //! Another takes it by registering its own clock and buffer callbacks. It would then get a buffer of
-//! ours: torch.profiler throws that away with its first records, and Proton frees it. So we have those
+//! ours: torch.profiler throws that away with its first records, and others free it. So we have those
 //! two calls come to us first, and step aside. Where that fails, we notice only afterwards.
 
 mod kineto;

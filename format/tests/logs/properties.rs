@@ -166,6 +166,32 @@ proptest! {
     }
 
     #[test]
+    fn any_damage_spares_the_other_blocks_and_invents_nothing(
+        run in runs(), from in any::<Index>(), to in any::<Index>(), source in any::<Index>(),
+        noise in vec(any::<u8>(), 1..200), copied in 0..2000usize,
+    ) {
+        let chunks = encode(&run);
+        let log = log_of(&chunks);
+        let mut ends = [from, to].map(|at| FILE_HEADER.len() + at.index(log.len() - FILE_HEADER.len()));
+        ends.sort();
+        // The stretch is replaced by noise, and by a copy of another.
+        let copy = log[source.index(log.len())..].iter().take(copied);
+        let damaged: Vec<u8> = log[..ends[0]].iter().chain(&noise).chain(copy).chain(&log[ends[1]..]).copied().collect();
+
+        let operations = |rows: &[Activity]| rows.iter().filter_map(Activity::operation).collect::<Vec<_>>();
+        let contents = read(&damaged);
+        let (found, all) = (operations(&contents.activities), operations(&all_of(&run)));
+        let count = |list: &[Operation], one| list.iter().filter(|&other| other == one).count();
+        prop_assert!(found.iter().all(|one| count(&found, one) <= count(&all, one)));
+        for (place, (activities, _)) in run.iter().enumerate() {
+            if log_of(&chunks[..=place]).len() <= ends[0] || log_of(&chunks[..place]).len() >= ends[1] {
+                prop_assert!(operations(activities).iter().all(|one| found.contains(one)));
+            }
+        }
+        prop_assert!(contents.condition.damaged_bytes + contents.condition.cut_bytes > 0);
+    }
+
+    #[test]
     fn a_changed_byte_costs_one_block_and_is_reported(run in runs(), at in any::<Index>(), flip in 1..=255u8) {
         let chunks = encode(&run);
         let mut log = log_of(&chunks);

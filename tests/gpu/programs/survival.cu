@@ -16,6 +16,7 @@ constexpr int SECOND = 1000 * MILLISECOND;
 
 extern "C" {
 __global__ void first() {}
+__global__ void loaded_late() {}
 __global__ void behind() {}
 __global__ void bystander() {}
 __global__ void failing(bool fails) { assert(!fails); }
@@ -64,19 +65,25 @@ void hang_in_free() {
     CHECK(cudaFree(memory));
 }
 
+void hang_in_module_load() {
+    start_hang();
+    loaded_late<<<1, 1>>>();
+    CHECK(cudaDeviceSynchronize());
+}
+
 // After enough work for CUPTI to reuse its memory, a kernel of 4 seconds. Meanwhile another stream does
 // 20 rounds of work of every sort, each waited for, and a third waits for the long kernel.
 void held_up() {
     load_kernels();
     cudaStream_t stuck = new_stream(), free = new_stream(), waiting = new_stream();
-    char *memory = device_memory(2 * KIB), *pinned;
+    char *memory = device_memory(KIB * KIB), *pinned;
     cudaEvent_t done;
     cudaGraph_t captured;
     cudaGraphExec_t graph;
     CHECK(cudaMallocHost(&pinned, KIB) || cudaEventCreate(&done));
     auto work = [&] {
         spin<<<1, 1, 0, free>>>(MILLISECOND);
-        CHECK(cudaMemsetAsync(memory, 0, KIB, free));
+        CHECK(cudaMemsetAsync(memory, 0, KIB, free) || cudaMemsetAsync(memory + 1, 0, 999 * KIB, free));
         CHECK(cudaMemcpyAsync(pinned, memory, KIB, cudaMemcpyDeviceToHost, free));
         CHECK(cudaMemcpyAsync(memory + KIB, memory, KIB, cudaMemcpyDeviceToDevice, free));
     };
@@ -187,12 +194,14 @@ void exit_while_launching() {
     usleep(400 * MILLISECOND);
 }
 
-// A million marks with distinct names, as fast as they can be made. Prints its memory.
+// A million marks with distinct names, as fast as they can be made. Prints its memory, and waits, as an exit
+// gives the collector too little time for such a burst.
 void names() {
     CHECK(cudaFree(nullptr));
     say_memory();
     for (int index = 0; index < 1000000; index++) nvtxMarkA(("\"name\x1b\xff " + std::to_string(index)).c_str());
     say_memory();
+    sleep(3);
 }
 
 void names_before_cuda() {
@@ -213,6 +222,7 @@ int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> cases = {
         {"hang", hang},
         {"hang-in-free", hang_in_free},
+        {"hang-in-module-load", hang_in_module_load},
         {"held-up", held_up},
         {"never-idle", never_idle},
         {"graphs", graphs},

@@ -9,7 +9,7 @@
 //! | `marks=N` | makes that many NVTX marks, each with a new name |
 //! | `push=NAME`, `pop` | pushes or pops an NVTX range |
 //! | `switched-on=PATH` | prints how much that CUPTI is recording |
-//! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, which free the buffers as Proton's do |
+//! | `take-over=PATH` | registers other buffer callbacks with that CUPTI, which free the buffers that they get |
 //! | `work` | plays the recording |
 //! | `load=PATH` | loads a library, as importing PyTorch loads its CUPTI |
 //! | `subscribe=PATH` | has that CUPTI call back on runtime calls, and prints them |
@@ -30,6 +30,7 @@
 //! | `unload=PATH` | closes that library more often than it was opened |
 //! | `reuse-descriptors=PATH` | makes its open files, but for the first three, stand for that one |
 //! | `memory` | prints the most memory that it has had, in KiB |
+//! | `linger-at-exit` | adds an exit handler that takes 3 seconds |
 //! | `die=HOW` | ends by `abort`, `segfault`, `_exit` or `exec` |
 //! | `exit=N` | exits with that status |
 
@@ -114,6 +115,7 @@ fn perform(action: &str) -> Result<()> {
                 "{}",
                 field(&fs::read_to_string("/proc/self/status")?, "VmHWM:").trim_end_matches(" kB")
             ),
+            ("linger-at-exit", _) => _ = libc::atexit(linger),
             ("die", "abort") => process::abort(),
             ("die", "segfault") => ptr::without_provenance_mut::<u8>(8).write_volatile(0),
             ("die", "_exit") => libc::_exit(0),
@@ -123,6 +125,10 @@ fn perform(action: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+extern "C" fn linger() {
+    std::thread::sleep(std::time::Duration::from_secs(3));
 }
 
 fn load(path: &str) -> Result<&'static Library> {

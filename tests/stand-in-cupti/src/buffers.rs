@@ -18,17 +18,15 @@ const DEVICE_LAG_NS: u64 = 5_000_000_000_000;
 pub struct Running {
     times: [u64; 2],
     resolve: extern "C" fn(u64) -> u64,
-    /// Where the device writes its start and end, and the pointer to that which its record leads to.
+    /// Where a flush puts the device's start and end, and the pointer to that which its record leads to.
     stamps: &'static [AtomicU64; 5],
 }
 
 impl Running {
-    pub fn new(times: [u64; 2], resolve: extern "C" fn(u64) -> u64, now: u64) -> Self {
+    pub fn new(times: [u64; 2], resolve: extern "C" fn(u64) -> u64) -> Self {
         let stamps: &[AtomicU64; 5] = Box::leak(Box::default());
         stamps[4].store(stamps.as_ptr().expose_provenance() as u64, SeqCst);
-        let running = Self { times, resolve, stamps };
-        running.stamp(now);
-        running
+        Self { times, resolve, stamps }
     }
 
     pub fn reserved_field(&self) -> u64 {
@@ -116,13 +114,6 @@ impl Buffers {
         };
         bytes.fill(0);
         Some(Lent { thread, bytes, filled: 0, running: Vec::new() })
-    }
-
-    /// What the device does, whether CUPTI is flushed or not.
-    pub fn stamp(&self, now: u64) {
-        let running =
-            self.withheld.iter().chain(self.current.values()).flat_map(|lent| &lent.running);
-        running.for_each(|(_, kernel)| _ = kernel.stamp(now));
     }
 
     /// CUPTI 12 goes on filling a buffer that it withholds, and CUPTI 13 starts a new one.

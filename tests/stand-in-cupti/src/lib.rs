@@ -10,6 +10,7 @@
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
 //! | `STAND_IN_WITHHOLD` | give up a buffer that is not full only to a forced flush |
+//! | `STAND_IN_SLOW_READER` | make each buffer take 400 ms to read |
 //! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
 
 mod buffers;
@@ -111,7 +112,7 @@ extern "C" fn cuptiActivityRegisterTimestampCallback(
     CUPTI_SUCCESS
 }
 
-/// Plain flushes block from now on, as they do while a thread waits for the GPU in `cudaFree`.
+/// Plain flushes block from now on, as they can while a thread waits for the GPU inside the driver.
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_block_flushes() {
     BLOCKS.store(true, SeqCst);
@@ -207,9 +208,7 @@ extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> CUptiResult {
 extern "C" fn cuptiActivityFlushAll(flags: u32) -> CUptiResult {
     let is_forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED != 0;
     while !is_forced && BLOCKS.load(SeqCst) {
-        std::thread::sleep(std::time::Duration::from_millis(20));
-        let state = state();
-        state.buffers.stamp(state.now());
+        std::thread::park();
     }
     if is_forced || !*WITHHOLDS {
         let mut state = state();

@@ -47,7 +47,7 @@ pub extern "C" fn launched(
     call.set_u64(offset_of!(CUpti_ActivityAPI, start), state.now());
     call.set_u64(offset_of!(CUpti_ActivityAPI, end), state.now());
 
-    let running = Running::new([start, end], resolve, state.now());
+    let running = Running::new([start, end], resolve);
     if name != c"without_stamps" {
         kernel.set_u64(offset_of!(CUpti_ActivityKernel9, reserved0), running.reserved_field());
     }

@@ -17,6 +17,7 @@ pub static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
 });
 
 static UNREAD_BUFFERS: AtomicIsize = AtomicIsize::new(0);
+static IS_READER_SLOW: LazyLock<bool> = LazyLock::new(|| option("STAND_IN_SLOW_READER").is_some());
 static FLOODING: AtomicBool = AtomicBool::new(false);
 
 pub fn option(variable: &str) -> Option<u64> {
@@ -84,7 +85,7 @@ fn as_call(record: &Record) -> CUpti_ActivityAPI {
 pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *const c_char)>) {
     static ROUNDS: AtomicU64 = AtomicU64::new(0);
     FLOODING.store(option("STAND_IN_FLOOD").is_some(), SeqCst);
-    let mut paced = !FLOODING.load(SeqCst);
+    let mut paced = !FLOODING.load(SeqCst) && !*IS_READER_SLOW;
     for _ in 0..option("STAND_IN_REPEAT").unwrap_or(1) {
         let round = ROUNDS.fetch_add(1, SeqCst);
         for step in &SCRIPT.steps {
@@ -166,6 +167,9 @@ pub fn buffer_was_completed() {
 
 pub fn buffer_was_read() {
     UNREAD_BUFFERS.fetch_sub(1, SeqCst);
+    if *IS_READER_SLOW {
+        thread::sleep(Duration::from_millis(400));
+    }
     while FLOODING.load(SeqCst) && fs::read("/proc/thread-self/comm").unwrap() == b"cuwake-drain\n"
     {
         thread::sleep(Duration::from_millis(5));

@@ -1,0 +1,78 @@
+//! Files that are made to cost a reader much, and honest ones that come close.
+
+use crate::{log_of, read};
+use cuwake_format::*;
+
+const ACTIVITIES: u8 = 2;
+
+/// A block whose header passes its checksum, whatever it claims.
+fn block(stored: &[u8], stored_bytes: usize, unpacked_bytes: usize) -> Vec<u8> {
+    let sizes = [stored_bytes as u32, unpacked_bytes as u32, crc32fast::hash(stored)];
+    let header =
+        [&b"\xB1\x0CCW"[..], &[ACTIVITIES], &[0; 29], sizes.map(u32::to_le_bytes).as_flattened()]
+            .concat();
+    [&header[..], &crc32fast::hash(&header).to_le_bytes(), stored].concat()
+}
+
+fn log_with(content: &[u8]) -> Vec<u8> {
+    let stored = zstd::bulk::compress(content, 3).unwrap();
+    [&FILE_HEADER[..], &block(&stored, stored.len(), content.len())].concat()
+}
+
+fn kernels(count: usize) -> Vec<u8> {
+    let mut encoder = Encoder::new();
+    (0..count).for_each(|_| encoder.push(&Kernel::default().into()).unwrap());
+    log_of([&encoder.finish().unwrap()])
+}
+
+#[test]
+fn a_few_bytes_cannot_stand_for_many_rows() {
+    let rows = |count: u32| {
+        let log =
+            log_with(&[&[0; 8][..], &[1, 0], &count.to_le_bytes(), &[1, 0, 0, 0, 0, 0]].concat());
+        read(&log).activities.len()
+    };
+    assert_eq!([rows(100), rows(65_536)], [100, 0]);
+}
+
+#[test]
+fn a_few_bytes_cannot_unpack_to_many() {
+    let is_read = |length: u32| {
+        let names =
+            [[0, 1, length].map(u32::to_le_bytes).as_flattened(), &vec![b'x'; length as usize]]
+                .concat();
+        read(&log_with(&names)).condition == Condition::default()
+    };
+    assert_eq!([is_read(1000), is_read(1 << 20)], [true, false]);
+}
+
+#[test]
+fn the_writer_pads_what_is_too_regular_for_those_limits() {
+    assert_eq!(read(&kernels(200_000)).activities.len(), 200_000);
+    let long =
+        Activity::from(Marker { name: Some(Name::new(&vec![b'x'; 1 << 20])), ..Marker::default() });
+    let mut encoder = Encoder::new();
+    encoder.push(&long).unwrap();
+    assert_eq!(read(&log_of([&encoder.finish().unwrap()])).activities, [long]);
+}
+
+/// Checksumming all that these claim would take hours.
+#[test]
+fn headers_that_claim_large_payloads_do_not_hide_what_follows() {
+    let decoys = block(b"", 16 << 20, 0).repeat(500_000);
+    let contents = read(&[&FILE_HEADER[..], &decoys, &kernels(3)[FILE_HEADER.len()..]].concat());
+    assert_eq!(
+        (contents.activities.len(), contents.condition.damaged_bytes),
+        (3, decoys.len() as u64)
+    );
+}
+
+#[test]
+fn damage_to_the_files_header_costs_no_block() {
+    for place in (0..FILE_HEADER.len()).filter(|&place| place != 8) {
+        let mut log = kernels(3);
+        log[place] ^= 0x40;
+        let contents = read(&log);
+        assert_eq!((contents.activities.len(), contents.condition.damaged_bytes), (3, 12));
+    }
+}

@@ -1,0 +1,55 @@
+//! Feeds the reader and the analyses with any bytes, and with any content in blocks that pass their
+//! checksums, which mutation alone would never reach.
+
+#![no_main]
+
+use cuwake_analysis::{Log, Pending, RangeJoiner, Tally, find_logs};
+use cuwake_format::FILE_HEADER;
+use std::fs;
+use std::sync::LazyLock;
+use tempfile::NamedTempFile;
+
+/// The input is split here. Each piece is a block's header from its kind to its window, and its content.
+const SEPARATOR: &[u8] = b"\xB1\x0CCW";
+const LABEL_BYTES: usize = 14;
+const HEADER_BYTES: usize = 50;
+
+static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    read(input);
+    let starts = (0..input.len()).filter(|&at| input[at..].starts_with(SEPARATOR));
+    let edges: Vec<_> = starts.chain([input.len()]).collect();
+    let pieces = edges.windows(2).map(|edge| &input[edge[0] + SEPARATOR.len()..edge[1]]);
+    read(&FILE_HEADER.into_iter().chain(pieces.filter_map(block).flatten()).collect::<Vec<_>>());
+});
+
+fn block(piece: &[u8]) -> Option<Vec<u8>> {
+    let (label, content) = piece.split_at_checked(LABEL_BYTES)?;
+    // A piece of a real log is unpacked, so that such logs can seed the fuzzer.
+    let unpacked =
+        piece.get(HEADER_BYTES - SEPARATOR.len()..).map(|it| zstd::bulk::decompress(it, 1 << 20));
+    let content = unpacked.and_then(Result::ok).unwrap_or_else(|| content.into());
+    let stored = zstd::bulk::compress(&content, 1).unwrap();
+    let sizes = [stored.len() as u32, content.len() as u32, crc32fast::hash(&stored)];
+    let header = [SEPARATOR, label, &[0; 16], sizes.map(u32::to_le_bytes).as_flattened()].concat();
+    Some([&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat())
+}
+
+fn read(bytes: &[u8]) {
+    fs::write(FILE.path(), bytes).unwrap();
+    let files = &find_logs(&[FILE.path().into()]).0[0];
+    let Ok(mut log) = Log::open(files) else { return };
+    let (mut tally, mut ranges) = (Tally::default(), RangeJoiner::default());
+    while let Some(part) = log.next_part().unwrap() {
+        tally.add(&part);
+        ranges.add(part.batch);
+    }
+    let info = log.finish().unwrap();
+    assert!(info.condition.damaged_bytes + info.condition.cut_bytes <= bytes.len() as u64);
+    assert!(info.records <= 4 * bytes.len() as u64);
+    tally.end_log(info);
+    tally.finish();
+    ranges.finish();
+    Pending::of(Log::open(files).unwrap()).unwrap();
+}
