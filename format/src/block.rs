@@ -1,17 +1,4 @@
-//! The framing of a log: [`FILE_HEADER`], then blocks.
-//!
-//! | Bytes | Field |
-//! |---|---|
-//! | 4 | marker, `B1 0C 'C' 'W'` |
-//! | 1 | kind: 1 notes, 2 activities, 3 end, 4 continued in another file |
-//! | 1 | 1 if the block only restates earlier segments, else 0 |
-//! | 4 | segment number |
-//! | 4 | block number, counted through all segments |
-//! | 4 | the window of its activities plus 1, or 0 if they have none |
-//! | 8, 8 | earliest and latest timestamp of its activities, or zeros |
-//! | 4, 4 | payload length as stored, and unpacked |
-//! | 4, 4 | CRC-32 of the stored payload, and of the header up to here |
-//! | | the payload: one zstd frame, then a skippable frame if it needs padding |
+//! The framing of a log: [`FILE_HEADER`], then blocks. `docs/format.md` has the bytes.
 
 use crate::bytes::{Cursor, Malformed};
 use std::io::{self, Write};

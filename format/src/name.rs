@@ -1,12 +1,4 @@
 //! Names, and the tables that number them within a segment.
-//!
-//! An activity block starts with the names that it adds to its segment:
-//!
-//! | Bytes | Field |
-//! |---|---|
-//! | 4 | how many names the segment had before this block |
-//! | 4 | how many follow |
-//! | 4 + n, each | length, then the bytes |
 
 use crate::bytes::{Cursor, Malformed};
 use foldhash::HashMap;

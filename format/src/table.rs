@@ -1,17 +1,4 @@
 //! The rows of one kind of activity within a block, stored by column.
-//!
-//! | Bytes | Field |
-//! |---|---|
-//! | 1 | table number |
-//! | 1 | columns |
-//! | 4 | rows |
-//! | 4 | shapes |
-//! | planes | each row's shape |
-//! | planes | each row's [`Status`], as deltas |
-//! | 1 + planes, each | a column's [`Coding`], then a value for each shape or for each row |
-//!
-//! *Planes* are one byte that gives the width of the widest value, then the lowest byte of every
-//! value, then the next byte of every value, and so on.
 
 use crate::activity::{Activity, Status};
 use crate::block::Payload;
