@@ -27,6 +27,8 @@ pub struct Info {
     pub(crate) selection: Selection,
     pub last_clock_sample: Option<ClockSample>,
     pub clock_steps: Vec<ClockStep>,
+    #[serde(skip)]
+    pub first_heartbeat_ns: Timestamp,
     pub last_heartbeat: Option<Heartbeat>,
     pub fault: Option<Fault>,
     /// In the whole log, as CUPTI counts them: a device is one, and a range is two or three.
@@ -90,6 +92,11 @@ impl Info {
 
     pub fn operations(&self) -> u64 {
         operations_in(&self.counts)
+    }
+
+    /// Whether blocks are missing inside it.
+    pub fn has_holes(&self) -> bool {
+        self.condition.damaged_bytes + self.condition.missing_blocks > 0
     }
 
     /// From this time to the end of the log. `None` if the clock may have been set since.
@@ -204,6 +211,7 @@ impl Info {
             Note::Heartbeat(beat) => {
                 let is_trusted = self.clock_steps.is_empty();
                 self.last_ns = beat.time_ns.max(self.last_ns.filter(|_| is_trusted));
+                self.first_heartbeat_ns = self.first_heartbeat_ns.or(beat.time_ns);
                 self.last_heartbeat = Some(beat);
             }
             Note::Loss(loss) => {

@@ -5,7 +5,7 @@ use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader, 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -52,7 +52,11 @@ pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
     }
     let (mut places, mut grouped) = (HashMap::new(), Vec::new());
     for file in logs {
-        let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+        // Rotation may have removed it since the shell listed it.
+        let in_folder = || {
+            Some(path::absolute(&file).ok()?.parent()?.canonicalize().ok()?.join(file.file_name()?))
+        };
+        let real = file.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| file.clone());
         let (first, part) = place_in_series(&real);
         let place = *places.entry(first).or_insert_with(|| {
             grouped.push(BTreeMap::new());

@@ -3,7 +3,7 @@
 use crate::text::{self, bytes, counted, moment};
 use cuwake_analysis::{Fault, Info};
 use cuwake_format::{Condition, Loss, LossCause};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 /// Each caveat of a log, headed by the log's path.
@@ -44,12 +44,27 @@ fn headed(info: &Info, caveats: Vec<String>) -> impl Iterator<Item = String> {
     caveats.into_iter().map(|caveat| format!("{}: {caveat}", info.path.display()))
 }
 
-pub fn mixes_runs(logs: &[Info]) -> bool {
-    has_several_run_ids(logs) || repeats_a_command(logs)
+/// What is odd about reading these logs together.
+pub fn mixture<'a>(logs: impl IntoIterator<Item = &'a Info>) -> Option<&'static str> {
+    let logs = Vec::from_iter(logs);
+    if has_several_run_ids(&logs) || repeats_a_command(&logs) {
+        Some("these logs are from more than one run")
+    } else {
+        repeats_a_process(&logs).then_some(
+            "some of these logs are copies, or parts of one that were renamed or moved apart",
+        )
+    }
+}
+
+fn repeats_a_process(logs: &[&Info]) -> bool {
+    let mut seen = BTreeSet::new();
+    logs.iter()
+        .filter_map(|info| info.process.as_ref().zip(info.windows.first()))
+        .any(|(process, first)| !seen.insert((&process.host, process.pid, first.window.start_ns)))
 }
 
 /// For logs that no `cuwake run` made: the same command and rank again, after the first had ended.
-fn repeats_a_command(logs: &[Info]) -> bool {
+fn repeats_a_command(logs: &[&Info]) -> bool {
     let mut times = BTreeMap::new();
     logs.iter().any(|info| {
         let (Some(process), Some(first)) = (
@@ -67,7 +82,7 @@ fn repeats_a_command(logs: &[Info]) -> bool {
 }
 
 /// For one rank, since under `srun cuwake run` each rank has its own.
-fn has_several_run_ids(logs: &[Info]) -> bool {
+fn has_several_run_ids(logs: &[&Info]) -> bool {
     let mut run_of_rank = BTreeMap::new();
     let mut processes = logs.iter().filter_map(|info| info.process.as_ref());
     processes.any(|process| {
@@ -105,7 +120,7 @@ fn losses(info: &Info) -> Vec<String> {
         "a newer cuwake",
     ));
     if condition.starts_late {
-        caveats.push("its earlier files are gone, as with --max-size, or were not named".into());
+        caveats.push(format!("it begins at about {}: its earlier files are gone, as with --max-size, or were not named", moment(info.first_heartbeat_ns)));
     }
     caveats
 }
@@ -127,9 +142,9 @@ fn others(info: &Info) -> Vec<String> {
     }
     let operations = ["operation is", "operations are"];
     let untimed =
-        "untimed: unfinished at exit or when another profiler started, or lost to a device fault";
+        "untimed: unfinished at exit or at another forced flush, or lost to a device fault";
     caveats.extend(some(info.untimed_operations, operations, untimed));
-    let estimated = "timed by cuwake while CUPTI held them back: the durations are the device's, the start times estimates";
+    let estimated = "timed by cuwake behind a long kernel: durations are the device's, and start times are estimates";
     caveats.extend(some(
         info.estimated_operations,
         ["operation was", "operations were"],

@@ -5,8 +5,9 @@ use crate::input::{self, Format};
 use crate::text::{self, counted, duration, moment, number};
 use anyhow::Result;
 use cuwake_analysis::{Described, Info, Pending, Progress, Selection, StreamState, names};
-use cuwake_format::{Activity, LossCause, Name, duration_ns};
+use cuwake_format::{Activity, Backlog, LossCause, Name, Trigger, Window, duration_ns};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,7 +46,11 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         text::write_json(out, &Json { logs })?;
         return Ok(status);
     }
-    caveats::write_losses(out, infos)?;
+    caveats::write_losses(out, infos.clone())?;
+    caveats::write_warnings(
+        out,
+        caveats::mixture(infos).map(Into::into).into_iter().chain(missing_ranks(&logs)),
+    )?;
     if !logs.is_empty() {
         writeln!(out, "{}", verdict(&logs))?;
     }
@@ -54,39 +59,78 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 }
 
 fn verdict(logs: &[Pending]) -> String {
-    let count = |is_so: fn(&Pending) -> bool| logs.iter().filter(|log| is_so(log)).count();
-    let unfinished = count(|log| progress(log).any(|it| it != Progress::Unknown));
-    let unknown = count(|log| {
-        !blind_spots(&log.info).is_empty() || progress(log).any(|it| it == Progress::Unknown)
-    });
+    let count = |is_so: &dyn Fn(&Pending) -> bool| logs.iter().filter(|log| is_so(log)).count();
+    let is_sure = |log: &Pending| progress(log).any(|it| it != Progress::Unknown);
+    let perhaps =
+        count(&|log| !is_sure(log) && (progress(log).count() > 0 || unlisted(log).count() > 0));
+    let faulted = count(&|log| log.info.fault.is_some());
+    let unseen = count(&|log| !blind_spots(log).is_empty());
     let processes = counted(logs.len() as u64, "process", "processes");
-    let caveat =
-        if unknown > 0 { format!("; {unknown} cannot be seen whole") } else { String::new() };
-    format!("Unfinished work in {unfinished} of {processes}{caveat}")
+    let parts = [
+        (1, format!("Unfinished work in {} of {processes}", count(&is_sure))),
+        (perhaps, format!(", and perhaps in {perhaps}")),
+        (faulted, format!("; a device fault in {faulted}")),
+        (unseen, format!("; {unseen} cannot be seen whole")),
+    ];
+    parts.into_iter().filter(|&(count, _)| count > 0).map(|(_, part)| part).collect()
+}
+
+/// A rank that has no log may be the one that the others wait for.
+fn missing_ranks(logs: &[Pending]) -> Option<String> {
+    let processes = || logs.iter().filter_map(|log| log.info.process.as_ref());
+    let size = processes().filter_map(|process| process.world_size).max()?;
+    let ranks: BTreeSet<_> =
+        processes().filter_map(|process| process.rank).filter(|&it| it < size).collect();
+    let missing = Vec::from_iter(
+        (0..size).filter(|rank| !ranks.contains(rank)).take(SHOWN).map(|it| it.to_string()),
+    );
+    let count = size as usize - ranks.len();
+    let more = if count > SHOWN { ", ..." } else { "" };
+    (count > 0)
+        .then(|| format!("{count} of {size} ranks have no log here: {}{more}", missing.join(", ")))
 }
 
 fn progress(log: &Pending) -> impl Iterator<Item = Progress> {
     log.streams.iter().filter_map(|stream| stream.progress)
 }
 
+/// The backlogs of the last heartbeat whose operations are not in the log.
+fn unlisted(log: &Pending) -> impl Iterator<Item = &Backlog> {
+    let listed = log.streams.iter().filter(|it| it.progress.is_some());
+    let listed: BTreeSet<_> = listed.map(|it| (it.device, it.stream)).collect();
+    let beat = log.info.last_heartbeat.iter().filter(|_| !log.info.condition.ended_cleanly);
+    beat.flat_map(|beat| &beat.backlogs).filter(move |it| !listed.contains(&(it.device, it.stream)))
+}
+
 /// Why there may be unfinished work that the log does not show.
-fn blind_spots(info: &Info) -> Vec<String> {
-    let is_open = info.windows.last().is_some_and(|last| last.window.end_ns.is_none());
+fn blind_spots(log: &Pending) -> Vec<String> {
+    let info = &log.info;
+    let window = match info.windows.last().map(|last| &last.window) {
+        _ if info.condition.ended_cleanly || info.process.is_none() => None,
+        Some(Window { end_ns: None, trigger: Trigger::Run, .. }) => None,
+        Some(Window { end_ns: None, start_ns, .. }) => Some(format!(
+            "its window opened at {}, and what was launched outside one is not seen",
+            moment(*start_ns)
+        )),
+        _ => Some("no window is open, and what is launched outside one is not seen".into()),
+    };
     let is_displaced =
         info.losses.iter().any(|it| it.cause == LossCause::OtherProfiler && it.end_ns.is_none());
-    let spots = [
-        (
-            !is_open && !info.condition.ended_cleanly,
-            "no window is open, and what is launched outside one is not seen",
-        ),
-        (is_displaced, "another profiler has CUPTI, and what is launched meanwhile is not seen"),
-        (
-            !is_displaced && !info.losses.is_empty(),
-            "an operation whose record was lost is not seen",
-        ),
-    ];
-    let spots = spots.into_iter().filter(|&(applies, _)| applies).map(|(_, spot)| spot.into());
-    spots.chain(caveats::withheld(info)).collect()
+    let lost = match is_displaced {
+        true => Some("another profiler has CUPTI, and what is launched meanwhile is not seen"),
+        false => (info.has_holes() || !info.losses.is_empty() || info.process.is_none())
+            .then_some("an operation whose record was lost is not seen"),
+    };
+    let unlisted = unlisted(log).take(SHOWN).map(|Backlog { device, stream, operations, .. }| {
+        let operations = counted(*operations, "operation", "operations");
+        format!("device {device}, stream {stream} had {operations} unfinished, whose records are not here")
+    });
+    window
+        .into_iter()
+        .chain(lost.map(Into::into))
+        .chain(unlisted)
+        .chain(caveats::withheld(info))
+        .collect()
 }
 
 fn heading(info: &Info) -> String {
@@ -101,7 +145,7 @@ fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Resul
     let Pending { info, streams, .. } = log;
     writeln!(out, "\n{}\n  {}", heading(info), state_of(info))?;
     let troubles = info.troubles.iter().map(|trouble| trouble.message.clone());
-    for warning in troubles.chain(blind_spots(info)).chain(caveats::clock_steps(info)) {
+    for warning in troubles.chain(blind_spots(log)).chain(caveats::clock_steps(info)) {
         writeln!(out, "  warning: {}", text::plain(warning))?;
     }
     if let Some(fault) = &info.fault {
@@ -185,7 +229,7 @@ fn launch(Described { call, ranges, age_ns, age_at_least_ns, .. }: &Described) -
         (None, None) => "at an unknown time".into(),
     };
     let Some(call) = call else {
-        return format!("launched {when}; its call has not returned, or is not in the log");
+        return format!("launched {when}; its call has not returned, or was not recorded or kept");
     };
     let name = call.name.as_ref().map_or("an unnamed call".into(), names::call);
     let range = match ranges.as_deref() {
@@ -212,8 +256,10 @@ fn waiting(state: &StreamState, full_names: bool) -> String {
     let labels: Vec<_> = state.waiting.iter().map(|it| label(it, full_names)).collect();
     let runs: Vec<_> = labels.chunk_by(|one, other| one == other).take(SHOWN).collect();
     let is_cut = runs.iter().map(|run| run.len() as u64).sum::<u64>() < state.waiting_count;
-    let runs = runs.iter().map(|run| match run.len() {
-        1 => run[0].clone(),
+    // The last run may go on past those that are listed.
+    let is_open = |place| is_cut && place + 1 == runs.len();
+    let runs = runs.iter().enumerate().map(|(place, run)| match run.len() {
+        count if count == 1 || is_open(place) => run[0].clone(),
         count => format!("{} (x{count})", run[0]),
     });
     let listed: Vec<_> = runs.chain(is_cut.then(|| "...".into())).collect();
@@ -251,7 +297,7 @@ pub fn write_suspects(
             label(last, full_names),
         ]
     });
-    let header = ["last launch before", "count", "stream", "range", "operation"];
+    let header = ["before the error", "count", "stream", "range", "operation"];
     text::table(&header, cells, full_names)
         .lines()
         .try_for_each(|line| writeln!(out, "  {line}"))?;

@@ -87,8 +87,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 
 fn write_summary(out: &mut impl Write, report: &Report, selection: &Selection) -> io::Result<()> {
     caveats::write_warnings(out, caveats::losses_first(&report.logs))?;
-    if caveats::mixes_runs(&report.logs) {
-        writeln!(out, "warning: these logs are from more than one run, and are added together")?;
+    if let Some(mixture) = caveats::mixture(&report.logs) {
+        writeln!(out, "warning: {mixture}, and are added together")?;
     }
     let calls = match report.operations_without_call {
         _ if report.operations == 0 => String::new(),

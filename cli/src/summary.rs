@@ -84,10 +84,12 @@ fn summarize(run: &Run, Found { files, logs, has_others, is_counted }: &Found) {
     }
     tell(totals(logs, *is_counted));
     let to_read = if *has_others { files } else { std::slice::from_ref(&run.folder) };
-    let has_backlog = |log: &Info| {
-        !log.condition.ended_cleanly && log.last_heartbeat.iter().any(|it| !it.backlogs.is_empty())
+    let is_in_trouble = |log: &Info| {
+        log.fault.is_some()
+            || !log.condition.ended_cleanly
+                && log.last_heartbeat.iter().any(|it| !it.backlogs.is_empty())
     };
-    tell_next(if logs.iter().any(has_backlog) { "pending" } else { "report" }, to_read);
+    tell_next(if logs.iter().any(is_in_trouble) { "pending" } else { "report" }, to_read);
 }
 
 fn tell_next(command: &str, paths: &[PathBuf]) {

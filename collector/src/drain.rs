@@ -33,6 +33,8 @@ pub enum Order {
 #[derive(Default)]
 pub struct Flush {
     pub now: Timestamp,
+    /// On the monotonic clock.
+    pub started_ns: u64,
     pub is_periodic: bool,
     /// It has not come back, and the drain thread goes on without it.
     pub is_overdue: bool,
@@ -59,8 +61,9 @@ impl Drain {
         let ((orders, given), (notes, noted)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker::spawn("cuwake-drain", move || {
             let last_beat = (Instant::now(), Heartbeat::default());
-            if let Err(error) = (Work { cupti, decoder, log, notes: noted, last_beat })
-                .run(&given, &mut DeviceClocks::default())
+            if let Err(error) =
+                (Work { cupti, decoder, log, notes: noted, last_beat, looked_ns: 0 })
+                    .run(&given, &mut DeviceClocks::default())
             {
                 messages::complain(format_args!(
                     "cannot go on with the log: {error}; the program runs on untraced"
@@ -89,6 +92,8 @@ struct Work {
     log: Log,
     notes: Receiver<Note>,
     last_beat: (Instant, Heartbeat),
+    /// When the last periodic look ended, on the monotonic clock.
+    looked_ns: u64,
 }
 
 impl Work {
@@ -103,16 +108,14 @@ impl Work {
                 self.take_buffer(buffer)?;
             }
             self.take_own_records()?;
-            // If several flushes have piled up, a look for each would follow the last too soon.
-            let is_periodic = |order: &Order| matches!(order, Order::Ship(it) if it.is_periodic);
-            let last_periodic = given.iter().rposition(is_periodic);
-            for (place, order) in given.into_iter().enumerate() {
+            let was_flushed =
+                given.iter().any(|order| matches!(order, Order::Ship(it) if it.is_periodic));
+            for order in given {
                 match order {
                     Order::Ship(flush) => {
-                        self.ship(
-                            Flush { is_periodic: Some(place) == last_periodic, ..flush },
-                            clocks,
-                        )?;
+                        // A flush from before the last look says nothing about what that look saw.
+                        let is_periodic = flush.is_periodic && flush.started_ns > self.looked_ns;
+                        self.ship(Flush { is_periodic, ..flush }, clocks)?;
                     }
                     Order::Confirm(answer) => {
                         self.log.when_written(move |file| _ = answer.send(file.sync_data()))
@@ -127,7 +130,7 @@ impl Work {
                     Order::BreakOff => return self.log.ship(),
                 }
             }
-            if last_periodic.is_some() {
+            if was_flushed {
                 overdue = woken_at + 2 * PERIOD;
             } else if woken_at >= overdue {
                 // A flush can block behind a thread that waits for the GPU inside the driver.
@@ -151,7 +154,8 @@ impl Work {
         self.take_notes()?;
         let bytes = buffer.filled();
         tracing::trace!(bytes = bytes.len(), "buffer");
-        for record in self.cupti.records(bytes) {
+        // An exit that has stopped waiting for us is about to tear CUPTI down.
+        for record in self.cupti.records(bytes).take_while(|_| !buffers::is_abandoned()) {
             match record {
                 Ok(record) => {
                     let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
@@ -203,15 +207,19 @@ impl Work {
     }
 
     fn ship(&mut self, flush: Flush, clocks: &mut DeviceClocks) -> io::Result<()> {
-        let Flush { now, is_periodic, is_overdue, dropped_by_cupti, mut closed } = flush;
+        let Flush { now, is_periodic, is_overdue, dropped_by_cupti, mut closed, .. } = flush;
         let mut look = Look::new(self.cupti, clocks, &closed, is_periodic);
         look.is_stale = is_overdue;
         while let Some(excerpt) = look.next_excerpt() {
             self.take_notes()?;
-            excerpt.records().try_for_each(|(record, placing)| self.encode(record, placing))?;
+            excerpt
+                .records()
+                .take_while(|_| !buffers::is_abandoned())
+                .try_for_each(|(record, placing)| self.encode(record, placing))?;
         }
         // The untimed operations of the last flush must be followed by no sign of life.
         if is_periodic && !recorder::is_exiting() {
+            self.looked_ns = clock::monotonic_ns();
             let age =
                 look.unread_since_ns.map(clock::elapsed_since).filter(|&age| age > 2 * PERIOD);
             let held_since_ns = age.and_then(|age| clock::before(now, age));
@@ -244,7 +252,14 @@ impl Work {
         };
         let is_idle = current::window().is_none() && gist(&beat) == Default::default();
         let (last_at, last) = &self.last_beat;
-        if last_at.elapsed() >= HEARTBEAT_PERIODS[usize::from(is_idle)] || gist(&beat) != gist(last)
+        let has_new_oldest = beat
+            .backlogs
+            .iter()
+            .zip(&last.backlogs)
+            .any(|(now, then)| now.waited_ns < then.waited_ns);
+        if last_at.elapsed() >= HEARTBEAT_PERIODS[usize::from(is_idle)]
+            || gist(&beat) != gist(last)
+            || has_new_oldest
         {
             self.log.encoder.note(&Note::Heartbeat(beat.clone()))?;
             self.last_beat = (Instant::now(), beat);

@@ -54,6 +54,7 @@ impl Flusher {
             }
             let (closed, to_confirm) =
                 (ledger.closed_and_unsettled(), self.recorder.take_confirmations());
+            let started_ns = clock::monotonic_ns();
             self.flush(is_periodic);
             if is_periodic {
                 // Slow flushes must not follow each other without a break, as launches may wait for them.
@@ -65,7 +66,7 @@ impl Flusher {
             if !closed.is_empty() {
                 self.check_nvtx_once();
             }
-            self.ship(Flush { is_periodic, closed, ..Flush::default() });
+            self.ship(Flush { started_ns, is_periodic, closed, ..Flush::default() });
             to_confirm.into_iter().for_each(|answer| drain.order(Order::Confirm(answer)));
             _ = self.recorder.windows().map(|mut windows| windows.rest_if_idle());
         }

@@ -155,7 +155,9 @@ impl Windows {
     pub fn step_aside(&mut self, rival: Rival) {
         if self.rival.is_none() {
             self.switches.shut_down();
-            buffers::flush_in_time(self.cupti, Cupti::flush_forced);
+            if !buffers::flush_in_time(self.cupti, Cupti::flush_forced) {
+                self.give_way();
+            }
         }
         self.set_rival(Some(rival), clock::now());
     }
@@ -198,9 +200,11 @@ impl Windows {
         let oldest_loan = buffers::oldest_lent_before(u64::MAX).map(clock::elapsed_since);
         let lent_at = oldest_loan.and_then(|age| clock::before(clock::now(), age));
         buffers::orphan_lent();
-        if lent_at.is_some() {
-            // Closed windows may have had records in those buffers.
+        // Closed windows may have had records in those buffers. The open one's loss follows.
+        if lent_at.is_some() && !self.ledger.closed_and_unsettled().is_empty() {
             self.ledger.lose(None);
+            let (cause, end_ns) = (LossCause::OtherProfiler, clock::now());
+            self.drain.note(Note::Loss(Loss { cause, records: None, start_ns: lent_at, end_ns }));
         }
         self.set_rival(Some(Rival::unannounced()), self.owned_at.into_iter().chain(lent_at).min());
     }

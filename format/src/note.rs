@@ -179,7 +179,7 @@ pub struct Backlog {
     pub operations: u64,
     /// The oldest was launched at least this long ago, by the monotonic clock.
     pub waited_ns: u64,
-    /// Whether the device has begun one of them. If that is not known, neither is that they are unfinished.
+    /// Whether the device has begun the oldest. If that is not known, neither is that it is unfinished.
     pub has_started: Option<bool>,
 }
 

@@ -132,19 +132,20 @@ fn the_summary_of_run_does_not_wait_for_a_file_that_never_opens() {
 
 #[test]
 fn a_log_whose_folder_or_descriptor_is_gone_goes_on_in_a_new_file() {
-    for is_removed in [true, false] {
+    for mishap in ["removed", "emptied", "reused"] {
         let scene = Scene::of("streams");
         let mut player = Served::start(&mut scene.live(&["cuda", "launch=before,1,1", "serve"]));
         scene.wait_for_kernels(1);
-        match is_removed {
-            true => fs::remove_dir_all(scene.path("logs")).unwrap(),
-            false => _ = player.does("reuse-descriptors=its-own"),
+        match mishap {
+            "removed" => fs::remove_dir_all(scene.path("logs")).unwrap(),
+            "emptied" => fs::write(&scene.logs()[0], "").unwrap(),
+            _ => _ = player.does("reuse-descriptors=its-own"),
         }
         wait_until(|| scene.info_so_far()["losses"][0]["cause"] == "disk_failed");
         player.does_all(&["launch=after,1,1,5", "sync"]);
         player.finish();
         let kernels = ["before", "after"].map(|name| scene.kernels_so_far(name));
-        assert_eq!(kernels, [u64::from(!is_removed), 5]);
+        assert_eq!(kernels, [u64::from(mishap == "reused"), 5]);
         assert_eq!(fs::read(scene.path("its-own")).unwrap_or_default(), b"");
     }
 }
@@ -182,6 +183,18 @@ fn a_kernel_that_never_ends_is_given_up_before_the_rest_is() {
     );
     assert_has(&player.finish(), "reached --max-memory");
     assert_eq!(pick(&scene.info(), &["losses", "untimed_operations"]), json!([[], 1]));
+}
+
+#[test]
+fn so_is_one_behind_which_a_few_launches_trickle() {
+    let scene = Scene::of("streams");
+    let mut command = scene.live(&["cuda", "hold=1", "launch=persistent,1,1", "serve"]);
+    let mut player = Served::start(command.env("CUWAKE_MAX_MEMORY", "64MB"));
+    wait_until(|| {
+        player.does("launch=other,0,2").is_empty() && scene.info_so_far()["untimed_operations"] == 1
+    });
+    player.finish();
+    assert_eq!(scene.info()["losses"], json!([]));
 }
 
 #[test]

@@ -203,9 +203,18 @@ fn what_is_held_up_behind_a_long_kernel_gets_the_devices_times_once() {
 #[test]
 fn without_the_devices_stamps_it_does_not_claim_to_know() {
     let scene = Scene::of("streams");
-    let work = ["cuda", "hold=1", "launch=stuck,1,1", "launch=without_stamps,1,2", "serve"];
+    let work = [
+        "cuda",
+        "hold=1",
+        "launch=stuck,1,1",
+        "launch=without_stamps,1,2",
+        "launch=later,1,2",
+        "serve",
+    ];
     let _player = Served::start(&mut scene.live(&work));
-    wait_until(|| scene.info_so_far()["provisional_records"] == 2);
+    wait_until(|| {
+        scene.info_so_far()["provisional_records"] == 2 && scene.kernels_so_far("later") == 1
+    });
     let pending = scene.json("pending");
     assert_eq!(
         [1, 2].map(|id| stream(&pending, id)["progress"].clone()),
@@ -245,4 +254,33 @@ fn a_device_fault_has_its_first_failing_call_and_its_suspects() {
         &scene.cuwake(&["pending", "logs"]).succeeds().stdout,
         "3 operations may have caused",
     );
+}
+
+#[test]
+fn pending_gives_no_all_clear_where_it_cannot_see() {
+    let scene = Scene::of("streams");
+    let player = hang(&scene, "standard");
+    wait_until_stuck(&scene);
+    player.kill(libc::SIGKILL);
+    let (log, whole) = (&scene.logs()[0], std::fs::read(&scene.logs()[0]).unwrap());
+    for place in (12..whole.len()).step_by(97) {
+        let mut damaged = whole.clone();
+        damaged[place] ^= 1;
+        std::fs::write(log, damaged).unwrap();
+        let said = scene.cuwake(&["pending", "logs"]).succeeds().stdout;
+        assert!(
+            !said.contains("work in 0 of 1 process\n") && !said.contains("in no range"),
+            "{said}"
+        );
+    }
+
+    let late = Scene::of("streams");
+    let mut command = late.live(&["cuda", "hold=1", "launch=stuck,1,1", "serve"]);
+    let _player = Served::start(
+        command.env("CUWAKE_DELAY", "500ms").envs([("RANK", "1"), ("WORLD_SIZE", "3")]),
+    );
+    wait_until(|| late.info_so_far()["windows"][0].is_object());
+    let said = late.cuwake(&["pending", "logs"]).succeeds().stdout;
+    assert_has(&said, "; 1 cannot be seen whole");
+    assert_has(&said, "2 of 3 ranks have no log here: 0, 2");
 }

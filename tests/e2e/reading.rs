@@ -151,3 +151,15 @@ fn a_closed_pipe_is_no_error() {
         assert_eq!(scene.cuwake(arguments).stdout(closed).succeeds().stderr, "");
     }
 }
+
+#[test]
+fn a_copy_of_a_log_is_pointed_out() {
+    let scene = Scene::of("window").recorded("standard");
+    fs::copy(&scene.logs()[0], scene.path("logs/copy.cuwake")).unwrap();
+    for command in ["report", "pending"] {
+        assert_has(
+            &scene.cuwake(&[command, "logs"]).succeeds().stdout,
+            "some of these logs are copies",
+        );
+    }
+}

@@ -67,7 +67,10 @@ fn one_that_came_unannounced_is_a_loss_and_leaves_no_kernel_pending() {
     player.does(&start);
     wait_until(|| scene.info_so_far()["untimed_operations"] == 1);
     let said = scene.cuwake(&["pending", "logs"]).succeeds().stdout;
-    assert_has(&said, "Unfinished work in 0 of 1 process; 1 cannot be seen whole");
+    assert_has(
+        &said,
+        "Unfinished work in 0 of 1 process, and perhaps in 1; 1 cannot be seen whole",
+    );
     assert_has(&said, "NOT SEEN TO END  slow");
     assert_has(&player.finish(), "another profiler has CUPTI");
 }

@@ -102,6 +102,6 @@ impl<'a> Describer<'a> {
             begun.iter().rev().filter(is_open).take(MAX_DEPTH).map(|it| it.name.clone()),
         );
         names.reverse();
-        Some(names).filter(|names| !names.is_empty() || earlier == 0)
+        Some(names).filter(|names| !names.is_empty() || earlier == 0 && !self.info.has_holes())
     }
 }

@@ -232,14 +232,20 @@ impl Follower {
         backlog: Option<&Backlog>,
         describer: &mut Describer,
     ) -> StreamState {
-        let is_at_exit =
-            |heartbeats| heartbeats == self.heartbeats && describer.info.condition.ended_cleanly;
-        let progress = queue.first().map(|oldest| match (oldest.heartbeats, backlog) {
-            (Some(heartbeats), _) if is_at_exit(heartbeats) && describer.info.fault.is_none() => {
+        let info = describer.info;
+        let has_started = backlog.and_then(|it| it.has_started).filter(|_| info.fault.is_none());
+        // Those that CUPTI gave up have finished if a later one is running.
+        let given_up = queue
+            .iter()
+            .position(|it| it.heartbeats.is_none())
+            .filter(|_| has_started == Some(true));
+        let queue = &queue[given_up.unwrap_or(0)..];
+        let progress = queue.first().map(|oldest| match (oldest.heartbeats, has_started) {
+            (Some(heartbeats), _) if heartbeats == self.heartbeats && ends_with_exit(info) => {
                 Progress::Unfinished
             }
-            (None, Some(Backlog { has_started: Some(true), .. })) => Progress::Running,
-            (None, Some(Backlog { has_started: Some(false), .. })) => Progress::NotStarted,
+            (None, Some(true)) => Progress::Running,
+            (None, Some(false)) => Progress::NotStarted,
             _ => Progress::Unknown,
         });
         let mut describe = |it: &Launched| describer.describe(it.id, &it.operation);
@@ -288,6 +294,13 @@ impl Follower {
         };
         groups.into_iter().take(MAX_LISTED).map(suspect).collect()
     }
+}
+
+/// Whether the exit is the only reason for untimed operations after the last heartbeat.
+fn ends_with_exit(info: &Info) -> bool {
+    let beat_ns = info.last_heartbeat.as_ref().and_then(|beat| beat.time_ns);
+    let is_late = |loss: &Loss| loss.cause == LossCause::OtherProfiler && loss.end_ns >= beat_ns;
+    info.condition.ended_cleanly && info.fault.is_none() && !info.losses.last().is_some_and(is_late)
 }
 
 fn waits_for_device(call: &Call) -> bool {

@@ -12,16 +12,15 @@ use super::stamps::{DeviceClocks, Progress};
 use crate::clock;
 use crate::cuda::cupti::Cupti;
 use crate::current::Open;
+use crate::flusher::PERIOD;
 use crate::memory::Memory;
 use cuwake_format::{Backlog, DeviceId, Status, StreamId};
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// An operation that ended less than this ago may have missed the flush, and is left for the next.
-const JUST_ENDED_NS: u64 = 100_000_000;
 /// For each stream and buffer. The others are only counted, as a queue of graphs can hold millions.
 const ANNOUNCED: u64 = 64;
 
@@ -84,7 +83,7 @@ pub struct Look<'a> {
     clocks: &'a mut DeviceClocks,
     /// Opened when it is first needed.
     memory: Option<Memory>,
-    /// Of records that are in the log, and that CUPTI still holds.
+    /// Of the withheld buffers, the room that is empty or has records that are in the log.
     spent_bytes: usize,
     backlogs: BTreeMap<(DeviceId, StreamId), Backlog>,
     slots: std::vec::IntoIter<&'static Slot>,
@@ -126,6 +125,8 @@ impl<'a> Look<'a> {
             self.write_off(slot, &mut contents, &mut excerpt);
         } else if !self.cupti.can_read_in_place() || !self.read(slot, &mut contents, &mut excerpt) {
             let lent_ns = slot.lent_ns.load(SeqCst);
+            self.spent_bytes +=
+                if clock::elapsed_since(lent_ns) > 2 * PERIOD { slot.room().1 } else { 0 };
             self.unread_since_ns = self.unread_since_ns.into_iter().chain([lent_ns]).min();
         }
         Some(excerpt)
@@ -163,7 +164,7 @@ impl<'a> Look<'a> {
             contents.read = record.end;
         }
 
-        let (mut in_buffer, mut spent_bytes) = (BTreeMap::new(), contents.read);
+        let (mut in_buffer, mut unfinished_bytes) = (BTreeMap::new(), 0);
         unfinished.retain_mut(|waiting| {
             let Some(record) = Record::at(self.cupti, slot, waiting.offset as usize) else {
                 return true;
@@ -175,46 +176,51 @@ impl<'a> Look<'a> {
             };
             found.inspect(|&(status, times)| excerpt.add(&record, contents, status, times));
             let stays = found.is_none_or(|(status, _)| matches!(status, Status::Provisional(_)));
-            spent_bytes -= if stays { record.end - record.start } else { 0 };
+            unfinished_bytes += if stays { record.end - record.start } else { 0 };
             stays
         });
         contents.unfinished = unfinished;
-        self.spent_bytes += spent_bytes;
-        in_buffer.into_values().for_each(|backlog| self.add_backlog(backlog));
+        in_buffer.into_values().for_each(|(backlog, _)| self.add_backlog(backlog));
         if !self.is_periodic {
             return true;
         }
         let (end, is_followed) = filled_end(self.cupti, slot, contents.read);
         (contents.seen, contents.seen_ns) = (end, clock::monotonic_ns());
+        if seen > 0 {
+            self.spent_bytes += slot.room().1 - unfinished_bytes - (end - contents.read);
+        }
         is_followed
     }
 
     /// For an operation that has stayed unfinished since the last look. Gives the status and the times
-    /// with which it goes into the log, if it does now.
+    /// with which it goes into the log, if it does now. The flag beside a backlog says that one of its
+    /// operations is known to be unfinished.
     fn follow(
         &mut self,
         record: &Record,
         waiting: &mut Unfinished,
-        in_buffer: &mut BTreeMap<(DeviceId, StreamId), Backlog>,
+        in_buffer: &mut BTreeMap<(DeviceId, StreamId), (Backlog, bool)>,
     ) -> Option<(Status, Option<[u64; 2]>)> {
         let place @ (device, stream) = record.stream()?;
-        // A stream keeps its order, so only the first needs asking.
-        if let Entry::Vacant(first) = in_buffer.entry(place) {
-            self.memory = self.memory.take().or_else(|| Memory::open().ok());
-            let progress = self.memory.as_mut().and_then(|it| self.clocks.progress_of(record, it));
-            let has_started = match progress {
-                Some(Progress::Finished(times)) => {
-                    let is_overdue = times[1] + JUST_ENDED_NS < clock::now()?.get();
-                    return is_overdue.then(|| (waiting.final_status(record.slot), Some(times)));
-                }
-                other => other
-                    .filter(|_| !self.is_stale)
-                    .map(|progress| matches!(progress, Progress::Started)),
-            };
-            let waited_ns = self.now_ns.saturating_sub(waiting.since_ns);
-            first.insert(Backlog { device, stream, operations: 0, waited_ns, has_started });
+        // A stream keeps its order, so those behind an unfinished one need no asking.
+        let progress = match in_buffer.get(&place) {
+            Some((_, true)) => None,
+            _ => {
+                self.memory = self.memory.take().or_else(|| Memory::open().ok());
+                self.memory
+                    .as_mut()
+                    .and_then(|it| self.clocks.progress_of(record, waiting.since_ns, it))
+            }
+        };
+        if let Some(Progress::Finished(times)) = progress {
+            return Some((waiting.final_status(record.slot), Some(times)));
         }
-        let backlog = in_buffer.get_mut(&place)?;
+        let has_started =
+            progress.filter(|_| !self.is_stale).map(|it| matches!(it, Progress::Started));
+        let waited_ns = self.now_ns.saturating_sub(waiting.since_ns);
+        let first = Backlog { device, stream, operations: 0, waited_ns, has_started };
+        let (backlog, is_known) = in_buffer.entry(place).or_insert((first, false));
+        *is_known |= progress.is_some();
         backlog.operations += 1;
         let is_news =
             backlog.operations <= ANNOUNCED && !mem::replace(&mut waiting.is_announced, true);
@@ -228,7 +234,8 @@ impl<'a> Look<'a> {
             .or_insert(Backlog { operations: 0, ..more });
         backlog.operations += more.operations;
         backlog.waited_ns = backlog.waited_ns.max(more.waited_ns);
-        backlog.has_started = more.has_started.filter(|&started| started).or(backlog.has_started);
+        // Another thread's buffer can have the stream's first.
+        backlog.has_started = backlog.has_started.map(|it| it || more.has_started == Some(true));
     }
 
     /// The other profiler's clock may be in its records, so the provisional ones end untimed.

@@ -114,7 +114,7 @@ pub fn can_afford_extra_flush() -> bool {
     pool::eighths_used() < 2
 }
 
-/// Whether the budget is running out over records that are in the log already. That is the work of a
+/// Whether the budget is running out over buffers that hold little but what is in the log already. That is the work of a
 /// kernel that never ends, and only a forced flush cures it.
 pub fn take_is_clogged() -> bool {
     IS_CLOGGED.swap(false, SeqCst)
@@ -122,7 +122,8 @@ pub fn take_is_clogged() -> bool {
 
 /// Whether so many bytes of our own records fit in the budget beside the buffers.
 pub fn leave_room_for(bytes: usize) -> bool {
-    bytes + pool::USED_BYTES.load(SeqCst) <= pool::BUDGET_BYTES.load(SeqCst) / 8 * 5
+    let eighth = pool::BUDGET_BYTES.load(SeqCst) / 8;
+    bytes <= 5 * eighth && bytes + pool::USED_BYTES.load(SeqCst) <= 7 * eighth
 }
 
 /// A flush for one of the program's threads. It can block while another waits for the GPU in the driver,

@@ -111,9 +111,12 @@ impl<'a> Record<'a> {
             },
         };
         let address = word(holder, 0)?;
-        let is_still_unfinished = self.slot.field_at(self.start)? & UNFINISHED != 0;
-        is_still_unfinished
+        self.is_still_unfinished()
             .then_some(Stamps([address.checked_add(start)?, address.checked_add(24)?]))
+    }
+
+    pub fn is_still_unfinished(&self) -> bool {
+        self.slot.field_at(self.start).is_some_and(|kind| kind & UNFINISHED != 0)
     }
 
     fn word(&self, offset: usize) -> Option<u64> {

@@ -9,6 +9,7 @@ use super::pool::{self, Slot, State};
 use super::record::Record;
 use crate::clock;
 use crate::cuda::cupti::Cupti;
+use crate::flusher::PERIOD;
 use crate::memory::Memory;
 use cuwake_format::DeviceId;
 use std::collections::BTreeMap;
@@ -93,19 +94,28 @@ impl DeviceClocks {
         Some(())
     }
 
-    /// `None` if the stamps cannot be read, or make no sense.
-    pub(super) fn progress_of(&mut self, record: &Record, memory: &mut Memory) -> Option<Progress> {
-        let [start, end] = match record.stamps(memory)?.read(memory)? {
-            [0, 0] => return Some(Progress::NotStarted),
-            [start, _] if start < EARLIEST_STAMP => return None,
-            [_, 0] => return Some(Progress::Started),
-            stamps @ [start, end] if start <= end => stamps.map(i128::from),
-            _ => return None,
-        };
+    /// `None` if the stamps cannot be read, or make no sense. The record was first seen at `seen_ns`, on
+    /// the monotonic clock.
+    pub(super) fn progress_of(
+        &mut self,
+        record: &Record,
+        seen_ns: u64,
+        memory: &mut Memory,
+    ) -> Option<Progress> {
+        let [start, end] =
+            match record.stamps(memory)?.read(memory).filter(|_| record.is_still_unfinished())? {
+                [0, 0] => return Some(Progress::NotStarted),
+                [start, _] if start < EARLIEST_STAMP => return None,
+                [_, 0] => return Some(Progress::Started),
+                stamps @ [start, end] if start <= end => stamps.map(i128::from),
+                _ => return None,
+            };
         let now = i128::from(clock::now()?.get());
-        let lent = now - clock::elapsed_since(record.slot.lent_ns.load(SeqCst)).as_nanos() as i128;
-        // Before CUPTI has timed anything, all that is known is that it ran between the loan and now.
-        let guess = Moment { stamp: start, time: start.min(now - (end - start)).max(lent) };
+        let on_log = |monotonic_ns| now - clock::elapsed_since(monotonic_ns).as_nanos() as i128;
+        let lent = on_log(record.slot.lent_ns.load(SeqCst));
+        // Before CUPTI has timed anything, all that is known is that it ran between its launch and now.
+        let earliest = lent.max(on_log(seen_ns) - PERIOD.as_nanos() as i128);
+        let guess = Moment { stamp: start, time: start.max(earliest).min(now - (end - start)) };
         let DeviceClock { latest, drift, .. } = *self.of(record.stream()?.0, guess);
         let since = start - latest.stamp;
         let start_time = latest.time + since + (since as f64 * drift) as i128;

@@ -24,6 +24,8 @@ pub struct Series {
     file: Option<File>,
     created: Metadata,
     written: u64,
+    /// The size that the file was last seen to have. Some file systems tell it late.
+    seen_bytes: u64,
 }
 
 pub fn stem_for(process: &Process) -> String {
@@ -44,7 +46,7 @@ impl Series {
         let names = stems.map(|stem| folder.join(format!("{stem}.{EXTENSION}")));
         let (first, file, created) = create_first_free(names.filter(|name| !taken.contains(name)))?;
         let (kept, file) = (VecDeque::new(), Some(file));
-        Ok(Self { first, max_bytes, kept, part: 1, file, created, written: 0 })
+        Ok(Self { first, max_bytes, kept, part: 1, file, created, written: 0, seen_bytes: 0 })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -61,7 +63,7 @@ impl Series {
             self.kept.push_back((self.path(), self.written));
         }
         (self.part, self.file) = (place_in_series(&path).1, Some(file));
-        (self.created, self.written) = (created, 0);
+        (self.created, self.written, self.seen_bytes) = (created, 0, 0);
         Ok(())
     }
 
@@ -97,13 +99,18 @@ impl Series {
 
     fn write(&mut self, rest: &mut &[u8]) -> Result<(), Failure> {
         let gone = |cause| Failure::ForGood(io::Error::other(cause));
+        let now = self.file().and_then(|file| file.metadata().ok());
         // Some file systems count no links at all.
-        let counts_links = self.created.nlink() > 0;
+        if now.as_ref().is_some_and(|now| now.nlink() == 0 && self.created.nlink() > 0) {
+            return Err(gone("its file was removed"));
+        }
+        if now
+            .is_some_and(|now| mem::replace(&mut self.seen_bytes, now.len()) > 0 && now.len() == 0)
+        {
+            return Err(gone("its file was emptied"));
+        }
         while !rest.is_empty() {
             let mut file = self.file().ok_or_else(|| gone("the program closed its file"))?;
-            if counts_links && file.metadata().is_ok_and(|now| now.nlink() == 0) {
-                return Err(gone("its file was removed"));
-            }
             match file.write(rest) {
                 Ok(0) => return Err(Failure::ForNow(io::ErrorKind::WriteZero.into())),
                 Ok(count) => (*rest, self.written) = (&rest[count..], self.written + count as u64),
