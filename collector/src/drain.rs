@@ -154,22 +154,25 @@ impl Work {
         self.take_notes()?;
         let bytes = buffer.filled();
         tracing::trace!(bytes = bytes.len(), "buffer");
+        let mut is_settled = true;
         // An exit that has stopped waiting for us is about to tear CUPTI down.
         for record in self.cupti.records(bytes).take_while(|_| !buffers::is_abandoned()) {
             match record {
                 Ok(record) => {
                     let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
+                    is_settled &= !buffers::is_untimed(record);
                     if let Some(placing) = buffer.placing_at(offset) {
                         self.encode(record, placing)?;
                     }
                 }
                 Err(code) => {
                     tracing::warn!(code, "CUPTI cannot walk its own buffer");
+                    is_settled = false;
                     self.log.lose(LossCause::NotUnderstood, None);
                 }
             }
         }
-        buffer.recycle();
+        buffer.recycle(is_settled);
         Ok(())
     }
 

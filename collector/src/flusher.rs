@@ -81,7 +81,7 @@ impl Flusher {
             buffers::sample_stamps(cupti);
         }
         let is_clogged = buffers::take_is_clogged();
-        let outcome = if is_clogged { cupti.flush_forced() } else { cupti.flush() };
+        let outcome = if is_clogged { buffers::force_flush(cupti) } else { cupti.flush() };
         _ = outcome.inspect_err(|error| tracing::warn!("{error}"));
         if is_clogged {
             let message = "an operation ran for so long that CUPTI's buffers behind it reached --max-memory; those unfinished then are untimed";

@@ -155,7 +155,7 @@ impl Windows {
     pub fn step_aside(&mut self, rival: Rival) {
         if self.rival.is_none() {
             self.switches.shut_down();
-            if !buffers::flush_in_time(self.cupti, Cupti::flush_forced) {
+            if !buffers::flush_in_time(self.cupti, buffers::force_flush) {
                 self.give_way();
             }
         }
@@ -182,8 +182,9 @@ impl Windows {
         // It returns every buffer, to whoever has the callbacks. One that a thread is just borrowing
         // can miss the first.
         let loan = buffers::next_loan();
-        let flush =
-            || self.cupti.flush_forced().map(|()| buffers::oldest_lent_before(loan).is_none());
+        let flush = || {
+            buffers::force_flush(self.cupti).map(|()| buffers::oldest_lent_before(loan).is_none())
+        };
         match flush().and_then(|all_returned| if all_returned { Ok(true) } else { flush() }) {
             Ok(true) if !clock::is_replaced(self.cupti.now()) => {}
             Ok(_) => self.give_way(),
@@ -213,7 +214,7 @@ impl Windows {
         // What we could not switch off in time has gone on filling its buffers, which it must get back.
         self.switches.shut_down();
         let cupti = self.cupti;
-        if !buffers::flush_in_time(cupti, Cupti::flush_forced) {
+        if !buffers::flush_in_time(cupti, buffers::force_flush) {
             return;
         }
         buffers::retire_orphans();
@@ -224,7 +225,7 @@ impl Windows {
         }
         if !cupti.can_stop_tracing_kernels() {
             // A launch may have borrowed another of its buffers meanwhile, where our records would go unseen.
-            buffers::flush_in_time(cupti, Cupti::flush_forced);
+            buffers::flush_in_time(cupti, buffers::force_flush);
         }
         _ = cupti.use_system_thread_ids();
         self.switches.restore_nvtx();

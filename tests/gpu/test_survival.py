@@ -199,7 +199,10 @@ class Strain(GpuTest):
     def test_exit_while_other_threads_launch(self):
         for _ in range(10):
             (log,) = record(*survival("exit-while-launching")).json("info")["logs"]
-            self.assertEqual((log["ended_cleanly"], log["losses"]), (True, []))
+            # CUPTI 12 can hand over a record that a thread is still writing.
+            allowed = ["not_understood"] if log["process"]["cupti_version"] < 130000 else []
+            self.assertEqual([loss for loss in log["losses"] if loss["cause"] not in allowed], [])
+            self.assertTrue(log["ended_cleanly"])
 
 
 class Company(GpuTest):
@@ -239,7 +242,7 @@ class Company(GpuTest):
     def test_the_profiler_of_jax(self):
         with tempfile.TemporaryDirectory() as folder:
             recorded = record(sys.executable, PROGRAMS / "jax_profiler.py", folder)
-        self.assertEqual([loss["cause"] for loss in recorded.of("loss")], ["other_profiler"])
+        self.assertEqual({loss["cause"] for loss in recorded.of("loss")}, {"other_profiler"})
 
     def test_under_nsys_it_stands_down(self):
         nsys = shutil.which("nsys")

@@ -8,6 +8,7 @@ mod record;
 mod stamps;
 
 pub use in_place::{Look, Placing, cut_all, unfinished_operations};
+pub use record::is_untimed;
 pub use stamps::{DeviceClocks, sample_stamps};
 
 use crate::cuda::cupti::{Cupti, CuptiError};
@@ -28,6 +29,8 @@ static DROPPED_RECORDS: AtomicU64 = AtomicU64::new(0);
 static HAS_DECLINED: AtomicBool = AtomicBool::new(false);
 /// The loans before this one will go back to another profiler.
 static ORPHANED_BEFORE: AtomicU64 = AtomicU64::new(0);
+/// The loans before this one may have ended in a forced flush.
+static FORCED_BEFORE: AtomicU64 = AtomicU64::new(0);
 static IS_CLOGGED: AtomicBool = AtomicBool::new(false);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 
@@ -75,8 +78,14 @@ impl Buffer {
         clocks.learn(cupti, self.slot, &mut self.contents);
     }
 
-    pub fn recycle(self) {
+    /// One with unsettled records may have been forced from a thread in mid-launch, which may yet write to
+    /// it. That is never used again.
+    pub fn recycle(self, is_settled: bool) {
         WAITING_BYTES.fetch_sub(self.slot.room().1, SeqCst);
+        if !is_settled && self.slot.loan.load(SeqCst) < FORCED_BEFORE.load(SeqCst) {
+            self.slot.contents().clear();
+            return self.slot.release_as(State::Retired);
+        }
         // SAFETY: it has been returned.
         unsafe { self.slot.recycle(self.slot.contents()) };
     }
@@ -124,6 +133,14 @@ pub fn take_is_clogged() -> bool {
 pub fn leave_room_for(bytes: usize) -> bool {
     let eighth = pool::BUDGET_BYTES.load(SeqCst) / 8;
     bytes <= 5 * eighth && bytes + pool::USED_BYTES.load(SeqCst) <= 7 * eighth
+}
+
+/// Takes every buffer back. Unfinished operations come untimed, and never again.
+pub fn force_flush(cupti: &Cupti) -> Result<(), CuptiError> {
+    FORCED_BEFORE.store(u64::MAX, SeqCst);
+    let outcome = cupti.flush_forced();
+    FORCED_BEFORE.store(next_loan(), SeqCst);
+    outcome
 }
 
 /// A flush for one of the program's threads. It can block while another waits for the GPU in the driver,

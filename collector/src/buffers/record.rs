@@ -49,6 +49,22 @@ macro_rules! fields {
     };
 }
 
+fn fields_of(kind: CUpti_ActivityKind) -> Option<Fields> {
+    match kind {
+        CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => fields!(CUpti_ActivityKernel9),
+        CUPTI_ACTIVITY_KIND_MEMCPY => fields!(CUpti_ActivityMemcpy6),
+        CUPTI_ACTIVITY_KIND_MEMCPY2 => fields!(CUpti_ActivityMemcpyPtoP4),
+        CUPTI_ACTIVITY_KIND_MEMSET => fields!(CUpti_ActivityMemset4),
+        _ => None,
+    }
+}
+
+/// Whether this record from a returned buffer is an operation without a start.
+pub fn is_untimed(record: &[u8]) -> bool {
+    let fields = record.first_chunk().and_then(|&kind| fields_of(u32::from_ne_bytes(kind)));
+    fields.is_some_and(|it| record.get(it.times..it.times + 8) == Some(&[0; 8]))
+}
+
 impl<'a> Record<'a> {
     pub fn at(cupti: &Cupti, slot: &'a Slot, start: usize) -> Option<Self> {
         let flagged = slot.field_at(start).filter(|&kind| kind != 0)?;
@@ -65,13 +81,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn operation(&self) -> Option<Fields> {
-        match self.kind {
-            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => fields!(CUpti_ActivityKernel9),
-            CUPTI_ACTIVITY_KIND_MEMCPY => fields!(CUpti_ActivityMemcpy6),
-            CUPTI_ACTIVITY_KIND_MEMCPY2 => fields!(CUpti_ActivityMemcpyPtoP4),
-            CUPTI_ACTIVITY_KIND_MEMSET => fields!(CUpti_ActivityMemset4),
-            _ => None,
-        }
+        fields_of(self.kind)
     }
 
     pub fn stream(&self) -> Option<(DeviceId, StreamId)> {

@@ -110,7 +110,7 @@ extern "C" fn on_new_callbacks(
         // CUPTI 12 goes on tracing kernels, so another thread may have borrowed a buffer meanwhile.
         if recorder::running()?.is_ok() && buffers::oldest_lent_before(u64::MAX).is_some() {
             buffers::orphan_lent();
-            buffers::flush_in_time(cupti, Cupti::flush_forced);
+            buffers::flush_in_time(cupti, buffers::force_flush);
         }
         Some(())
     });
