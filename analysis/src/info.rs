@@ -94,6 +94,16 @@ impl Info {
         operations_in(&self.counts)
     }
 
+    /// The last heartbeat of a log that breaks off. At a clean end every operation is in the log, and
+    /// a heartbeat is out of date.
+    pub fn heartbeat_at_break(&self) -> Option<&Heartbeat> {
+        self.last_heartbeat.as_ref().filter(|_| !self.condition.ended_cleanly)
+    }
+
+    pub fn backlogs_at_break(&self) -> &[Backlog] {
+        self.heartbeat_at_break().map_or(&[], |beat| &beat.backlogs)
+    }
+
     /// Whether blocks are missing inside it.
     pub fn has_holes(&self) -> bool {
         self.condition.damaged_bytes + self.condition.missing_blocks > 0

@@ -170,8 +170,7 @@ fn ending(info: &Info) -> Option<String> {
 }
 
 pub fn withheld(info: &Info) -> Option<String> {
-    let beat = info.last_heartbeat.as_ref().filter(|_| !info.condition.ended_cleanly)?;
-    beat.held_since_ns.map(|since| {
+    info.heartbeat_at_break()?.held_since_ns.map(|since| {
         format!(
             "CUPTI has held a buffer since {}, as it does while an operation is unfinished; cuwake cannot look into \
              those of this version, so records from then on may be missing",

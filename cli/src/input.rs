@@ -31,6 +31,13 @@ pub struct Format {
     pub json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Names {
+    /// Show kernel names whole, with their namespaces
+    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = yes_or_no)]
+    pub full_names: bool,
+}
+
 /// Reads a switch's variable. As with every setting, a blank one counts as none.
 pub fn yes_or_no(value: &str) -> Result<bool, &'static str> {
     match value.trim().to_lowercase().as_str() {

@@ -22,9 +22,8 @@ pub struct Arguments {
     /// Log files, or folders of them
     #[arg(required = true)]
     logs: Vec<PathBuf>,
-    /// Show kernel names whole, with their namespaces
-    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = input::yes_or_no)]
-    full_names: bool,
+    #[command(flatten)]
+    names: input::Names,
     #[command(flatten)]
     format: Format,
 }
@@ -54,7 +53,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     if !logs.is_empty() {
         writeln!(out, "{}", verdict(&logs))?;
     }
-    logs.iter().try_for_each(|log| write_log(out, log, arguments.full_names))?;
+    logs.iter().try_for_each(|log| write_log(out, log, arguments.names.full_names))?;
     Ok(status)
 }
 
@@ -98,8 +97,7 @@ fn progress(log: &Pending) -> impl Iterator<Item = Progress> {
 fn unlisted(log: &Pending) -> impl Iterator<Item = &Backlog> {
     let listed = log.streams.iter().filter(|it| it.progress.is_some());
     let listed: BTreeSet<_> = listed.map(|it| (it.device, it.stream)).collect();
-    let beat = log.info.last_heartbeat.iter().filter(|_| !log.info.condition.ended_cleanly);
-    beat.flat_map(|beat| &beat.backlogs).filter(move |it| !listed.contains(&(it.device, it.stream)))
+    log.info.backlogs_at_break().iter().filter(move |it| !listed.contains(&(it.device, it.stream)))
 }
 
 /// Why there may be unfinished work that the log does not show.

@@ -22,9 +22,8 @@ pub struct Arguments {
         default_value_t = USUAL_ROWS, value_parser = row_count
     )]
     top: usize,
-    /// Show kernel names whole, with their namespaces
-    #[arg(long, env = "CUWAKE_FULL_NAMES", hide_env_values = true, value_parser = input::yes_or_no)]
-    full_names: bool,
+    #[command(flatten)]
+    names: input::Names,
 }
 
 const USUAL_ROWS: usize = 15;
@@ -78,7 +77,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         write_summary(out, &report, &selection)?;
         for log in &faulted {
             writeln!(out, "\nDevice fault in {}", text::plain(log.info.path.display()))?;
-            pending::write_suspects(out, log, arguments.top, arguments.full_names)?;
+            pending::write_suspects(out, log, arguments.top, arguments.names.full_names)?;
         }
         write_tables(out, &report, arguments)?;
     }
@@ -128,7 +127,11 @@ fn write_tables(out: &mut impl Write, report: &Report, arguments: &Arguments) ->
     let unnamed = || "(unnamed)".to_owned();
     let kernels = report.kernels.iter().map(|row| {
         let name = row.readable_name.clone().unwrap_or_else(unnamed);
-        Row(&row.times, None, if arguments.full_names { name } else { names::shortened(&name) })
+        Row(
+            &row.times,
+            None,
+            if arguments.names.full_names { name } else { names::shortened(&name) },
+        )
     });
     let copies = report
         .copies
@@ -224,7 +227,7 @@ fn write_table(
         numbers.into_iter().chain(extra.clone()).chain([label.clone()]).collect()
     });
     let header = [&["total", "share", "count", "mean", "max"], last_columns].concat();
-    write!(out, "{}", text::table(&header, cells, arguments.full_names))?;
+    write!(out, "{}", text::table(&header, cells, arguments.names.full_names))?;
     if !rest.is_empty() {
         writeln!(
             out,

@@ -84,11 +84,7 @@ fn summarize(run: &Run, Found { files, logs, has_others, is_counted }: &Found) {
     }
     tell(totals(logs, *is_counted));
     let to_read = if *has_others { files } else { std::slice::from_ref(&run.folder) };
-    let is_in_trouble = |log: &Info| {
-        log.fault.is_some()
-            || !log.condition.ended_cleanly
-                && log.last_heartbeat.iter().any(|it| !it.backlogs.is_empty())
-    };
+    let is_in_trouble = |log: &Info| log.fault.is_some() || !log.backlogs_at_break().is_empty();
     tell_next(if logs.iter().any(is_in_trouble) { "pending" } else { "report" }, to_read);
 }
 

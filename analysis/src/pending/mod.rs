@@ -194,10 +194,8 @@ impl Follower {
         let mut describer = Describer::new(&self.launches, &info);
         let (open_ranges, queues) = (describer.open_ranges(), self.queues());
         let suspects = info.fault.as_ref().map(|fault| self.suspects(&fault.call, &mut describer));
-        let backlogs = info.last_heartbeat.iter().flat_map(|beat| &beat.backlogs);
-        // At a clean end every operation is in the log, and a backlog may be out of date.
-        let backlogs = backlogs.filter(|_| !info.condition.ended_cleanly);
-        let backlogs: HashMap<_, _> = backlogs.map(|it| ((it.device, it.stream), it)).collect();
+        let backlogs: HashMap<_, _> =
+            info.backlogs_at_break().iter().map(|it| ((it.device, it.stream), it)).collect();
         let streams = (queues.iter().take(MAX_LISTED))
             .map(|(place, queue)| {
                 self.state_of(*place, queue, backlogs.get(place).copied(), &mut describer)
