@@ -15,14 +15,21 @@ impl SettingFlags {
 impl Args for SettingFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         command.args(SETTINGS.map(|setting| {
-            Arg::new(setting.flag)
+            let flag = Arg::new(setting.flag)
                 .long(setting.flag)
                 .short(setting.short)
                 .env(setting.variable)
                 .hide_env_values(true)
-                .value_name(setting.value_name)
                 .help(setting.help)
-                .value_parser(value_parser!(OsString))
+                .value_parser(value_parser!(OsString));
+            match setting.value_name {
+                "" => flag
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("on")
+                    .value_name("on|off"),
+                name => flag.value_name(name),
+            }
         }))
     }
 

@@ -110,6 +110,10 @@ impl Switches {
         self.restore_nvtx();
     }
 
+    pub fn time_events(&mut self) {
+        self.check("the times of CUDA events", self.cupti.time_events());
+    }
+
     /// For when CUPTI is ours, or ours again.
     pub fn restore_nvtx(&mut self) {
         if self.takes_nvtx {

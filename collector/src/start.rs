@@ -211,6 +211,9 @@ fn start(
     let is_before_contexts =
         || rival.is_none() && (is_with_cuda || Cuda::get().is_ok_and(|cuda| !cuda.has_started()));
     let mut switches = Switches::new(cupti, Arc::clone(&calls), is_before_contexts);
+    if settings.event_times {
+        switches.time_events();
+    }
     let lets_cupti_take_nvtx = is_with_cuda && rival.is_none() && settings.plan == Plan::WholeRun;
     if lets_cupti_take_nvtx {
         switches.start_with_cuda(settings.level);

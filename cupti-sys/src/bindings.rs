@@ -791,6 +791,8 @@ pub struct Cupti {
         unsafe extern "C" fn(cbid: CUpti_CallbackId, enable: u8) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiActivityEnableCudaEventDeviceTimestamps:
+        Result<unsafe extern "C" fn(enable: u8) -> CUptiResult, ::libloading::Error>,
     pub cuptiNvtxInitialize2: Result<
         unsafe extern "C" fn(getExportTable: *mut ::std::os::raw::c_void) -> CUptiResult,
         ::libloading::Error,
@@ -836,6 +838,8 @@ impl Cupti {
             __library.get(b"cuptiActivityEnableDriverApi\0").map(|sym| *sym);
         let cuptiActivityEnableRuntimeApi =
             __library.get(b"cuptiActivityEnableRuntimeApi\0").map(|sym| *sym);
+        let cuptiActivityEnableCudaEventDeviceTimestamps =
+            __library.get(b"cuptiActivityEnableCudaEventDeviceTimestamps\0").map(|sym| *sym);
         let cuptiNvtxInitialize2 = __library.get(b"cuptiNvtxInitialize2\0").map(|sym| *sym);
         Ok(Cupti {
             __library,
@@ -857,6 +861,7 @@ impl Cupti {
             cuptiActivityRegisterTimestampCallback,
             cuptiActivityEnableDriverApi,
             cuptiActivityEnableRuntimeApi,
+            cuptiActivityEnableCudaEventDeviceTimestamps,
             cuptiNvtxInitialize2,
         })
     }
@@ -987,6 +992,12 @@ impl Cupti {
         (self.cuptiActivityEnableRuntimeApi.as_ref().expect("Expected function, got error."))(
             cbid, enable,
         )
+    }
+    pub unsafe fn cuptiActivityEnableCudaEventDeviceTimestamps(&self, enable: u8) -> CUptiResult {
+        (self
+            .cuptiActivityEnableCudaEventDeviceTimestamps
+            .as_ref()
+            .expect("Expected function, got error."))(enable)
     }
     pub unsafe fn cuptiNvtxInitialize2(
         &self,

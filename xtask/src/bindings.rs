@@ -12,6 +12,7 @@ pub const FUNCTIONS: &[&str] = &[
     "cuptiActivityDisable",
     "cuptiActivityEnable",
     "cuptiActivityEnableAndDump",
+    "cuptiActivityEnableCudaEventDeviceTimestamps",
     "cuptiActivityEnableDriverApi",
     "cuptiActivityEnableRuntimeApi",
     "cuptiActivityFlushAll",

@@ -19,6 +19,8 @@ const BEGINNINGS: &[&str] = &[
     "EventRecord", "CtxRecordEvent", "CtxWaitEvent", "GreenCtxRecordEvent", "GreenCtxWaitEvent",
     "ExecutionCtxRecordEvent", "ExecutionCtxWaitEvent", "ExecutionCtxSynchronize",
     "StreamWait", "StreamWriteValue", "StreamBatchMemOp", "SignalExternalSemaphores", "WaitExternalSemaphores",
+    // It tells the events that the program times with from those that only order its streams.
+    "EventElapsedTime",
     // Allocation.
     "Malloc", "Free", "HostAlloc", "HostRegister", "HostUnregister", "MemAlloc", "MemFree", "MemHostAlloc",
     "MemHostRegister", "MemHostUnregister", "MemCreate", "MemRelease", "MemMap", "MemUnmap", "MemSetAccess",

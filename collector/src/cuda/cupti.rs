@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 /// What `cuptiGetVersion` gives for CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
+const CUDA_12_8: u32 = 26;
 const CUDA_12_9: u32 = 27;
 const CUDA_13: u32 = 130_000;
 const CUDA_13_3: u32 = 130_300;
@@ -103,6 +104,15 @@ impl Cupti {
         unsafe {
             call!(self.cuptiActivitySetAttribute(attribute, &mut size, (&raw mut yes).cast()))
         }
+    }
+
+    /// CUPTI 12 has no such switch: from 12.8 it always times events, and before that never.
+    pub(crate) fn time_events(&self) -> Result<(), CuptiError> {
+        if (CUDA_12_8..CUDA_13).contains(&self.version) {
+            return Ok(());
+        }
+        // SAFETY: takes no pointers.
+        unsafe { call!(self.cuptiActivityEnableCudaEventDeviceTimestamps(1)) }
     }
 
     pub(crate) fn register_buffer_callbacks(

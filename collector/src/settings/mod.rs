@@ -18,6 +18,7 @@ pub struct Setting {
     pub flag: &'static str,
     pub short: Option<char>,
     pub variable: &'static str,
+    /// Empty for a switch, whose flag needs no value.
     pub value_name: &'static str,
     pub help: &'static str,
 }
@@ -36,6 +37,15 @@ pub const LEVEL: Setting = Setting {
     variable: "CUWAKE_LEVEL",
     value_name: "LEVEL",
     help: "How much to record: gpu, standard, full or all [default: standard]",
+};
+
+pub const EVENT_TIMES: Setting = Setting {
+    flag: "event-times",
+    short: None,
+    variable: "CUWAKE_EVENT_TIMES",
+    value_name: "",
+    help: "Have the device time CUDA events, for exact spans in `cuwake timers`; it implies level full, \
+        and can make streams wait for each other",
 };
 
 pub const CUPTI: Setting = Setting {
@@ -62,9 +72,10 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 13] = [
+pub const SETTINGS: [&Setting; 14] = [
     &OUTPUT,
     &LEVEL,
+    &EVENT_TIMES,
     &MAX_SIZE,
     &MAX_MEMORY,
     &DELAY,
@@ -92,6 +103,12 @@ const DETAILS: [(&str, LevelFilter); 8] = [
     ("1", LevelFilter::DEBUG),
 ];
 
+#[rustfmt::skip]
+const SWITCH: [(&str, bool); 8] = [
+    ("1", true), ("true", true), ("yes", true), ("on", true),
+    ("0", false), ("false", false), ("no", false), ("off", false),
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
     #[error("{} (--{}) is {value:?}, but must be {expected}", setting.variable, setting.flag)]
@@ -104,6 +121,7 @@ pub enum SettingError {
 pub struct Settings {
     pub output: Option<PathBuf>,
     pub level: Level,
+    pub event_times: bool,
     pub plan: Plan,
     pub limits: Limits,
     pub cupti: Option<PathBuf>,
@@ -118,10 +136,17 @@ impl Settings {
 
     /// A blank value counts as none. Paths come back absolute, as the program may change directory.
     pub fn read(lookup: impl Fn(&Setting) -> Option<OsString>) -> Result<Self, SettingError> {
+        let event_times =
+            parse(&EVENT_TIMES, &lookup, |value| one_of(&SWITCH, value))?.unwrap_or(false);
+        let level = parse(&LEVEL, &lookup, |value| parse_level(&value.to_string_lossy()))?
+            .unwrap_or(if event_times { Level::Full } else { Level::default() });
+        if event_times && level < Level::Full {
+            return Err(SettingError::Conflict("--event-times needs --level full or all"));
+        }
         Ok(Self {
             output: parse(&OUTPUT, &lookup, output_folder)?,
-            level: parse(&LEVEL, &lookup, |value| parse_level(&value.to_string_lossy()))?
-                .unwrap_or_default(),
+            level,
+            event_times,
             plan: Plan::read(&lookup)?,
             limits: Limits::read(&lookup)?,
             cupti: parse(&CUPTI, &lookup, existing_path)?,
@@ -135,6 +160,7 @@ impl Settings {
         [
             (&OUTPUT, self.output.clone().map(Into::into)),
             (&LEVEL, Some(self.level.to_string().into())),
+            (&EVENT_TIMES, self.event_times.then(|| "on".into())),
             (&CUPTI, self.cupti.clone().map(Into::into)),
             (&HOST, self.host.clone().map(Into::into)),
             (&LOG, Some(self.log.to_string().into())),
@@ -242,6 +268,19 @@ mod tests {
     }
 
     #[test]
+    fn event_times_need_a_level_that_records_events() {
+        assert_eq!(with(&EVENT_TIMES, " Yes").unwrap().level, Level::Full);
+        assert_eq!(with(&EVENT_TIMES, "0").unwrap().level, Level::Standard);
+        let both = |asked: &Setting| {
+            [(&LEVEL, "standard"), (&EVENT_TIMES, "1")]
+                .into_iter()
+                .find(|it| it.0 == asked)
+                .map(|it| it.1.into())
+        };
+        assert!(Settings::read(both).unwrap_err().to_string().contains("needs --level full"));
+    }
+
+    #[test]
     fn paths_become_absolute() {
         assert_eq!(
             with(&OUTPUT, "logs").unwrap().output,
@@ -258,6 +297,7 @@ mod tests {
         let settings = Settings {
             output: Some("/logs".into()),
             level: Level::All,
+            event_times: true,
             plan: Plan::Manual,
             limits: Limits::read(|_| Some("0.1 GiB".into())).unwrap(),
             cupti: Some("/".into()),
