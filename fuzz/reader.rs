@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use cuwake_analysis::{Log, Pending, RangeJoiner, Tally, find_logs};
+use cuwake_analysis::*;
 use cuwake_format::FILE_HEADER;
 use std::fs;
 use std::sync::LazyLock;
@@ -40,16 +40,37 @@ fn read(bytes: &[u8]) {
     fs::write(FILE.path(), bytes).unwrap();
     let files = &find_logs(&[FILE.path().into()]).0[0];
     let Ok(mut log) = Log::open(files) else { return };
-    let (mut tally, mut ranges) = (Tally::default(), RangeJoiner::default());
+    let mut ranges = RangeJoiner::default();
     while let Some(part) = log.next_part().unwrap() {
-        tally.add(&part);
         ranges.add(part.batch);
     }
     let info = log.finish().unwrap();
     assert!(info.condition.damaged_bytes + info.condition.cut_bytes <= bytes.len() as u64);
     assert!(info.records <= 4 * bytes.len() as u64);
-    tally.end_log(info);
-    tally.finish();
+
     ranges.finish();
     Pending::of(Log::open(files).unwrap()).unwrap();
+    ask(Trace::read(Log::open(files).unwrap(), 0).unwrap());
+}
+
+fn ask(trace: Trace) {
+    let (mut tally, mut auditor) = (Tally::default(), Auditor::default());
+    let mut narrow = Filter::default();
+    (narrow.ranges, narrow.step_range) = (vec!["step".into()], Some("step".into()));
+    for filter in [Filter::default(), narrow] {
+        let view = View::new(&trace, &filter);
+        tally.add(&view);
+        auditor.add(&view);
+        Timeline::default().add(&view, 0, 20);
+    }
+    let report = tally.finish();
+    for device in &report.devices {
+        assert_eq!(device.idle_causes_ns.values().sum::<u64>(), device.idle_ns);
+    }
+    Diff::of(&report, &report);
+    auditor.finish();
+    let (traces, last) = ([trace], report.operations / 2);
+    for (a, b) in [(0, 1), (1, last), (last / 2, last.saturating_sub(1))] {
+        _ = Order::of(&traces, &Operand::Id(a), &Operand::Id(b));
+    }
 }

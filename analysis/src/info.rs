@@ -1,7 +1,8 @@
 //! What a log is of, what it holds and what it lacks.
 
+use crate::spans::Spans;
 use crate::unloads::{STALE_NAMES, Unloads};
-use crate::{Fault, Selection};
+use crate::{Fault, Selection, Span};
 use cuwake_format::*;
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
@@ -33,6 +34,9 @@ pub struct Info {
     pub fault: Option<Fault>,
     /// In the whole log, as CUPTI counts them: a device is one, and a range is two or three.
     pub records: u64,
+    /// In all windows, before the latest batch and with it.
+    #[serde(skip)]
+    pub(crate) operations_read: [u64; 2],
     /// In the selected windows.
     pub counts: Counts,
     pub untimed_operations: u64,
@@ -59,6 +63,16 @@ pub struct ClockStep {
     pub before_ns: Timestamp,
     pub after_ns: Timestamp,
     pub by_ns: i64,
+}
+
+impl ClockStep {
+    /// The times that may be from either side of it, or from neither.
+    pub(crate) fn span(&self) -> Span {
+        let [before_ns, after_ns] =
+            [self.before_ns, self.after_ns].map(|it| it.map_or(0, Into::into));
+        let back_ns = self.by_ns.min(0).unsigned_abs();
+        Span::new(u64::saturating_sub(before_ns, back_ns), after_ns.saturating_add(back_ns))
+    }
 }
 
 /// A window or a device is noted at most this far out of order. The limit keeps a hostile log from
@@ -109,6 +123,35 @@ impl Info {
         self.condition.damaged_bytes + self.condition.missing_blocks > 0
     }
 
+    /// Whether records are known to be missing inside it.
+    pub fn lacks_records(&self) -> bool {
+        self.has_holes() || !self.losses.is_empty() || self.condition.unknown_records > 0
+    }
+
+    /// When its first window opened, be that selected or not.
+    pub fn start_ns(&self) -> Timestamp {
+        let first = self
+            .windows
+            .first()
+            .map(|info| &info.window)
+            .into_iter()
+            .chain(self.windows_left_out.first());
+        first.min_by_key(|window| window.index)?.start_ns
+    }
+
+    pub(crate) fn spans_without_calls(&self) -> Spans {
+        let windows = self
+            .windows
+            .iter()
+            .map(|info| &info.window)
+            .filter(|window| window.level == Level::Gpu);
+        windows
+            .map(|it| {
+                Span::new(it.start_ns.map_or(0, Into::into), it.end_ns.map_or(u64::MAX, Into::into))
+            })
+            .collect()
+    }
+
     /// From this time to the end of the log. `None` if the clock may have been set since.
     pub fn time_since(&self, time: Timestamp) -> Option<u64> {
         let is_before_step = |step: &ClockStep| time <= step.before_ns.max(step.after_ns);
@@ -143,6 +186,7 @@ impl Info {
         }
 
         self.records += batch.activities.len() as u64;
+        self.operations_read[0] = self.operations_read[1];
         let is_selected = self.selects(batch.window);
         if batch.provisional && is_selected {
             self.provisional_records += batch.activities.len() as u64;
@@ -156,9 +200,9 @@ impl Info {
             if let Activity::Call(call) = activity {
                 Fault::keep_first(&mut self.fault, call);
             }
-            if let Some(operation) =
-                activity.operation().filter(|_| is_selected && !batch.provisional)
-            {
+            let Some(operation) = activity.operation() else { continue };
+            self.operations_read[1] += 1;
+            if is_selected && !batch.provisional {
                 self.untimed_operations += u64::from(duration_ns(start_ns, end_ns).is_none());
                 self.estimated_operations += u64::from(operation.times_estimated);
             }

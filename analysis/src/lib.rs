@@ -1,27 +1,79 @@
 //! The questions that can be asked of cuwake logs. It needs no CUDA and prints nothing.
 //!
-//! [`Log`] reads one file [`Part`] by part and ends with its [`Info`]. The analyses, such as
-//! [`Tally`] and [`RangeJoiner`], are fed those parts.
+//! [`find_logs`] finds them, and [`Log`] reads one [`Part`] by part, in flat memory, and ends with its
+//! [`Info`]. [`RangeJoiner`], [`CallMatcher`] and [`Pending`] work on that stream.
+//!
+//! A [`Trace`] holds one log in memory, with each operation joined to its call, and a [`View`] narrows it by
+//! a [`Filter`].
+//!
+//! | Question | Ask | Answer |
+//! |---|---|---|
+//! | Where did the time go? | [`Tally`] | [`Report`] |
+//! | Did this finish before that began? | [`Order::of`] | [`Order`] |
+//! | What does the program's own timing measure? | [`Auditor`] | [`Audit`] |
+//! | What changed between two runs? | [`Diff::of`] | [`Diff`] |
+//! | What does it look like? | [`Timeline::add`] | [`Timeline`] |
+//!
+//! ```
+//! use cuwake_analysis::{Filter, Log, Tally, Trace, View, find_logs};
+//!
+//! let (logs, _errors) = find_logs(&["../tests/frozen/format-1".into()]);
+//! let (filter, mut tally) = (Filter::default(), Tally::default());
+//! for (number, files) in logs.iter().enumerate() {
+//!     let trace = Trace::read(Log::open(files)?, number)?;
+//!     tally.add(&View::new(&trace, &filter));
+//! }
+//! let report = tally.finish();
+//! for finding in &report.findings {
+//!     println!("{} ns at stake: {:?}", finding.at_stake_ns, finding.evidence);
+//! }
+//! assert!(!report.logs.is_empty());
+//! # Ok::<(), cuwake_analysis::Error>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod attribution;
+mod audit;
 mod calls;
 mod correlations;
+mod diff;
 mod fault;
+mod filter;
 mod info;
 mod logs;
 pub mod names;
+mod order;
 mod pending;
 mod ranges;
 mod report;
+mod schedule;
 mod selection;
+mod spans;
+mod steps;
+mod timeline;
+mod times;
+mod trace;
 mod unloads;
 
+pub use audit::{Audit, Auditor, EventPair, Share};
 pub use calls::CallMatcher;
+pub use diff::{Change, Diff, Difference, Measure, Presence, Topic};
 pub use fault::Fault;
+pub use filter::{Filter, FilterCheck, NoMatch, View};
 pub use info::{ClockStep, Info, WindowInfo};
 pub use logs::{Error, Log, LogFiles, Part, find_logs};
+pub use order::{Basis, Bounds, Doubt, Edge, Node, Operand, Order, Subject, Verdict};
 pub use pending::{Described, OpenRanges, Pending, Progress, StreamState, Suspect};
 pub use ranges::{Nvtx, Payload, Range, RangeJoiner};
-pub use report::{CallRow, CopyRow, KernelRow, MemsetRow, Report, Tally, TimerRow, Times};
+pub use report::{
+    CallRow, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow, IdleCause, KernelRow,
+    MemsetRow, NoCall, NoOperation, RangeRow, Report, Stages, StepRow, Tally, TimerRow,
+};
+pub use schedule::{Proviso, Reason};
 pub use selection::{Choice, Selection};
+pub use spans::Span;
+pub use steps::StepSource;
+pub use timeline::{Place, Slice, Timeline, Track};
+pub use times::Times;
+pub use trace::{Class, Launch, Trace, operation_id};

@@ -99,6 +99,12 @@ impl<'a> Part<'a> {
         self.batch.activities.iter().filter(move |activity| is_selected || activity.is_setup())
     }
 
+    /// How many operations the log has before this part, selected or not. An operation's place is its
+    /// number in that count.
+    pub fn operations_before(&self) -> u64 {
+        self.info.operations_read[0]
+    }
+
     /// Of its window, if that is selected and known.
     pub fn level(&self) -> Option<Level> {
         Some(self.info.window(self.batch.window?)?.window.level)
@@ -153,6 +159,13 @@ impl Log {
     pub fn skim(mut self) -> Result<Info, Error> {
         self.reader.skip_activities();
         self.finish()
+    }
+
+    /// Reads only as far as its process and its first window.
+    pub fn head(mut self) -> Result<Info, Error> {
+        self.reader.skip_activities();
+        while self.info.start_ns().is_none() && self.next_part()?.is_some() {}
+        Ok(self.info)
     }
 
     /// For before the first part is read.

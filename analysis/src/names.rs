@@ -1,8 +1,11 @@
 //! Readable forms of the names that CUPTI gives.
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use cuwake_format::{Activity, Name};
+use cuwake_format::{Activity, Direction, Name};
 use std::fmt;
+
+/// Stands for a name that was lost, or never given.
+pub const UNNAMED: &str = "(unnamed)";
 
 /// A mangled name can refer to its own parts, and so stand for one of any length.
 const MAX_GROWTH: usize = 32;
@@ -33,10 +36,24 @@ impl fmt::Write for Bounded {
 /// A kernel's demangled name, or what sort of copy or memset it is.
 pub fn of_operation(operation: &Activity) -> String {
     match operation {
-        Activity::Kernel(kernel) => kernel.name.as_ref().map_or("(unnamed)".into(), demangled),
-        Activity::Memcpy(copy) => format!("copy {}", copy.direction).replace('_', " "),
+        Activity::Kernel(kernel) => of_kernel(kernel.name.as_ref()),
+        Activity::Memcpy(copy) => of_copy(copy.direction),
         other => other.kind().into(),
     }
+}
+
+pub(crate) fn of_kernel(name: Option<&Name>) -> String {
+    name.map_or(UNNAMED.into(), demangled)
+}
+
+pub(crate) fn of_copy(direction: Direction) -> String {
+    format!("copy {direction}").replace('_', " ")
+}
+
+/// Letter case, and the spaces around either, do not matter.
+pub(crate) fn is_typed_as(name: &str, typed: &str) -> bool {
+    let plain = |text| str::trim(text).chars().flat_map(char::to_lowercase);
+    plain(name).eq(plain(typed))
 }
 
 /// Drops the namespaces that push the telling part of a kernel's name off the screen: all those in

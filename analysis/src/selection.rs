@@ -1,5 +1,6 @@
 //! Which windows of a log to read.
 
+use crate::names;
 use cuwake_format::Window;
 use std::ops::RangeInclusive;
 
@@ -36,10 +37,11 @@ impl Selection {
 
 impl Choice {
     pub fn fits(&self, window: &Window) -> bool {
-        let plain = |label: &str| label.trim().to_lowercase();
         match self {
             Self::Numbers(numbers) => numbers.contains(&window.index),
-            Self::Label(label) => window.label.as_deref().map(plain) == Some(plain(label)),
+            Self::Label(label) => {
+                window.label.as_ref().is_some_and(|it| names::is_typed_as(it, label))
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{caveats, input, text, windows};
 use anyhow::Result;
-use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, find_logs};
+use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, find_logs, operation_id};
 use cuwake_format::Activity;
 use serde::Serialize;
 use std::collections::HashSet;
@@ -20,6 +20,9 @@ struct Line<Record> {
 
 #[derive(Clone, Copy, Default, Serialize)]
 struct Place {
+    /// An operation's, for `cuwake order`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<u64>,
     /// Which log the record is from, counted from 0.
     log: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,7 +71,9 @@ fn write_log(out: &mut impl Write, mut log: Log, in_log: Place) -> Result<Info> 
             .add_calls(&part)
             .into_iter()
             .try_for_each(|(operation, place)| write_line(out, operation, place))?;
+        let mut ids = operation_id(place.log, part.operations_before())..;
         for activity in part.activities() {
+            let place = Place { id: activity.operation().and_then(|_| ids.next()), ..place };
             match activity {
                 Activity::Marker(_) | Activity::MarkerData(_) => {}
                 _ if activity.is_setup() => write_line(out, activity, in_log)?,

@@ -3,17 +3,23 @@
 mod capture;
 mod caveats;
 mod child;
+mod diff;
 mod doctor;
+mod document;
 mod dump;
+mod filters;
 mod info;
 mod input;
+mod order;
 mod pending;
 mod report;
 mod run;
 mod settings;
+mod style;
 mod summary;
 mod targets;
 mod text;
+mod timers;
 mod windows;
 
 use clap::{CommandFactory, Parser};
@@ -29,8 +35,14 @@ enum Command {
     Run(run::Arguments),
     /// Record a window of a job that was started with `--capture manual`
     Capture(capture::Arguments),
-    /// Show where the time went: kernels, copies and calls
+    /// Show where the time went, and why
     Report(report::Arguments),
+    /// Say whether one operation finished before another began, and how that is known
+    Order(order::Arguments),
+    /// Check what the program's own CUDA events and stopwatches measure
+    Timers(timers::Arguments),
+    /// Compare two runs, and tell a change from noise
+    Diff(diff::Arguments),
     /// Show what each stream has not finished, in a job that hangs or has died
     Pending(pending::Arguments),
     /// Show what each log is of, what it holds and what it lacks
@@ -53,13 +65,21 @@ fn main() -> ExitCode {
         Command::Run(arguments) => Ok(run::run(arguments)),
         Command::Capture(arguments) => capture::run(&arguments, &mut out),
         Command::Report(arguments) => report::run(&arguments, &mut out),
+        Command::Order(arguments) => order::run(&arguments, &mut out),
+        Command::Timers(arguments) => timers::run(&arguments, &mut out),
+        Command::Diff(arguments) => diff::run(&arguments, &mut out),
         Command::Pending(arguments) => pending::run(&arguments, &mut out),
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Dump(arguments) => dump::run(&arguments, &mut out),
         Command::Doctor(arguments) => doctor::run(&arguments, &mut out),
         Command::Completions { shell } => write_completions(shell, &mut out),
     };
-    match outcome.and_then(|status| Ok(out.flush().map(|()| status)?)) {
+    // A failure stands, even if nobody reads of it.
+    let flushed = |status| match out.flush() {
+        Err(error) if status == ExitCode::SUCCESS => Err(error.into()),
+        _ => Ok(status),
+    };
+    match outcome.and_then(flushed) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

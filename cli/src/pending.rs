@@ -1,6 +1,7 @@
 //! `cuwake pending`, and the suspects of a device fault, which `report` shows too.
 
 use crate::caveats;
+use crate::document::Document;
 use crate::input::{self, Format};
 use crate::text::{self, counted, duration, moment, number};
 use anyhow::Result;
@@ -148,7 +149,9 @@ fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Resul
     }
     if let Some(fault) = &info.fault {
         writeln!(out, "  device fault: {}", text::plain(caveats::describe_fault(fault)))?;
-        write_suspects(out, log, SHOWN, full_names)?;
+        let mut suspects = Document::default();
+        add_suspects(&mut suspects, log, SHOWN, full_names);
+        suspects.write(out, full_names)?;
     }
 
     let busy = streams.iter().take_while(|stream| stream.oldest_unfinished.is_some()).count();
@@ -264,22 +267,19 @@ fn waiting(state: &StreamState, full_names: bool) -> String {
     format!("{}: {}", counted(state.waiting_count, "operation", "operations"), listed.join("; "))
 }
 
-pub fn write_suspects(
-    out: &mut impl Write,
+pub fn add_suspects(
+    document: &mut Document,
     Pending { info, suspects, .. }: &Pending,
     rows: usize,
     full_names: bool,
-) -> io::Result<()> {
-    let Some(fault) = &info.fault else { return Ok(()) };
+) {
+    let Some(fault) = &info.fault else { return };
     let (error, total) = (fault.error, suspects.iter().map(|suspect| suspect.count).sum());
     if total == 0 {
-        return writeln!(out, "  What caused the {error} is not in the log.");
+        return document.line(format!("  What caused the {error} is not in the log."));
     }
     let operations = counted(total, "operation", "operations");
-    writeln!(
-        out,
-        "  {operations} may have caused the {error}, having been launched before it and not seen to finish:"
-    )?;
+    document.line(format!("  {operations} may have caused the {error}, having been launched before it and not seen to finish:"));
     let (shown, rest) = suspects.split_at(rows.min(suspects.len()));
     let cells = shown.iter().map(|suspect| {
         let last = &suspect.last;
@@ -295,12 +295,11 @@ pub fn write_suspects(
             label(last, full_names),
         ]
     });
-    let header = ["before the error", "count", "stream", "range", "operation"];
-    text::table(&header, cells, full_names)
-        .lines()
-        .try_for_each(|line| writeln!(out, "  {line}"))?;
+    document.table(&["before the error", "count", "stream", "range", "operation"], cells);
     if !rest.is_empty() {
-        writeln!(out, "   and {} more that were launched earlier (--json has all)", rest.len())?;
+        document.line(format!(
+            "   and {} more that were launched earlier (--json has more)",
+            rest.len()
+        ));
     }
-    Ok(())
 }

@@ -82,6 +82,23 @@ pub fn duration(nanoseconds: Option<u64>) -> String {
     }
 }
 
+pub fn time(nanoseconds: u64) -> String {
+    duration(Some(nanoseconds))
+}
+
+/// To the microsecond, and as `--from` takes it.
+pub fn seconds(nanoseconds: i128) -> String {
+    format!("{:.6} s", nanoseconds as f64 / 1e9)
+}
+
+pub fn share(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
 /// For stretches that can last hours.
 pub fn age(nanoseconds: u64) -> String {
     match nanoseconds / 1_000_000_000 {

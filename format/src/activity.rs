@@ -214,12 +214,15 @@ activities! {
 
 /// What kernels, copies and memsets have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Operation {
     pub start_ns: Timestamp,
     pub end_ns: Timestamp,
     pub correlation: Correlation,
     pub device: DeviceId,
+    pub context: ContextId,
     pub stream: StreamId,
+    pub graph: Option<GraphId>,
     pub times_estimated: bool,
 }
 
@@ -230,36 +233,24 @@ pub fn duration_ns(start_ns: Timestamp, end_ns: Timestamp) -> Option<u64> {
 
 impl Activity {
     pub fn operation(&self) -> Option<Operation> {
-        match *self {
-            Self::Kernel(Kernel {
-                start_ns,
-                end_ns,
-                correlation,
-                device,
-                stream,
-                times_estimated,
-                ..
-            })
-            | Self::Memcpy(Memcpy {
-                start_ns,
-                end_ns,
-                correlation,
-                device,
-                stream,
-                times_estimated,
-                ..
-            })
-            | Self::Memset(Memset {
-                start_ns,
-                end_ns,
-                correlation,
-                device,
-                stream,
-                times_estimated,
-                ..
-            }) => {
-                Some(Operation { start_ns, end_ns, correlation, device, stream, times_estimated })
-            }
+        macro_rules! common {
+            ($record:ident) => {
+                Some(Operation {
+                    start_ns: $record.start_ns,
+                    end_ns: $record.end_ns,
+                    correlation: $record.correlation,
+                    device: $record.device,
+                    context: $record.context,
+                    stream: $record.stream,
+                    graph: $record.graph,
+                    times_estimated: $record.times_estimated,
+                })
+            };
+        }
+        match self {
+            Self::Kernel(kernel) => common!(kernel),
+            Self::Memcpy(copy) => common!(copy),
+            Self::Memset(memset) => common!(memset),
             _ => None,
         }
     }

@@ -1,0 +1,160 @@
+//! Which calls a range holds, and through their correlation ids, which operations.
+
+use crate::Span;
+use crate::spans::Spans;
+use crate::trace::{HostRange, Queue, Trace};
+use cuwake_format::{Name, ThreadId};
+use foldhash::{HashMap, HashSet};
+use std::ops;
+
+/// With ranges open on more threads than this, no call is attributed across threads.
+const MAX_HOLDERS: usize = 16;
+
+/// A range holds the calls that its thread makes while it is open. It also holds those of a thread that
+/// works for it, as PyTorch's autograd thread does; [`Threads::holder`] has the rule.
+pub(crate) struct Attribution<'a> {
+    trace: &'a Trace,
+    /// The calls that each thread's ranges hold, in order.
+    held: HashMap<ThreadId, Vec<u32>>,
+}
+
+impl<'a> Attribution<'a> {
+    pub fn of(trace: &'a Trace) -> Self {
+        let mut held = HashMap::<_, Vec<_>>::default();
+        let threads = Threads::of(trace);
+        let mut coming = threads.outermost.iter().peekable();
+        let (mut open, mut first_end_ns) = (Vec::<&Outermost>::new(), u64::MAX);
+        for (index, call) in trace.calls.iter().enumerate() {
+            while let Some(range) = coming.next_if(|range| range.span.start_ns <= call.start_ns) {
+                first_end_ns = first_end_ns.min(range.span.end_ns);
+                open.push(range);
+            }
+            if first_end_ns <= call.start_ns {
+                open.retain(|range| range.span.end_ns > call.start_ns);
+                first_end_ns = open.iter().map(|range| range.span.end_ns).min().unwrap_or(u64::MAX);
+            }
+            let thread = trace.caller(index).thread;
+            let own = open.iter().find(|range| range.thread == thread);
+            let other = threads.holder(&open, thread, own.map(|own| own.span), call.start_ns);
+            for holder in own.map(|_| thread).into_iter().chain(other) {
+                held.entry(holder).or_default().push(index as u32);
+            }
+        }
+        Self { trace, held }
+    }
+
+    pub fn held_by(&self, thread: ThreadId) -> &[u32] {
+        self.held.get(&thread).map_or(&[], Vec::as_slice)
+    }
+
+    /// Where a range's calls are among those [held by](Self::held_by) its thread.
+    pub fn places_of(&self, range: &HostRange) -> ops::Range<usize> {
+        let held = self.held_by(range.thread);
+        let before = |time_ns| {
+            held.partition_point(|&call| self.trace.calls[call as usize].start_ns < time_ns)
+        };
+        before(range.span.start_ns)..before(range.span.end_ns)
+    }
+
+    pub fn calls_of(&self, range: &HostRange) -> impl Iterator<Item = usize> + use<'_> {
+        self.held_by(range.thread)[self.places_of(range)].iter().map(|&call| call as usize)
+    }
+
+    /// Whether the ranges of this thread are the ones that speak for the call.
+    pub fn answers_for(&self, thread: ThreadId, call: usize) -> bool {
+        self.trace.caller(call).thread == thread
+            || self.held_by(thread).binary_search(&(call as u32)).is_ok()
+    }
+}
+
+/// A stretch in which a thread has a range open, named by the one that began it.
+struct Outermost<'a> {
+    span: Span,
+    thread: ThreadId,
+    name: &'a Option<Name>,
+}
+
+#[derive(Default)]
+struct Thread<'a> {
+    launches_ns: Vec<u64>,
+    queues: HashSet<Queue>,
+    range_names: HashSet<&'a Option<Name>>,
+    /// Its ranges in which it launches nothing itself.
+    quiet: Spans,
+}
+
+impl Thread<'_> {
+    fn launches_in(&self, span: Span) -> bool {
+        let first = self.launches_ns.partition_point(|&time_ns| time_ns < span.start_ns);
+        self.launches_ns.get(first).is_some_and(|&time_ns| span.holds(time_ns))
+    }
+}
+
+struct Threads<'a> {
+    by_id: HashMap<ThreadId, Thread<'a>>,
+    /// By their start.
+    outermost: Vec<Outermost<'a>>,
+}
+
+impl<'a> Threads<'a> {
+    fn of(trace: &'a Trace) -> Self {
+        let (mut by_id, mut outermost) = (HashMap::<_, Thread>::default(), Vec::<Outermost>::new());
+        for operation in trace.operations.iter().filter(|_| !trace.ranges.is_empty()) {
+            let Some(call) = operation.call() else { break };
+            let thread = by_id.entry(trace.caller(call).thread).or_default();
+            thread.launches_ns.push(trace.calls[call].start_ns);
+            thread.queues.insert(trace.shape(operation).queue);
+        }
+        let mut latest = HashMap::<_, (usize, Vec<Span>)>::default();
+        for HostRange { span, thread, name, .. } in &trace.ranges {
+            let (place, quiet) = latest.entry(*thread).or_insert((usize::MAX, Vec::new()));
+            match outermost.get_mut(*place).filter(|outer| outer.span.holds(span.start_ns)) {
+                Some(outer) => outer.span = outer.span.hull(*span),
+                None => {
+                    *place = outermost.len();
+                    outermost.push(Outermost { span: *span, thread: *thread, name });
+                }
+            }
+            let thread = by_id.entry(*thread).or_default();
+            thread.range_names.insert(name);
+            quiet.extend(Some(*span).filter(|&span| !thread.launches_in(span)));
+        }
+        for (thread, (_, quiet)) in latest {
+            by_id.entry(thread).or_default().quiet = Spans::from_iter(quiet);
+        }
+        Self { by_id, outermost }
+    }
+
+    /// The other thread that a call works for. The log shows no hand-over, so this goes by signs: the two
+    /// are no peers that open the same range, and either share a stream, or the holder's range would
+    /// otherwise be empty. If several threads fit equally, none is named.
+    fn holder(
+        &self,
+        open: &[&Outermost],
+        caller: ThreadId,
+        own: Option<Span>,
+        time_ns: u64,
+    ) -> Option<ThreadId> {
+        if open.len() > MAX_HOLDERS || open.len() == usize::from(own.is_some()) {
+            return None;
+        }
+        let caller_thread = self.by_id.get(&caller)?;
+        let others = open
+            .iter()
+            .filter(|range| {
+                range.thread != caller && !caller_thread.range_names.contains(range.name)
+            })
+            .map(|range| (range.thread, &self.by_id[&range.thread]));
+        let mut sharing = others.clone().filter(|(_, other)| {
+            !other.queues.is_disjoint(&caller_thread.queues)
+                && own.is_none_or(|own| !other.launches_in(own))
+        });
+        let mut quiet =
+            others.filter(|(_, other)| own.is_none() && other.quiet.around(time_ns).is_some());
+        let (first, second) = match sharing.next() {
+            Some(first) => (first, sharing.next()),
+            None => (quiet.next()?, quiet.next()),
+        };
+        second.is_none().then_some(first.0)
+    }
+}

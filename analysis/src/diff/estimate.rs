@@ -1,0 +1,83 @@
+//! By what factor one series of durations differs from another.
+
+/// Neighbouring durations are alike, so each series is cut into this many batches, whose means count.
+const BATCHES: usize = 10;
+
+/// Student's t for 99%, two-sided, from one degree of freedom on.
+const T_99: [f64; 6] = [63.657, 9.925, 5.841, 4.604, 4.032, 3.707];
+
+pub(super) struct Estimate {
+    /// Means over the batches that were kept.
+    pub a_ns: f64,
+    pub b_ns: f64,
+    /// Half the 99% interval of the ratio's logarithm. One duration has none.
+    pub margin: Option<f64>,
+}
+
+/// Each batch is compared with the one at the same place in the other series, so that what both runs do
+/// at some point cancels out. The fifth with the highest ratios and the fifth with the lowest are trimmed,
+/// as warm-up and chance disturbances land there. The interval is Tukey and McLaughlin's for a trimmed mean.
+pub(super) fn compare(a: &[u64], b: &[u64]) -> Option<Estimate> {
+    let count = Some(a.len().min(b.len()).min(BATCHES)).filter(|&count| count > 0)?;
+    let log_mean = |series: &[u64], batch: usize| {
+        let batch = &series[batch * series.len() / count..(batch + 1) * series.len() / count];
+        (batch.iter().map(|&it| it as f64).sum::<f64>() / batch.len() as f64).max(1.0).ln()
+    };
+    let mut batches: Vec<_> =
+        (0..count).map(|batch| (log_mean(a, batch), log_mean(b, batch))).collect();
+    let ratio = |&(a, b): &(f64, f64)| b - a;
+    batches.sort_by(|x, y| ratio(x).total_cmp(&ratio(y)));
+    let kept = &batches[count / 5..count - count / 5];
+
+    let (lowest, highest) = (ratio(kept.first()?), ratio(kept.last()?));
+    let winsorized = batches.iter().map(|batch| ratio(batch).clamp(lowest, highest));
+    let center = winsorized.clone().sum::<f64>() / count as f64;
+    let squares: f64 = winsorized.map(|ratio| (ratio - center).powi(2)).sum();
+    let margin = kept
+        .len()
+        .checked_sub(2)
+        .map(|row| T_99[row] * (squares / (kept.len() * (kept.len() - 1)) as f64).sqrt());
+    let mean = |side: fn(&(f64, f64)) -> f64| {
+        (kept.iter().map(side).sum::<f64>() / kept.len() as f64).exp()
+    };
+    Some(Estimate { a_ns: mean(|it| it.0), b_ns: mean(|it| it.1), margin })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::RngExt;
+    use proptest::test_runner::{RngAlgorithm, TestRng};
+
+    #[test]
+    fn the_interval_holds_the_true_ratio_about_as_often_as_it_says() {
+        let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+        for length in [2, 3, 7, 9, 10, 200] {
+            let mut series = |scale: u64| -> Vec<u64> {
+                (0..length)
+                    .map(|_| scale * (0..4).map(|_| random.random_range(200..300)).sum::<u64>())
+                    .collect()
+            };
+            let misses = (0..2000).filter(|_| {
+                let Estimate { a_ns, b_ns, margin } = compare(&series(10), &series(11)).unwrap();
+                ((b_ns / a_ns).ln() - 1.1f64.ln()).abs() > margin.unwrap()
+            });
+            let misses = misses.count();
+            assert!((5..=50).contains(&misses), "{misses} of 2,000 with {length} durations");
+        }
+    }
+
+    #[test]
+    fn warm_up_in_one_run_changes_nothing() {
+        let mut slow_start = vec![100; 50];
+        slow_start[0] = 1_000_000;
+        let Estimate { a_ns, b_ns, margin } = compare(&[100; 80], &slow_start).unwrap();
+        assert_eq!((a_ns.round(), b_ns.round(), margin), (100.0, 100.0, Some(0.0)));
+    }
+
+    #[test]
+    fn one_duration_has_no_interval() {
+        assert_eq!(compare(&[5], &[6, 7, 8]).unwrap().margin, None);
+        assert!(compare(&[], &[1]).is_none());
+    }
+}

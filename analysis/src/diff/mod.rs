@@ -1,0 +1,269 @@
+//! What changed from one run to another, and whether by more than noise.
+
+mod estimate;
+
+use crate::trace::CallKind;
+use crate::{Class, Info, Report, names};
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// One run cannot show how much runs differ, so each interval is widened by a share and by a time.
+/// `docs/measurements.md` has the runs behind these.
+const DEVICE_NOISE: (f64, f64) = (0.01, 50.0);
+const HOST_NOISE: (f64, f64) = (0.05, 2_000.0);
+/// Host code slows down at least as much as the launch calls do when its process gets a worse core.
+const HOST_SPEED_POWER: f64 = 1.5;
+/// Stands in for the ratio of the launch calls' times, either way, if there are none.
+const UNKNOWN_HOST_RATIO: f64 = 1.5;
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The most time gained or lost first.
+    pub changes: Vec<Change>,
+    /// Only in B.
+    pub appeared: Vec<Presence>,
+    /// Only in A.
+    pub vanished: Vec<Presence>,
+    /// Of the driver, the GPUs, the settings and the like.
+    pub differences: Vec<Difference>,
+    /// The median time of the commonest launch call in B over that in A: a gauge of the hosts' speeds.
+    pub launch_call_ratio: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Topic {
+    Kernel,
+    Range,
+    Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Measure {
+    /// A kernel's duration. For a range or step, the sum over its kernels, except those that communicate.
+    Device,
+    /// The duration of a kernel that waits for other ranks, and so is as noisy as their hosts.
+    Communication,
+    Host,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    pub topic: Topic,
+    pub name: String,
+    pub measure: Measure,
+    pub a_count: u64,
+    pub b_count: u64,
+    /// The mean of one, without the most extreme batches.
+    pub a_ns: u64,
+    pub b_ns: u64,
+    /// As a fraction: 0.1 is 10% slower.
+    pub change: f64,
+    /// Its 99% confidence interval, widened by the noise between runs. Absent if a side has one duration.
+    pub interval: Option<[f64; 2]>,
+}
+
+impl Change {
+    /// Whether its whole interval lies above this fraction.
+    pub fn is_slower_by(&self, fraction: f64) -> bool {
+        self.interval.is_some_and(|[low, _]| low > fraction)
+    }
+
+    pub fn is_faster(&self) -> bool {
+        self.interval.is_some_and(|[_, high]| high < 0.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Presence {
+    pub topic: Topic,
+    pub name: String,
+    pub count: u64,
+    /// On the device for a kernel, and otherwise on the host.
+    pub total_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    pub what: String,
+    pub a: BTreeSet<String>,
+    pub b: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Series {
+    /// With those that are untimed.
+    count: u64,
+    each_ns: Vec<u64>,
+}
+
+type AllSeries = IndexMap<(Topic, String, Measure), Series>;
+
+impl Diff {
+    pub fn of(a: &Report, b: &Report) -> Self {
+        let launch_call_ratio = launch_call_ratio(a, b);
+        let (series_a, series_b) = (series_of(a), series_of(b));
+        let changes = series_a
+            .iter()
+            .filter_map(|(key, a)| change(key, [a, series_b.get(key)?], launch_call_ratio));
+        let mut changes: Vec<_> = changes.collect();
+        changes.sort_by_key(|it| {
+            std::cmp::Reverse(it.a_ns.abs_diff(it.b_ns).saturating_mul(it.b_count))
+        });
+        let (mut facts_a, mut facts_b) = (facts_of(&a.logs), facts_of(&b.logs));
+        let all: BTreeSet<_> = facts_a.keys().chain(facts_b.keys()).cloned().collect();
+        let differences = all.into_iter().filter_map(|what| {
+            let [a, b] =
+                [&mut facts_a, &mut facts_b].map(|facts| facts.remove(&what).unwrap_or_default());
+            (a != b).then_some(Difference { what, a, b })
+        });
+        Self {
+            changes,
+            appeared: only_in(&series_b, &series_a),
+            vanished: only_in(&series_a, &series_b),
+            differences: differences.collect(),
+            launch_call_ratio,
+        }
+    }
+}
+
+/// Kernels go by their readable names, as a mangled one can hold a hash of the build.
+fn series_of(report: &Report) -> AllSeries {
+    let mut all = AllSeries::new();
+    let mut add = |topic, name: &str, measure, count, each_ns: &[u64]| {
+        let series = all.entry((topic, name.into(), measure)).or_default();
+        series.count += count;
+        series.each_ns.extend(each_ns);
+    };
+    // Overloads share a readable name, and must follow each other in the same order in both runs.
+    let mut kernels = Vec::from_iter(&report.kernels);
+    kernels.sort_by_key(|row| row.name.as_ref().map(|name| name.as_bytes()));
+    for row in kernels {
+        let measure = if row.class == Class::Communication {
+            Measure::Communication
+        } else {
+            Measure::Device
+        };
+        let (name, times) =
+            (row.readable_name.as_deref().unwrap_or(names::UNNAMED), &row.times.device);
+        add(Topic::Kernel, name, measure, times.count, &times.each_ns);
+    }
+    for row in &report.ranges {
+        add(Topic::Range, &row.readable_name(), Measure::Host, row.host.count, &row.host.each_ns);
+        add(
+            Topic::Range,
+            &row.readable_name(),
+            Measure::Device,
+            row.host.count,
+            &row.compute.each_ns,
+        );
+    }
+    for row in report.steps.iter().filter(|row| !row.partial) {
+        add(Topic::Step, "step", Measure::Host, 1, &[row.host_ns]);
+        add(
+            Topic::Step,
+            "step",
+            Measure::Device,
+            1,
+            row.busy_ns.map(|_| row.compute_ns).as_slice(),
+        );
+    }
+    all
+}
+
+fn change(
+    (topic, name, measure): &(Topic, String, Measure),
+    [a, b]: [&Series; 2],
+    host_ratio: Option<f64>,
+) -> Option<Change> {
+    let has_time = |series: &Series| series.each_ns.iter().any(|&it| it > 0);
+    let estimate =
+        estimate::compare(&a.each_ns, &b.each_ns).filter(|_| has_time(a) && has_time(b))?;
+    let ratio = estimate.b_ns / estimate.a_ns;
+    let ((share, time_ns), [slower, faster]) = match (measure, host_ratio) {
+        (Measure::Device, _) => (DEVICE_NOISE, [1.0; 2]),
+        (_, Some(host_ratio)) => (HOST_NOISE, [host_ratio.max(1.0), host_ratio.recip().max(1.0)]),
+        (_, None) => (HOST_NOISE, [UNKNOWN_HOST_RATIO; 2]),
+    };
+    let interval = estimate.margin.map(|margin| {
+        let factor = margin.exp() * (1.0 + share + time_ns / estimate.a_ns);
+        let high = ratio * factor * faster.powf(HOST_SPEED_POWER);
+        [ratio / factor / slower.powf(HOST_SPEED_POWER) - 1.0, high.min(f64::MAX) - 1.0]
+    });
+    Some(Change {
+        topic: *topic,
+        name: name.clone(),
+        measure: *measure,
+        a_count: a.count,
+        b_count: b.count,
+        a_ns: estimate.a_ns.round() as u64,
+        b_ns: estimate.b_ns.round() as u64,
+        change: ratio - 1.0,
+        interval,
+    })
+}
+
+fn only_in(these: &AllSeries, those: &AllSeries) -> Vec<Presence> {
+    let is_main = |(topic, _, measure): &(Topic, String, Measure)| {
+        *topic == Topic::Kernel || *measure == Measure::Host
+    };
+    let only = these.iter().filter(|(key, _)| is_main(key) && !those.contains_key(*key));
+    let mut only: Vec<_> = only
+        .map(|((topic, name, _), series)| Presence {
+            topic: *topic,
+            name: name.clone(),
+            count: series.count,
+            total_ns: crate::times::sum(series.each_ns.iter().copied()),
+        })
+        .collect();
+    only.sort_by_key(|it| std::cmp::Reverse(it.total_ns));
+    only
+}
+
+fn launch_call_ratio(a: &Report, b: &Report) -> Option<f64> {
+    let launches = a.calls.iter().filter(|row| {
+        matches!(
+            CallKind::of(row.name.as_ref()),
+            CallKind::Launch | CallKind::ExtendedLaunch | CallKind::GraphLaunch
+        )
+    });
+    let in_both = launches.filter_map(|in_a| {
+        Some((in_a, b.calls.iter().find(|in_b| in_b.readable_name == in_a.readable_name)?))
+    });
+    let (in_a, in_b) = in_both.max_by_key(|(in_a, in_b)| in_a.times.count.min(in_b.times.count))?;
+    Some(in_b.times.median_ns?.max(1) as f64 / in_a.times.median_ns?.max(1) as f64)
+}
+
+fn facts_of(logs: &[Info]) -> BTreeMap<String, BTreeSet<String>> {
+    let mut facts = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut note =
+        |what: &str, value: Option<String>| facts.entry(what.into()).or_default().extend(value);
+    note("processes", Some(logs.len().to_string()));
+    for info in logs {
+        info.devices.iter().for_each(|device| note("GPU", Some(device.name.clone())));
+        info.windows.iter().for_each(|info| note("level", Some(info.window.level.to_string())));
+        let Some(process) = &info.process else { continue };
+        note("host", Some(process.host.clone()));
+        note("command", Some(process.command.join(" ")));
+        note("driver", process.driver_version.clone());
+        note("driver's CUDA", process.driver_cuda_version.map(|it| it.to_string()));
+        note("CUDA runtime", process.runtime_version.clone());
+        note("CUPTI", process.cupti_version.map(|it| it.to_string()));
+        note("cuwake", Some(process.cuwake_version.clone()));
+        // Each run has its own folder, and the others are told above.
+        let settings = process
+            .settings
+            .iter()
+            .filter(|(flag, _)| !["output", "level", "host", "cupti"].contains(&flag.as_str()));
+        settings.for_each(|(flag, value)| note(&format!("--{flag}"), Some(value.clone())));
+    }
+    facts
+}

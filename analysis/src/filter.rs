@@ -1,0 +1,356 @@
+//! Which part of a trace to look at.
+
+use crate::attribution::Attribution;
+use crate::spans::Spans;
+use crate::steps::{self, Step};
+use crate::trace::{HostRange, Job, NamedJob, Operation, Shape, Trace};
+use crate::{Span, names};
+use cuwake_format::{DeviceId, LossCause, StreamId};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
+
+/// An empty list lets everything pass. Letter case, and spaces around a name, do not matter.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Filter {
+    pub devices: Vec<DeviceId>,
+    pub streams: Vec<StreamId>,
+    /// What starts in this time.
+    pub time: Option<Span>,
+    /// What was launched under a range with one of these names.
+    pub ranges: Vec<String>,
+    /// The operations whose name contains one of these.
+    pub names: Vec<String>,
+    /// What was launched in these steps.
+    pub steps: Option<RangeInclusive<u64>>,
+    /// The name of the ranges that are the steps.
+    pub step_range: Option<String>,
+}
+
+impl Filter {
+    fn picks_operations(&self) -> bool {
+        self.devices.len() + self.streams.len() + self.names.len() > 0
+    }
+
+    fn picks_calls(&self) -> bool {
+        !self.ranges.is_empty() || self.steps.is_some()
+    }
+
+    fn is_in_time(&self, time_ns: Option<u64>) -> bool {
+        self.time.is_none_or(|span| time_ns.is_some_and(|time_ns| span.holds(time_ns)))
+    }
+}
+
+fn is_named(job: &NamedJob, wanted: &str) -> bool {
+    let wanted = wanted.trim().to_lowercase();
+    let mangled = match &job.job {
+        Job::Kernel(Some(name)) if wanted.starts_with("_z") => name.to_text().into(),
+        Job::Copy { .. } => format!("mem{}", job.readable_name),
+        _ => String::new(),
+    };
+    [&job.readable_name, &names::shortened(&job.readable_name), &mangled]
+        .iter()
+        .any(|name| name.to_lowercase().contains(&wanted))
+}
+
+/// A trace as seen through a [`Filter`].
+pub struct View<'a> {
+    pub(crate) trace: &'a Trace,
+    pub(crate) filter: &'a Filter,
+    pub(crate) attribution: Attribution<'a>,
+    /// Only those that pass, as are the ranges.
+    pub(crate) steps: Vec<Step<'a>>,
+    pub(crate) ranges: Vec<&'a HostRange>,
+    shapes_pass: Vec<bool>,
+    /// Which calls lie in the chosen ranges and steps, if any were chosen.
+    scope: Option<Vec<bool>>,
+    step_numbers: Option<RangeInclusive<u64>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(trace: &'a Trace, filter: &'a Filter) -> Self {
+        let fits = |job| filter.names.is_empty() || filter.names.iter().any(|it| is_named(job, it));
+        let jobs_pass: Vec<_> = trace.jobs.iter().map(fits).collect();
+        let passes = |shape: &Shape| {
+            jobs_pass[shape.job as usize]
+                && (filter.devices.is_empty() || filter.devices.contains(&shape.device))
+                && (filter.streams.is_empty() || filter.streams.contains(&shape.queue.1))
+        };
+        let mut steps = steps::steps_of(trace, filter.step_range.as_deref());
+        let numbers = || steps.iter().map(|step| step.number);
+        let step_numbers = numbers().min().zip(numbers().max()).map(|(first, last)| first..=last);
+        steps.retain(|step| filter.steps.as_ref().is_none_or(|it| it.contains(&step.number)));
+        let mut view = Self {
+            trace,
+            filter,
+            attribution: Attribution::of(trace),
+            steps,
+            ranges: trace.ranges.iter().collect(),
+            shapes_pass: trace.shapes.iter().map(passes).collect(),
+            scope: None,
+            step_numbers,
+        };
+        view.narrow();
+        view
+    }
+
+    fn narrow(&mut self) {
+        if self.filter.steps.is_some() {
+            self.keep_calls(self.steps.iter().flat_map(|step| self.calls_of(step)).collect());
+            let spans = Spans::from_iter(self.steps.iter().map(|step| step.span));
+            self.ranges.retain(|range| spans.around(range.span.start_ns).is_some());
+        }
+        if !self.filter.ranges.is_empty() {
+            let named = self.named_ranges();
+            self.keep_calls(
+                named.iter().flat_map(|range| self.attribution.calls_of(range)).collect(),
+            );
+            let mut spans = HashMap::<_, Vec<_>>::default();
+            named.iter().for_each(|range| spans.entry(range.thread).or_default().push(range.span));
+            let spans: HashMap<_, _> =
+                spans.into_iter().map(|(id, it)| (id, Spans::from_iter(it))).collect();
+            self.ranges.retain(|range| {
+                let around = spans.get(&range.thread).and_then(|it| it.around(range.span.start_ns));
+                around.is_some_and(|around| range.span.end_ns <= around.end_ns)
+            });
+        }
+        self.ranges.retain(|range| self.filter.is_in_time(Some(range.span.start_ns)));
+        self.steps.retain(|step| self.filter.is_in_time(Some(step.span.start_ns)));
+    }
+
+    /// Those with a chosen name, merged where they overlap on a thread.
+    fn named_ranges(&self) -> Vec<HostRange> {
+        let (mut merged, mut latest) = (Vec::<HostRange>::new(), HashMap::default());
+        let is_chosen =
+            |range: &&HostRange| self.filter.ranges.iter().any(|it| steps::is_named(range, it));
+        for range in self.trace.ranges.iter().filter(is_chosen) {
+            let place = latest.entry(range.thread).or_insert(usize::MAX);
+            match merged.get_mut(*place).filter(|outer| outer.span.holds(range.span.start_ns)) {
+                Some(outer) => outer.span = outer.span.hull(range.span),
+                None => {
+                    *place = merged.len();
+                    merged.push(HostRange { name: None, domain: None, ..*range });
+                }
+            }
+        }
+        merged
+    }
+
+    fn keep_calls(&mut self, calls: Vec<usize>) {
+        let mut kept = vec![false; self.trace.calls.len()];
+        calls.into_iter().for_each(|call| kept[call] = self.is_in_scope(Some(call)));
+        self.scope = Some(kept);
+    }
+
+    pub(crate) fn calls_of(&self, step: &Step) -> Vec<usize> {
+        match step.range {
+            Some(range) => {
+                let cut = HostRange { span: step.span, name: None, domain: None, ..*range };
+                self.attribution.calls_of(&cut).collect()
+            }
+            None => self.trace.calls_in(step.span).collect(),
+        }
+    }
+
+    pub(crate) fn is_in_scope(&self, call: Option<usize>) -> bool {
+        self.scope.as_ref().is_none_or(|scope| call.is_some_and(|call| scope[call]))
+    }
+
+    /// A range that started in time keeps the work that ran after it.
+    pub(crate) fn passes_at_any_time(&self, operation: &Operation) -> bool {
+        self.shapes_pass[operation.shape_index()] && self.is_in_scope(operation.call())
+    }
+
+    /// An untimed operation goes by the time of its call.
+    pub(crate) fn passes(&self, operation: &Operation) -> bool {
+        let called_ns = || operation.call().map(|call| self.trace.calls[call].start_ns);
+        self.passes_at_any_time(operation)
+            && self.filter.is_in_time(operation.start_ns.map(NonZeroU64::get).or_else(called_ns))
+    }
+
+    pub(crate) fn operations(&self) -> impl Iterator<Item = &'a Operation> {
+        self.trace.operations.iter().filter(|operation| self.passes(operation))
+    }
+
+    /// Each operation that passes, in the order of the launches.
+    pub fn launches(&self) -> impl Iterator<Item = crate::Launch> {
+        self.operations().map(|operation| self.trace.describe(operation))
+    }
+
+    /// A filter on operations leaves only the calls that launched them.
+    pub(crate) fn calls(&self) -> impl Iterator<Item = usize> {
+        let in_time =
+            self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
+        in_time.filter(|&call| {
+            self.is_in_scope(Some(call))
+                && (!self.filter.picks_operations()
+                    || self
+                        .trace
+                        .operations_of(call)
+                        .iter()
+                        .any(|it| self.shapes_pass[it.shape_index()]))
+        })
+    }
+
+    pub(crate) fn picks_work(&self) -> bool {
+        self.filter.picks_operations() || self.filter.picks_calls()
+    }
+
+    /// Timers belong to no call or operation, so only a filter on time leaves any.
+    pub(crate) fn keeps_timer(&self, created_ns: Option<u64>) -> bool {
+        !self.picks_work() && self.filter.is_in_time(created_ns)
+    }
+
+    /// When a device was watched: in each window, or for each chosen range, from the start of the first
+    /// operation that passes to the end of the last.
+    pub(crate) fn period_of(&self, device: DeviceId) -> Spans {
+        let trace = self.trace;
+        let span_of = |operation: &Operation| {
+            let is_wanted =
+                trace.shape(operation).device == device && self.passes_at_any_time(operation);
+            operation.span().filter(|_| is_wanted)
+        };
+        let hulls: Spans = if self.filter.ranges.is_empty() {
+            let mut by_shape = vec![None::<Span>; trace.shapes.len()];
+            for operation in &trace.operations {
+                let hull = &mut by_shape[operation.shape_index()];
+                *hull = hull.iter().copied().chain(span_of(operation)).reduce(Span::hull);
+            }
+            let mut by_window = HashMap::<_, Span>::default();
+            for (shape, span) in
+                trace.shapes.iter().zip(by_shape).filter_map(|(it, span)| Some((it, span?)))
+            {
+                by_window
+                    .entry(shape.window)
+                    .and_modify(|hull| *hull = hull.hull(span))
+                    .or_insert(span);
+            }
+            by_window.into_values().collect()
+        } else {
+            let hull_of = |range| {
+                let operations =
+                    self.attribution.calls_of(range).flat_map(|call| trace.operations_of(call));
+                operations.filter_map(span_of).reduce(Span::hull)
+            };
+            self.named_ranges().iter().filter_map(hull_of).collect()
+        };
+        let lent = trace.info.losses.iter().filter(|loss| loss.cause == LossCause::OtherProfiler);
+        let lent = lent.map(|loss| {
+            Span::new(
+                loss.start_ns.map_or(0, NonZeroU64::get),
+                loss.end_ns.map_or(u64::MAX, NonZeroU64::get),
+            )
+        });
+        // What the clock skipped is no idle time.
+        let skipped =
+            trace.info.clock_steps.iter().filter(|step| step.by_ns > 0).map(|step| step.span());
+        let watched = Spans::from_iter(lent.chain(skipped)).complement();
+        hulls
+            .intersection(&watched)
+            .pieces_within(self.filter.time.unwrap_or(Span::ALWAYS))
+            .collect()
+    }
+}
+
+/// Part of a filter fits nothing. It is an error, so that a slip never reads as an idle GPU.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoMatch(pub(crate) String);
+
+/// Learns what the traces have, to tell whether each part of a filter fitted any of them.
+#[derive(Default)]
+pub struct FilterCheck {
+    devices: BTreeSet<DeviceId>,
+    streams: BTreeSet<StreamId>,
+    some_range_names: BTreeSet<String>,
+    ranges_found: BTreeSet<String>,
+    names_found: BTreeSet<String>,
+    steps: Option<RangeInclusive<u64>>,
+    has_time: bool,
+    has_traces: bool,
+}
+
+const MAX_LISTED: usize = 12;
+
+impl FilterCheck {
+    pub fn add(&mut self, view: &View) {
+        let View { trace, filter, .. } = view;
+        self.has_traces = true;
+        self.devices.extend(trace.shapes.iter().map(|shape| shape.device));
+        self.streams.extend(trace.shapes.iter().map(|shape| shape.queue.1));
+        let has_name = |name: &&String| trace.jobs.iter().any(|job| is_named(job, name));
+        self.names_found.extend(filter.names.iter().filter(has_name).cloned());
+        for name in filter.ranges.iter().chain(&filter.step_range) {
+            if trace.ranges.iter().any(|range| steps::is_named(range, name)) {
+                self.ranges_found.insert(name.clone());
+                continue;
+            }
+            for name in trace.ranges.iter().filter_map(steps::group_of) {
+                if self.some_range_names.len() <= MAX_LISTED {
+                    self.some_range_names.insert(format!("{:.60?}", name.to_text()));
+                }
+            }
+        }
+        let all_steps = self.steps.take().into_iter().chain(view.step_numbers.clone());
+        self.steps = all_steps.reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()));
+        let time = filter.time.unwrap_or(Span::ALWAYS);
+        self.has_time |= filter.time.is_none()
+            || !trace.calls_in(time).is_empty()
+            || trace.operations.iter().filter_map(Operation::span).any(|span| span.overlaps(time));
+    }
+
+    pub fn finish(self, filter: &Filter) -> Result<(), NoMatch> {
+        let mut ranges = filter.ranges.iter().chain(&filter.step_range);
+        let complaint = if !self.has_traces {
+            return Ok(());
+        } else if let Some(device) = filter.devices.iter().find(|it| !self.devices.contains(it)) {
+            format!(
+                "no operation ran on device {device}; the devices are: {}",
+                listed(&self.devices)
+            )
+        } else if let Some(stream) = filter.streams.iter().find(|it| !self.streams.contains(it)) {
+            format!(
+                "no operation ran in stream {stream}; the streams are: {}",
+                listed(&self.streams)
+            )
+        } else if let Some(name) = filter.names.iter().find(|it| !self.names_found.contains(*it)) {
+            format!("no operation has {name:?} in its name")
+        } else if let Some(name) = ranges.find(|it| !self.ranges_found.contains(*it)) {
+            format!(
+                "no range is named {name:?}; the ranges are: {}",
+                listed(&self.some_range_names)
+            )
+        } else if !self.has_time {
+            "no call or operation lies in the time that was asked for".into()
+        } else {
+            match (&filter.steps, self.steps) {
+                (Some(_), None) => {
+                    "there are no steps to choose from; name the range that is one".into()
+                }
+                (Some(asked), Some(there))
+                    if asked.start() > there.end() || asked.end() < there.start() =>
+                {
+                    format!(
+                        "no such step; they are numbered from {} to {}",
+                        there.start(),
+                        there.end()
+                    )
+                }
+                _ => return Ok(()),
+            }
+        };
+        Err(NoMatch(complaint))
+    }
+}
+
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut shown: Vec<_> =
+        items.into_iter().take(MAX_LISTED + 1).map(|it| it.to_string()).collect();
+    if let Some(beyond) = shown.get_mut(MAX_LISTED) {
+        *beyond = "and more".into();
+    }
+    if shown.is_empty() { "none".into() } else { shown.join(", ") }
+}

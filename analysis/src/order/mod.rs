@@ -1,0 +1,337 @@
+//! Whether one operation finished before another began, and how that is known.
+
+mod operand;
+
+pub use operand::Operand;
+
+use crate::schedule::{Awaited, Deed, Link, Proviso, Reason, Schedule, are_in_turn};
+use crate::trace::{CallKind, Queue, Trace};
+use crate::{Launch, NoMatch, Span};
+use cuwake_format::{EventId, Level, StreamId, ThreadId};
+use operand::Found;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Order {
+    pub verdict: Verdict,
+    pub basis: Basis,
+    pub a: Subject,
+    pub b: Subject,
+    /// From the end of the earlier to the start of the later. If they overlap it is negative: how far one
+    /// would have to move to clear the other.
+    pub gap_ns: Bounds,
+    /// How far apart the two clocks may be; zero for one clock. Absent if the times cannot be compared.
+    pub uncertainty_ns: Option<u64>,
+    /// The chain from the earlier to the later, for a dependency.
+    pub evidence: Vec<Edge>,
+    pub doubts: Vec<Doubt>,
+}
+
+/// Of A, relative to B.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Before,
+    After,
+    Overlapping,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// CUDA guarantees it, given the calls that were made.
+    Dependency,
+    /// It came out that way, and nothing says why.
+    Timestamps,
+    None,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Subject {
+    /// Its place among the traces.
+    pub log: usize,
+    /// Which launch of its name it is, from 1, and how many there are.
+    pub occurrence: u64,
+    pub occurrences: u64,
+    #[serde(flatten)]
+    pub launch: Launch,
+}
+
+/// What is absent has no bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Bounds {
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Edge {
+    pub from: Node,
+    pub to: Node,
+    pub reason: Reason,
+    pub proviso: Option<Proviso>,
+}
+
+/// An operation, or a call that records, waits or launches a graph.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// An operation's, or else the call's.
+    pub name: String,
+    /// An operation's.
+    pub id: Option<u64>,
+    pub stream: Option<StreamId>,
+    pub event: Option<EventId>,
+    pub thread: Option<ThreadId>,
+    pub called_ns: Option<u64>,
+}
+
+/// Why the log does not show more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Doubt {
+    /// A dependency through an event or a synchronisation shows only from level `needed`.
+    LevelTooLow {
+        level: Level,
+        needed: Level,
+    },
+    RecordsMissing,
+    /// One of the streams may be blocking.
+    StreamTypeUnknown,
+    /// They share a stream, which does not keep them apart for this reason.
+    MayOverlap {
+        proviso: Proviso,
+    },
+    /// The calls imply an order that the timestamps deny.
+    Contradicted,
+    /// One has no times, and may never have run.
+    Untimed,
+    /// One's start is an estimate.
+    EstimatedTimes,
+    /// The wall clock was set around then.
+    ClockSet,
+    /// No dependency between processes is recorded.
+    DifferentProcesses,
+    /// Nothing relates the two hosts' clocks.
+    DifferentHosts,
+}
+
+impl Order {
+    pub fn of(traces: &[Trace], a: &Operand, b: &Operand) -> Result<Self, NoMatch> {
+        let (a, b) = (a.find(traces)?, b.find(traces)?);
+        if std::ptr::eq(a.operation, b.operation) {
+            return Err(NoMatch(
+                "both are the same operation; NAME#2 is the second launch of a name".into(),
+            ));
+        }
+        let mut order = Self {
+            verdict: Verdict::Unknown,
+            basis: Basis::None,
+            a: subject(a),
+            b: subject(b),
+            gap_ns: Bounds::default(),
+            uncertainty_ns: None,
+            evidence: Vec::new(),
+            doubts: Vec::new(),
+        };
+        let is_clock_set = was_clock_set(a, b);
+        order.doubt_if(is_clock_set, Doubt::ClockSet);
+        order.doubt_if(a.log != b.log, Doubt::DifferentProcesses);
+        if !is_clock_set {
+            order.compare_times(a, b);
+        }
+        if !is_clock_set && a.log == b.log {
+            order.find_dependency(a, b);
+        }
+        Ok(order)
+    }
+
+    fn doubt_if(&mut self, is_so: bool, doubt: Doubt) {
+        self.doubts.extend(is_so.then_some(doubt));
+    }
+
+    fn compare_times(&mut self, a: Found, b: Found) {
+        let is_untimed = a.operation.span().and(b.operation.span()).is_none();
+        let spans = a.trace.exact_span(a.operation).zip(b.trace.exact_span(b.operation));
+        let uncertainty_ns = uncertainty_between(a, b);
+        self.doubt_if(is_untimed, Doubt::Untimed);
+        self.doubt_if(!is_untimed && spans.is_none(), Doubt::EstimatedTimes);
+        self.doubt_if(uncertainty_ns.is_none(), Doubt::DifferentHosts);
+        let (Some((a, b)), Some(uncertainty_ns)) = (spans, uncertainty_ns) else { return };
+
+        let gap =
+            |earlier: Span, later: Span| i128::from(later.start_ns) - i128::from(earlier.end_ns);
+        let (gap_ns, margin_ns) = (gap(a, b).max(gap(b, a)), i128::from(uncertainty_ns));
+        let (min, max) = (gap_ns - margin_ns, gap_ns + margin_ns);
+        self.gap_ns = Bounds { min: min.try_into().ok(), max: max.try_into().ok() };
+        self.uncertainty_ns = Some(uncertainty_ns);
+        (self.verdict, self.basis) = match (min > 0, max < 0) {
+            (true, _) if a < b => (Verdict::Before, Basis::Timestamps),
+            (true, _) => (Verdict::After, Basis::Timestamps),
+            (_, true) => (Verdict::Overlapping, Basis::Timestamps),
+            _ => return,
+        };
+    }
+
+    fn find_dependency(&mut self, a: Found, b: Found) {
+        let (trace, schedule) = (a.trace, Schedule::of(a.trace));
+        for (earlier, later, verdict) in [(a, b, Verdict::Before), (b, a, Verdict::After)] {
+            let Some(chain) =
+                chain(&schedule, earlier, later).or_else(|| in_one_stream(earlier, later))
+            else {
+                continue;
+            };
+            let needs_times = chain.iter().any(|edge| edge.proviso.is_some());
+            if self.verdict != verdict && self.verdict != Verdict::Unknown {
+                self.doubt_if(!needs_times, Doubt::Contradicted);
+            } else if self.uncertainty_ns.is_some() || !needs_times {
+                (self.verdict, self.basis, self.evidence) = (verdict, Basis::Dependency, chain);
+                self.gap_ns.min = self.gap_ns.min.max(Some(0));
+                return;
+            }
+        }
+
+        let shapes = [a, b].map(|found| trace.shape(found.operation));
+        if shapes[0].queue == shapes[1].queue {
+            let is_a_first = (a.operation.call(), a.operation.correlation)
+                <= (b.operation.call(), b.operation.correlation);
+            let proviso = if is_a_first { proviso_between(a, b) } else { proviso_between(b, a) };
+            self.doubts.extend(proviso.map(|proviso| Doubt::MayOverlap { proviso }));
+        }
+        if self.verdict == Verdict::Overlapping {
+            return;
+        }
+        let (first, last) =
+            (shapes[0].window.min(shapes[1].window), shapes[0].window.max(shapes[1].window));
+        let windows = trace
+            .info
+            .windows
+            .iter()
+            .filter(|info| (first..=last).contains(&Some(info.window.index)));
+        let level =
+            windows.map(|info| info.window.level).min().filter(|&level| level < Level::Full);
+        self.doubts.extend(level.map(|level| Doubt::LevelTooLow { level, needed: Level::Full }));
+        self.doubt_if(first != last || trace.info.lacks_records(), Doubt::RecordsMissing);
+        let has_type = |queue: &Queue| {
+            trace.stream_modes.get(queue).is_some_and(|&mode| mode != Default::default())
+        };
+        self.doubt_if(!shapes.iter().all(|shape| has_type(&shape.queue)), Doubt::StreamTypeUnknown);
+    }
+}
+
+fn subject(Found { log, trace, operation }: Found) -> Subject {
+    let name = &trace.job(operation).readable_name;
+    let is_alike: Vec<_> = trace.jobs.iter().map(|job| job.readable_name == *name).collect();
+    let alike = trace.operations.iter().filter(|other| is_alike[trace.shape(other).job as usize]);
+    Subject {
+        log,
+        occurrence: alike.clone().take_while(|other| other.id != operation.id).count() as u64 + 1,
+        occurrences: alike.count() as u64,
+        launch: trace.describe(operation),
+    }
+}
+
+/// CUPTI maps each context's times onto the host's clock on their own.
+fn uncertainty_between(a: Found, b: Found) -> Option<u64> {
+    let context = |it: Found| {
+        (it.log, it.trace.shape(it.operation).device, it.trace.shape(it.operation).queue.0)
+    };
+    let clock = |it: Found<'_>| {
+        let process = it.trace.info.process.as_ref()?;
+        Some((process.host.clone(), process.boot_id.clone()?))
+    };
+    if context(a) == context(b) {
+        return Some(0);
+    }
+    (a.log == b.log || clock(a).is_some() && clock(a) == clock(b))
+        .then(|| a.trace.clock_uncertainty_ns().saturating_add(b.trace.clock_uncertainty_ns()))
+}
+
+fn was_clock_set(a: Found, b: Found) -> bool {
+    let spans = [a, b].into_iter().flat_map(|Found { trace, operation, .. }| {
+        operation.span().into_iter().chain(operation.call().map(|call| trace.calls[call].span()))
+    });
+    let mut steps = [a, b].into_iter().flat_map(|found| &found.trace.info.clock_steps);
+    spans.reduce(Span::hull).is_some_and(|hull| steps.any(|step| step.span().overlaps(hull)))
+}
+
+fn chain(schedule: &Schedule, earlier: Found, later: Found) -> Option<Vec<Edge>> {
+    let (first, last) = (earlier.operation.call()?, later.operation.call()?);
+    let ancestors = schedule.ancestors(last, first);
+    let links =
+        std::iter::successors(ancestors.link_from(first), |link| ancestors.link_from(link.to));
+    let mut from = operation_node(earlier);
+    let edges = links.map(|Link { to, reason, proviso }| {
+        let to = if to == last { operation_node(later) } else { call_node(schedule, earlier, to) };
+        Edge { from: std::mem::replace(&mut from, to.clone()), to, reason, proviso }
+    });
+    Some(edges.collect::<Vec<_>>()).filter(|edges| !edges.is_empty())
+}
+
+/// For two whose calls do not settle their order.
+fn in_one_stream(earlier: Found, later: Found) -> Option<Vec<Edge>> {
+    let trace = earlier.trace;
+    let is_one_stream = trace.shape(earlier.operation).queue == trace.shape(later.operation).queue;
+    let times_agree =
+        trace.exact_span(earlier.operation)?.end_ns <= trace.exact_span(later.operation)?.start_ns;
+    let is_reversed = later
+        .operation
+        .call()
+        .zip(earlier.operation.call())
+        .is_some_and(|(first, second)| first != second && are_in_turn(trace, first, second));
+    let proviso = Some(
+        proviso_between(earlier, later).filter(|_| is_one_stream && times_agree && !is_reversed)?,
+    );
+    let (from, to) = (operation_node(earlier), operation_node(later));
+    Some(vec![Edge { from, to, reason: Reason::StreamOrder, proviso }])
+}
+
+fn proviso_between(earlier: Found, later: Found) -> Option<Proviso> {
+    let trace = earlier.trace;
+    let is_node = |found: Found| trace.shape(found.operation).graph.is_some();
+    match earlier.operation.call().zip(later.operation.call()) {
+        _ if is_node(earlier) || is_node(later) => Some(Proviso::GraphEdges),
+        None => Some(Proviso::CallUnknown),
+        Some((first, second)) if first == second => Some(Proviso::OneCall),
+        Some((first, second)) if !are_in_turn(trace, first, second) => Some(Proviso::RacingThreads),
+        Some((_, second)) => (trace.caller(second).kind == CallKind::ExtendedLaunch)
+            .then_some(Proviso::ExtendedLaunch),
+    }
+}
+
+fn operation_node(Found { trace, operation, .. }: Found) -> Node {
+    let Launch { id, readable_name, stream, thread, .. } = trace.describe(operation);
+    let called_ns = operation.call().map(|call| trace.calls[call].start_ns);
+    Node { name: readable_name, id: Some(id), stream: Some(stream), event: None, thread, called_ns }
+}
+
+fn call_node(schedule: &Schedule, beside: Found, call: usize) -> Node {
+    let (trace, caller) = (beside.trace, beside.trace.caller(call));
+    if let [operation] = trace.operations_of(call) {
+        return operation_node(Found { operation, ..beside });
+    }
+    let event_of = |call| match schedule.deed(call) {
+        Some(Deed::Record(_, event)) => Some(event),
+        _ => None,
+    };
+    let (queue, event) = match schedule.deed(call) {
+        Some(Deed::Record(queue, event)) => (Some(queue), Some(event)),
+        Some(Deed::StreamWait(queue, recording)) => (Some(queue), event_of(recording.call)),
+        Some(Deed::HostWait(Awaited::Queue(queue))) => (Some(queue), None),
+        Some(Deed::HostWait(Awaited::Recording(recording))) => (None, event_of(recording.call)),
+        Some(Deed::HostWait(Awaited::Context(_))) | None => (None, None),
+    };
+    Node {
+        name: caller.readable_name(),
+        id: None,
+        stream: queue.map(|queue| queue.1),
+        event,
+        thread: Some(caller.thread),
+        called_ns: Some(trace.calls[call].start_ns),
+    }
+}

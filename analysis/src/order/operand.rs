@@ -1,0 +1,142 @@
+//! Finds the operation that a user means.
+
+use crate::filter::listed;
+use crate::trace::{IDS_PER_LOG, Job, NamedJob, Operation, Trace};
+use crate::{NoMatch, names};
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+/// An operation, by its [id](crate::operation_id), or as `NAME` or `NAME#3`: the first or third launch of a name.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Operand {
+    Id(u64),
+    Name(String, NonZeroUsize),
+}
+
+impl FromStr for Operand {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let is_number =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let typed = typed.trim();
+        match typed.rsplit_once('#').filter(|(_, number)| is_number(number.trim())) {
+            Some((name, number)) => {
+                let number = number.trim().parse().map_err(|_| "launches are counted from #1")?;
+                Ok(Self::Name(name.trim().into(), number))
+            }
+            None if is_number(typed) => {
+                typed.parse().map(Self::Id).map_err(|_| "no id is that large")
+            }
+            None if typed.is_empty() => {
+                Err("give a kernel's name, NAME#3 for its third launch, or an id from dump")
+            }
+            None => Ok(Self::Name(typed.into(), NonZeroUsize::MIN)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Found<'a> {
+    pub log: usize,
+    pub trace: &'a Trace,
+    pub operation: &'a Operation,
+}
+
+/// The name without its template arguments and namespaces.
+fn bare(name: &str) -> &str {
+    let function = name.split('<').next().unwrap_or(name);
+    function.rsplit("::").next().unwrap_or(function)
+}
+
+fn forms_of(job: &NamedJob) -> Vec<String> {
+    let short = names::shortened(&job.readable_name);
+    let function = short.split('<').next().unwrap_or_default().into();
+    let mut forms = vec![job.readable_name.clone(), bare(&short).into(), function, short];
+    match &job.job {
+        Job::Kernel(name) => forms.extend(name.as_ref().map(|name| name.to_text().into())),
+        Job::Copy { direction, .. } => {
+            forms.extend(["copy".into(), "memcpy".into(), direction.to_string()])
+        }
+        Job::Memset(_) => {}
+    }
+    forms
+}
+
+impl Operand {
+    pub(super) fn find<'a>(&self, traces: &'a [Trace]) -> Result<Found<'a>, NoMatch> {
+        let all = || {
+            traces.iter().enumerate().flat_map(|(log, trace)| {
+                trace.operations.iter().map(move |operation| Found { log, trace, operation })
+            })
+        };
+        let (name, number) = match self {
+            Self::Name(name, number) => (name, number),
+            Self::Id(id) => {
+                let hint = if *id >= IDS_PER_LOG { "; give the same logs as to dump" } else { "" };
+                let missing = || {
+                    NoMatch(format!(
+                        "no operation in the windows that were read has the id {id}{hint}"
+                    ))
+                };
+                return all().find(|found| found.operation.id == *id).ok_or_else(missing);
+            }
+        };
+        let forms: Vec<Vec<_>> =
+            traces.iter().map(|trace| trace.jobs.iter().map(forms_of).collect()).collect();
+        // Two kernels can differ in letter case alone.
+        let is_exact = forms.iter().flatten().flatten().any(|form| form == name);
+        let fits =
+            |form: &String| if is_exact { form == name } else { names::is_typed_as(form, name) };
+        let fitting: Vec<Vec<_>> = forms
+            .iter()
+            .map(|jobs| jobs.iter().map(|forms| forms.iter().any(fits)).collect())
+            .collect();
+        let mut launches =
+            all().filter(|it| fitting[it.log][it.trace.shape(it.operation).job as usize]);
+        Err(NoMatch(match fitting.iter().filter(|jobs| jobs.contains(&true)).count() {
+            0 => unknown(name, traces),
+            1 => match launches.clone().nth(number.get() - 1) {
+                Some(found) => return Ok(found),
+                None => format!(
+                    "there is no {name}#{number}; the last is #{}",
+                    launches.by_ref().count()
+                ),
+            },
+            logs => format!(
+                "{name:?} ran in {logs} processes; choose one by its rank or file, or give an id from dump"
+            ),
+        }))
+    }
+}
+
+fn unknown(name: &str, traces: &[Trace]) -> String {
+    let jobs = traces.iter().flat_map(|trace| &trace.jobs);
+    let all: BTreeSet<_> =
+        jobs.map(|job| format!("{:.80}", bare(&names::shortened(&job.readable_name)))).collect();
+    let like: Vec<_> =
+        all.iter().filter(|other| other.to_lowercase().contains(&name.to_lowercase())).collect();
+    match like.is_empty() {
+        true => format!("no operation is named {name:?}; the names are: {}", listed(&all)),
+        false => format!("no operation is named {name:?}; these contain it: {}", listed(like)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_counts_launches_only_at_the_end() {
+        let name =
+            |name: &str, number| Ok(Operand::Name(name.into(), NonZeroUsize::new(number).unwrap()));
+        assert_eq!(" gemm # 3 ".parse(), name("gemm", 3));
+        assert_eq!("f<{lambda()#3}>".parse(), name("f<{lambda()#3}>", 1));
+        assert_eq!("17".parse(), Ok(Operand::Id(17)));
+        assert!(
+            ["gemm#0", " ", "99999999999999999999"].iter().all(|it| it.parse::<Operand>().is_err())
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! Ranges and steps: their time on the host, beside the device work that they launched.
+
+use super::work::{HeldWork, Work};
+use crate::spans::Spans;
+use crate::steps::{self, StepSource};
+use crate::{Span, Times, View, names};
+use cuwake_format::Name;
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::cmp::Reverse;
+
+/// All ranges of one name and domain. Each includes those inside it, and `ProfilerStep#N` counts as one name.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RangeRow {
+    pub name: Option<Name>,
+    pub domain: Option<Name>,
+    /// One that never closed is untimed.
+    pub host: Times,
+    /// The part of that in synchronising calls.
+    pub waiting_ns: u64,
+    pub operations: u64,
+    /// For each range, the sum of its operations' durations. It is untimed where the level has no calls.
+    pub device: Times,
+    /// For each range that has operations, from the start of the first to the end of the last.
+    pub device_span: Times,
+    /// Of the operations, those that another thread launched for it.
+    pub across_threads: u64,
+    pub across_threads_ns: u64,
+    /// For each range that ended before its work did, by more than the clocks can differ: by how much. A stopwatch around it misses that.
+    pub ended_early: Times,
+    #[serde(skip)]
+    pub(crate) compute: Times,
+}
+
+impl RangeRow {
+    /// With its domain in front, if it has one.
+    pub fn readable_name(&self) -> String {
+        let name = self.name.as_ref().map_or(names::UNNAMED.into(), Name::to_text);
+        self.domain
+            .as_ref()
+            .map_or_else(|| name.to_string(), |domain| format!("{}: {name}", domain.to_text()))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StepRow {
+    pub log: usize,
+    pub step: u64,
+    pub source: StepSource,
+    /// On the host.
+    #[serde(flatten)]
+    pub span: Span,
+    /// Its start or its end is not in the log, so it is left out of the statistics.
+    pub partial: bool,
+    pub host_ns: u64,
+    pub waiting_ns: u64,
+    pub operations: u64,
+    pub across_threads: u64,
+    /// How long at least one of its operations ran. Absent where the level has no calls.
+    pub busy_ns: Option<u64>,
+    /// From the start of its first operation to the end of its last.
+    pub device_span_ns: Option<u64>,
+    #[serde(skip)]
+    pub(crate) compute_ns: u64,
+}
+
+impl StepRow {
+    /// A host that does not wait for its step sees only the time to enqueue it.
+    pub fn time_ns(&self) -> u64 {
+        self.host_ns.max(self.busy_ns.unwrap_or(0))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RangeTotals(
+    IndexMap<(Option<Name>, Option<Name>), RangeRow, foldhash::fast::RandomState>,
+);
+
+impl RangeTotals {
+    pub fn add(&mut self, view: &View) {
+        let uncertainty_ns = view.trace.clock_uncertainty_ns();
+        let mut held = HashMap::default();
+        let without_calls = view.trace.info.spans_without_calls();
+        for range in &view.ranges {
+            let work = held
+                .entry(range.thread)
+                .or_insert_with(|| HeldWork::of(view, range.thread))
+                .over(view.attribution.places_of(range));
+            let row = self.0.entry((steps::group_of(range), range.domain.clone())).or_default();
+            let has_calls = without_calls.around(range.span.start_ns).is_none();
+            row.host.add(range.is_closed.then(|| range.span.length_ns()));
+            row.device.add(has_calls.then_some(work.device_ns));
+            row.compute.add((has_calls && range.is_closed).then_some(work.compute_ns));
+            row.operations += work.operations;
+            row.across_threads += work.across_threads;
+            row.across_threads_ns = row.across_threads_ns.saturating_add(work.across_threads_ns);
+            row.waiting_ns = row.waiting_ns.saturating_add(work.waiting_ns);
+            if let Some(span) = work.span {
+                row.device_span.add(Some(span.length_ns()));
+                let outlasted_ns = span.end_ns.saturating_sub(range.span.end_ns);
+                if range.is_closed && outlasted_ns > uncertainty_ns {
+                    row.ended_early.add(Some(outlasted_ns));
+                }
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<RangeRow> {
+        let finished = self.0.into_iter().map(|((name, domain), mut row)| {
+            let RangeRow { host, device, device_span, ended_early, compute, .. } = &mut row;
+            [host, device, device_span, ended_early, compute].into_iter().for_each(Times::settle);
+            RangeRow { name, domain, ..row }
+        });
+        let mut rows: Vec<_> = finished.collect();
+        rows.sort_by_key(|row| Reverse(row.host.total_ns.max(row.device.total_ns)));
+        rows
+    }
+}
+
+pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
+    let without_calls = view.trace.info.spans_without_calls();
+    let rows = view.steps.iter().map(|step| {
+        let calls = view.calls_of(step);
+        let work = calls
+            .iter()
+            .map(|&call| Work::of(view, call, step.thread))
+            .fold(Work::default(), Work::and);
+        let operations = calls.iter().flat_map(|&call| view.trace.operations_of(call));
+        let busy: Spans = operations
+            .filter(|it| view.passes_at_any_time(it))
+            .filter_map(|it| it.span())
+            .collect();
+        StepRow {
+            log,
+            step: step.number,
+            source: step.source,
+            span: step.span,
+            partial: step.is_partial,
+            host_ns: step.span.length_ns(),
+            waiting_ns: work.waiting_ns,
+            operations: work.operations,
+            across_threads: work.across_threads,
+            busy_ns: without_calls.around(step.span.start_ns).is_none().then(|| busy.total_ns()),
+            device_span_ns: work.span.map(Span::length_ns),
+            compute_ns: work.compute_ns,
+        }
+    });
+    rows.collect()
+}

@@ -1,0 +1,106 @@
+//! The device work that calls launched, added up over any run of them in logarithmic time.
+
+use crate::trace::Class;
+use crate::{Span, View};
+use cuwake_format::ThreadId;
+use std::ops;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Work {
+    pub operations: u64,
+    pub device_ns: u64,
+    pub compute_ns: u64,
+    /// Of those, what another thread than the holder launched.
+    pub across_threads: u64,
+    pub across_threads_ns: u64,
+    /// How long the holder was in calls that wait for a device.
+    pub waiting_ns: u64,
+    /// From the first operation's start to the last one's end.
+    pub span: Option<Span>,
+}
+
+impl Work {
+    pub fn of(view: &View, call: usize, holder: ThreadId) -> Self {
+        let (trace, caller) = (view.trace, view.trace.caller(call));
+        let is_across = caller.thread != holder;
+        let is_waiting =
+            caller.kind.waits() && !caller.is_nested && !is_across && view.is_in_scope(Some(call));
+        let waiting_ns = trace.calls[call].duration_ns().filter(|_| is_waiting).unwrap_or(0);
+        let operations = trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
+        operations.fold(Self { waiting_ns, ..Self::default() }, |sum, operation| {
+            let device_ns = operation.duration_ns().unwrap_or(0);
+            sum.and(Self {
+                operations: 1,
+                device_ns,
+                compute_ns: if trace.job(operation).class == Class::Compute {
+                    device_ns
+                } else {
+                    0
+                },
+                across_threads: is_across.into(),
+                across_threads_ns: if is_across { device_ns } else { 0 },
+                waiting_ns: 0,
+                span: operation.span(),
+            })
+        })
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            operations: self.operations + other.operations,
+            device_ns: self.device_ns.saturating_add(other.device_ns),
+            compute_ns: self.compute_ns.saturating_add(other.compute_ns),
+            across_threads: self.across_threads + other.across_threads,
+            across_threads_ns: self.across_threads_ns.saturating_add(other.across_threads_ns),
+            waiting_ns: self.waiting_ns.saturating_add(other.waiting_ns),
+            span: self.span.into_iter().chain(other.span).reduce(Span::hull),
+        }
+    }
+}
+
+const FAN_OUT: usize = 16;
+
+/// The work of the calls that one thread's ranges hold. Ranges can nest and overlap to any depth.
+pub(crate) struct HeldWork<'a> {
+    view: &'a View<'a>,
+    thread: ThreadId,
+    calls: &'a [u32],
+    /// The first sums up groups of calls, and each further one groups of those.
+    tiers: Vec<Vec<Work>>,
+}
+
+impl<'a> HeldWork<'a> {
+    pub fn of(view: &'a View<'a>, thread: ThreadId) -> Self {
+        let mut held =
+            Self { view, thread, calls: view.attribution.held_by(thread), tiers: Vec::new() };
+        let mut count = held.calls.len() / FAN_OUT;
+        while count > 0 {
+            let group =
+                |group| held.one_by_one(held.tiers.len(), group * FAN_OUT..(group + 1) * FAN_OUT);
+            held.tiers.push((0..count).map(group).collect());
+            count /= FAN_OUT;
+        }
+        held
+    }
+
+    pub fn over(&self, mut places: ops::Range<usize>) -> Work {
+        let (mut sum, mut tier) = (Work::default(), 0);
+        loop {
+            let groups = places.start.div_ceil(FAN_OUT)..places.end / FAN_OUT;
+            if groups.is_empty() {
+                return sum.and(self.one_by_one(tier, places));
+            }
+            sum = sum.and(self.one_by_one(tier, places.start..groups.start * FAN_OUT));
+            sum = sum.and(self.one_by_one(tier, groups.end * FAN_OUT..places.end));
+            (places, tier) = (groups, tier + 1);
+        }
+    }
+
+    fn one_by_one(&self, tier: usize, places: ops::Range<usize>) -> Work {
+        let at = |place: usize| match tier {
+            0 => Work::of(self.view, self.calls[place] as usize, self.thread),
+            _ => self.tiers[tier - 1][place],
+        };
+        places.map(at).fold(Work::default(), Work::and)
+    }
+}

@@ -1,0 +1,348 @@
+//! What CUDA guarantees about the order of a process's work, as far as the log shows it.
+//!
+//! Each call that puts something into a stream, or waits on the host, is a node. A link from one to a
+//! later one says that the first was done before the second began.
+
+use crate::Span;
+use crate::trace::{CallKind, Job, Operation, Queue, Trace};
+use cuwake_format::{
+    ContextId, Direction, Event, EventId, StreamMode, Synchronization, ThreadId, Wait,
+};
+use foldhash::HashMap;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// Both are in one stream.
+    StreamOrder,
+    /// The second waits for that very recording of the event.
+    EventWait,
+    /// One is in the legacy default stream, and the other in a blocking stream of its context.
+    DefaultStream,
+    /// The second is a successful wait of the host for the first one's stream or context.
+    HostWait,
+    /// The first made its thread wait, and that thread then made the second call.
+    HostOrder,
+}
+
+/// What the records leave open about a link. Such a link counts only where the timestamps agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Proviso {
+    /// A graph's edges are not recorded.
+    GraphEdges,
+    /// Nor is whether an extended launch may overlap the kernel before it.
+    ExtendedLaunch,
+    /// Two threads were in their calls at once.
+    RacingThreads,
+    /// One call made both.
+    OneCall,
+    /// A call is not in the log, so it could be any of the above.
+    CallUnknown,
+    /// CUPTI before 12.8 does not say which recording a wait is for, so the latest was taken.
+    LatestRecording,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    pub to: usize,
+    pub reason: Reason,
+    pub proviso: Option<Proviso>,
+}
+
+/// What a call does that has no operation.
+#[derive(Clone, Copy)]
+pub(crate) enum Deed {
+    Record(Queue, EventId),
+    StreamWait(Queue, Recording),
+    HostWait(Awaited),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Awaited {
+    Queue(Queue),
+    Context(ContextId),
+    Recording(Recording),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Recording {
+    pub call: usize,
+    proviso: Option<Proviso>,
+}
+
+pub(crate) struct Schedule<'a> {
+    trace: &'a Trace,
+    deeds: HashMap<usize, Deed>,
+}
+
+/// The calls that are known to be done before one of them.
+pub(crate) struct Ancestors {
+    first: usize,
+    links: Vec<Option<Link>>,
+}
+
+impl Ancestors {
+    /// The first link of a chain from this call.
+    pub fn link_from(&self, call: usize) -> Option<Link> {
+        *self.links.get(call.checked_sub(self.first)?)?
+    }
+}
+
+/// For each thing that can be waited for, the latest ancestor that waits for it.
+#[derive(Default)]
+struct Waiters {
+    in_queue: HashMap<Queue, usize>,
+    for_queue: HashMap<Queue, usize>,
+    for_context: HashMap<ContextId, usize>,
+    for_mode: HashMap<(ContextId, StreamMode), usize>,
+    for_recording: HashMap<usize, Link>,
+    on_thread: HashMap<ThreadId, usize>,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn of(trace: &'a Trace) -> Self {
+        let mut deeds = HashMap::default();
+        let (mut events, mut waits) =
+            (trace.events.iter().peekable(), trace.waits.iter().peekable());
+        let mut recordings = Recordings::default();
+        for call in 0..trace.calls.len() {
+            let caller = trace.caller(call);
+            let (mut event, mut wait) = (None, None);
+            while let Some((_, next)) = events.next_if(|(at, _)| *at == call) {
+                event = Some(next);
+            }
+            while let Some((_, next)) = waits.next_if(|(at, _)| *at == call) {
+                wait = Some(next);
+            }
+            // A graph launch records events too, but nothing tells where among its nodes.
+            let event =
+                event.filter(|_| caller.kind == CallKind::EventRecord && caller.return_code == 0);
+            recordings.note(trace, call, event);
+            let deed = match (event, wait) {
+                _ if caller.return_code != 0 || !trace.places_of(call).is_empty() => None,
+                (Some(event), _) => {
+                    Some(Deed::Record(Queue(event.context, event.stream), event.event))
+                }
+                (_, Some(wait)) => wait_deed(wait, recordings.awaited_by(trace, call, wait)),
+                _ => {
+                    only_context(trace, caller.kind).map(|it| Deed::HostWait(Awaited::Context(it)))
+                }
+            };
+            deeds.extend(deed.map(|deed| (call, deed)));
+        }
+        Self { trace, deeds }
+    }
+
+    pub fn deed(&self, call: usize) -> Option<Deed> {
+        self.deeds.get(&call).copied()
+    }
+
+    /// Looks at the calls from `first` on, going back from `target`.
+    pub fn ancestors(&self, target: usize, first: usize) -> Ancestors {
+        let (mut waiters, mut links) =
+            (Waiters::default(), vec![None; target.saturating_sub(first)]);
+        self.wait_as(target, &mut waiters);
+        for call in (first..target).rev() {
+            links[call - first] = self.best_link(call, target, &waiters);
+            if links[call - first].is_some() {
+                self.wait_as(call, &mut waiters);
+            }
+        }
+        Ancestors { first, links }
+    }
+
+    /// A graph replay is in its own stream, and in any that the driver ran its branches in.
+    fn queues_of(&self, call: usize) -> Vec<Queue> {
+        let mut queues: Vec<_> = match self.deed(call) {
+            Some(Deed::Record(queue, _) | Deed::StreamWait(queue, _)) => vec![queue],
+            _ => {
+                self.trace.operations_of(call).iter().map(|it| self.trace.shape(it).queue).collect()
+            }
+        };
+        queues.sort_unstable();
+        queues.dedup();
+        queues
+    }
+
+    fn mode_of(&self, queue: Queue) -> Option<StreamMode> {
+        self.trace.stream_modes.get(&queue).copied()
+    }
+
+    fn wait_as(&self, call: usize, waiters: &mut Waiters) {
+        waiters.on_thread.entry(self.trace.caller(call).thread).or_insert(call);
+        for queue in self.queues_of(call) {
+            waiters.in_queue.entry(queue).or_insert(call);
+            let awaited = match self.mode_of(queue) {
+                Some(StreamMode::LEGACY_DEFAULT) => StreamMode::BLOCKING,
+                Some(StreamMode::BLOCKING) => StreamMode::LEGACY_DEFAULT,
+                _ => continue,
+            };
+            waiters.for_mode.entry((queue.0, awaited)).or_insert(call);
+        }
+        match self.deed(call) {
+            Some(
+                Deed::StreamWait(_, recording) | Deed::HostWait(Awaited::Recording(recording)),
+            ) => {
+                let link = Link { to: call, reason: Reason::EventWait, proviso: recording.proviso };
+                waiters.for_recording.entry(recording.call).or_insert(link);
+            }
+            Some(Deed::HostWait(Awaited::Context(context))) => {
+                _ = waiters.for_context.entry(context).or_insert(call)
+            }
+            Some(Deed::HostWait(Awaited::Queue(queue))) => {
+                waiters.for_queue.entry(queue).or_insert(call);
+                if self.mode_of(queue) == Some(StreamMode::LEGACY_DEFAULT)
+                    && self.trace.caller(call).kind.waits()
+                {
+                    waiters.for_mode.entry((queue.0, StreamMode::BLOCKING)).or_insert(call);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// One without a proviso if there is any, and then the one that leads furthest.
+    fn best_link(&self, call: usize, target: usize, waiters: &Waiters) -> Option<Link> {
+        let by_queue = self.queues_of(call).into_iter().flat_map(|queue| {
+            let by_mode =
+                self.mode_of(queue).and_then(|mode| waiters.for_mode.get(&(queue.0, mode)));
+            [
+                (waiters.in_queue.get(&queue), Reason::StreamOrder),
+                (by_mode, Reason::DefaultStream),
+                (waiters.for_queue.get(&queue), Reason::HostWait),
+                (waiters.for_context.get(&queue.0), Reason::HostWait),
+            ]
+        });
+        let by_queue = by_queue.filter_map(|(to, reason)| self.link(call, *to?, reason, target));
+        let by_thread = waiters
+            .on_thread
+            .get(&self.trace.caller(call).thread)
+            .filter(|_| self.makes_host_wait(call));
+        let by_thread = by_thread.map(|&to| Link { to, reason: Reason::HostOrder, proviso: None });
+        let links = by_queue.chain(waiters.for_recording.get(&call).copied()).chain(by_thread);
+        links.min_by_key(|link| (link.proviso.is_some(), usize::MAX - link.to))
+    }
+
+    fn link(&self, from: usize, to: usize, reason: Reason, target: usize) -> Option<Link> {
+        let trace = self.trace;
+        let (earlier, later) = (trace.operations_of(from), trace.operations_of(to));
+        let are_work = !earlier.is_empty() && !later.is_empty();
+        let has_graph = |work: &[Operation]| trace.shape(&work[0]).graph.is_some();
+        let proviso = if !are_in_turn(trace, from, to) {
+            Some(Proviso::RacingThreads)
+        } else if !are_work || reason != Reason::StreamOrder {
+            None
+        } else if has_graph(earlier) || has_graph(later) {
+            Some(Proviso::GraphEdges)
+        } else {
+            // Only its own start is in doubt: whatever waits for it waits for its whole stream.
+            (to == target && trace.caller(to).kind == CallKind::ExtendedLaunch)
+                .then_some(Proviso::ExtendedLaunch)
+        };
+        let hull = |work: &[Operation]| {
+            work.iter().map(|it| trace.exact_span(it)).reduce(|a, b| Some(Span::hull(a?, b?)))?
+        };
+        let times_agree =
+            || hull(earlier).zip(hull(later)).is_some_and(|(a, b)| a.end_ns <= b.start_ns);
+        let can_stand = proviso.is_none() || reason == Reason::StreamOrder && times_agree();
+        can_stand.then_some(Link { to, reason, proviso })
+    }
+
+    /// Of the copies, only a plain one from the device to the host is sure to be done when its call returns.
+    fn makes_host_wait(&self, call: usize) -> bool {
+        let blocks = |copy: &Operation| {
+            let shape = self.trace.shape(copy);
+            let is_to_host = matches!(
+                self.trace.job(copy).job,
+                Job::Copy { direction: Direction::DEVICE_TO_HOST, .. }
+            );
+            is_to_host
+                && !shape.async_call
+                && shape.graph.is_none()
+                && self.trace.caller(call).return_code == 0
+        };
+        matches!(self.deed(call), Some(Deed::HostWait(_)))
+            || self.trace.operations_of(call).first().is_some_and(blocks)
+    }
+}
+
+/// Whether the first call had returned when the second began.
+pub(crate) fn are_in_turn(trace: &Trace, first: usize, second: usize) -> bool {
+    trace.calls[first].duration_ns().is_some()
+        && (trace.caller(first).thread == trace.caller(second).thread && first < second
+            || trace.calls[first].end_ns <= trace.calls[second].start_ns)
+}
+
+fn wait_deed(wait: &Synchronization, recording: Option<Recording>) -> Option<Deed> {
+    let queue = wait.context.zip(wait.stream).map(|(context, stream)| Queue(context, stream));
+    match wait.wait {
+        _ if wait.return_code.is_some_and(|code| code != 0) => None,
+        Wait::STREAM_FOR_EVENT => Some(Deed::StreamWait(queue?, recording?)),
+        Wait::HOST_FOR_EVENT => Some(Deed::HostWait(Awaited::Recording(recording?))),
+        Wait::HOST_FOR_STREAM => Some(Deed::HostWait(Awaited::Queue(queue?))),
+        Wait::HOST_FOR_CONTEXT => Some(Deed::HostWait(Awaited::Context(wait.context?))),
+        _ => None,
+    }
+}
+
+/// Below level `full` a wait is only a call, which does not say for what. A process with one context has no choice.
+fn only_context(trace: &Trace, kind: CallKind) -> Option<ContextId> {
+    let contexts = &trace.devices_of_contexts;
+    let is_sure =
+        kind == CallKind::DeviceWait && contexts.len() == 1 && !trace.info.lacks_records();
+    contexts.keys().next().copied().filter(|_| is_sure)
+}
+
+#[derive(Default)]
+struct Recordings {
+    by_number: HashMap<(EventId, u64), usize>,
+    /// For CUPTI before 12.8, with whether another thread recorded the event at the same time.
+    latest: HashMap<EventId, (usize, bool)>,
+}
+
+impl Recordings {
+    fn note(&mut self, trace: &Trace, call: usize, event: Option<&Event>) {
+        match event.map(|event| (event.event, event.recording)) {
+            Some((event, Some(number))) => _ = self.by_number.insert((event, number.get()), call),
+            Some((event, None)) => {
+                let has_raced = self
+                    .latest
+                    .get(&event)
+                    .is_some_and(|&(other, _)| !are_in_turn(trace, other, call));
+                self.latest.insert(event, (call, has_raced));
+            }
+            // Either can record any event unseen.
+            None if matches!(
+                trace.caller(call).kind,
+                CallKind::EventRecord | CallKind::GraphLaunch
+            ) =>
+            {
+                self.latest = HashMap::default()
+            }
+            None => {}
+        }
+    }
+
+    fn awaited_by(&self, trace: &Trace, call: usize, wait: &Synchronization) -> Option<Recording> {
+        if let Some(number) = wait.recording {
+            return Some(Recording {
+                call: *self.by_number.get(&(wait.event?, number.get()))?,
+                proviso: None,
+            });
+        }
+        let &(recorded, has_raced) = self.latest.get(&wait.event?)?;
+        let is_sure = !has_raced
+            && !trace.info.lacks_records()
+            && are_in_turn(trace, recorded, call)
+            && trace.caller(recorded).window == trace.caller(call).window
+            && !trace.events[trace.events.partition_point(|&(other, _)| other < call)..]
+                .iter()
+                .take_while(|&&(other, _)| !are_in_turn(trace, call, other))
+                .any(|(_, event)| Some(event.event) == wait.event);
+        is_sure.then_some(Recording { call: recorded, proviso: Some(Proviso::LatestRecording) })
+    }
+}

@@ -1,0 +1,118 @@
+//! Where a program's steps begin and end.
+
+use crate::trace::{HostRange, Trace};
+use crate::{Span, names};
+use cuwake_format::{Name, ThreadId, Trigger};
+use foldhash::HashMap;
+use serde::Serialize;
+
+pub(crate) const PROFILER_STEP: &str = "ProfilerStep";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StepSource {
+    /// `cuwake.step()` and its like.
+    Marker,
+    /// The ranges `ProfilerStep#N`.
+    ProfilerStep,
+    /// The ranges of the name that was asked for.
+    Range,
+}
+
+pub(crate) struct Step<'a> {
+    pub number: u64,
+    pub span: Span,
+    pub thread: ThreadId,
+    /// Absent for a marked step, which holds the calls of every thread.
+    pub range: Option<&'a HostRange>,
+    /// Its start or its end is not in the log.
+    pub is_partial: bool,
+    pub source: StepSource,
+}
+
+/// From the first source that there is: the ranges of this name, the markers, or PyTorch's ranges.
+pub(crate) fn steps_of<'a>(trace: &'a Trace, range_name: Option<&str>) -> Vec<Step<'a>> {
+    if let Some(wanted) = range_name {
+        let mut steps = outermost(trace, StepSource::Range, |range| is_named(range, wanted));
+        for (step, count) in steps.iter_mut().zip(0..) {
+            step.number = step.range.and_then(profiler_step).unwrap_or(count);
+        }
+        steps
+    } else if trace.step_marks.is_empty() {
+        outermost(trace, StepSource::ProfilerStep, |range| profiler_step(range).is_some())
+    } else {
+        marked(trace)
+    }
+}
+
+/// `ProfilerStep` names every `ProfilerStep#N`.
+pub(crate) fn is_named(range: &HostRange, wanted: &str) -> bool {
+    range.name.as_ref().is_some_and(|name| names::is_typed_as(&name.to_text(), wanted))
+        || profiler_step(range).is_some() && names::is_typed_as(PROFILER_STEP, wanted)
+}
+
+/// The name under which a range is added up with its like.
+pub(crate) fn group_of(range: &HostRange) -> Option<Name> {
+    profiler_step(range).map_or_else(|| range.name.clone(), |_| Some(PROFILER_STEP.into()))
+}
+
+fn profiler_step(range: &HostRange) -> Option<u64> {
+    let after = range.name.as_ref()?.as_bytes().strip_prefix(PROFILER_STEP.as_bytes())?;
+    str::from_utf8(after.strip_prefix(b"#")?).ok()?.parse().ok()
+}
+
+fn outermost(
+    trace: &Trace,
+    source: StepSource,
+    is_step: impl Fn(&HostRange) -> bool,
+) -> Vec<Step<'_>> {
+    let mut ends_ns = HashMap::default();
+    let steps = trace.ranges.iter().filter(|range| is_step(range)).filter_map(|range| {
+        let HostRange { span, thread, is_closed, .. } = *range;
+        let end_ns = ends_ns.entry(thread).or_insert(0);
+        if span.start_ns < *end_ns {
+            return None;
+        }
+        // One whose end was lost must not swallow those after it.
+        *end_ns = if is_closed { span.end_ns } else { 0 };
+        let number = profiler_step(range).unwrap_or(0);
+        Some(Step { number, span, thread, range: Some(range), is_partial: !is_closed, source })
+    });
+    let mut steps: Vec<_> = steps.collect();
+    let mut next_starts_ns = HashMap::default();
+    for Step { span, thread, .. } in steps.iter_mut().rev() {
+        let next_ns = next_starts_ns.insert(*thread, span.start_ns).unwrap_or(u64::MAX);
+        span.end_ns = span.end_ns.min(next_ns);
+    }
+    steps
+}
+
+fn marked(trace: &Trace) -> Vec<Step<'_>> {
+    let mut steps = Vec::<Step>::new();
+    for (place, (mark, window)) in trace.step_marks.iter().enumerate() {
+        let previous = trace.step_marks[..place].last().filter(|(_, other)| other == window);
+        let opened = window.and_then(|index| Some(&trace.info.window(index)?.window));
+        let (start_ns, is_partial) = match (previous, opened) {
+            (Some((previous, _)), _) if previous.step.wrapping_add(1) == mark.step => {
+                (previous.time_ns, false)
+            }
+            // Code opens its windows between steps. Any other holds start-up, or only a step's end.
+            (None, Some(window)) if window.step == mark.step => {
+                (window.start_ns, window.trigger != Trigger::Code)
+            }
+            _ => continue,
+        };
+        let is_in_turn =
+            |span: &Span| steps.last().is_none_or(|last| last.span.end_ns <= span.start_ns);
+        steps.extend(Span::between(start_ns, mark.time_ns).filter(is_in_turn).map(|span| Step {
+            number: mark.step,
+            span,
+            thread: mark.thread,
+            range: None,
+            is_partial,
+            source: StepSource::Marker,
+        }));
+    }
+    steps
+}

@@ -1,0 +1,258 @@
+//! One process's records in memory, with each operation joined to its call.
+
+mod kinds;
+mod load;
+
+pub use kinds::Class;
+pub(crate) use kinds::{CallKind, Job};
+
+use crate::{Info, Span, names};
+use cuwake_format::{self as format, *};
+use foldhash::HashMap;
+use serde::Serialize;
+use std::ops;
+
+/// The id that `cuwake dump` prints for an operation: its log's number among those given times 10^12, plus
+/// its [place](crate::Part::operations_before) in that log.
+pub fn operation_id(log: usize, place: u64) -> u64 {
+    log as u64 * IDS_PER_LOG + place
+}
+
+pub(crate) const IDS_PER_LOG: u64 = 1_000_000_000_000;
+
+/// CUPTI documents no bound on how it maps a device's times onto the host's clock. This allowance is over
+/// three times the widest bracket that handshakes between the two have given.
+const CLOCK_UNCERTAINTY_NS: u64 = 10_000;
+
+/// The selected windows of one log, which is what the analyses ask their questions of.
+pub struct Trace {
+    pub(crate) info: Info,
+    /// In the order of their calls, and those of one call by their start. Those without a call come last.
+    pub(crate) operations: Vec<Operation>,
+    pub(crate) shapes: Vec<Shape>,
+    pub(crate) jobs: Vec<NamedJob>,
+    /// By their start.
+    pub(crate) calls: Vec<Call>,
+    pub(crate) callers: Vec<Caller>,
+    /// By their start, the outer first.
+    pub(crate) ranges: Vec<HostRange>,
+    /// Each with its window.
+    pub(crate) step_marks: Vec<(Step, Option<u32>)>,
+    pub(crate) timers: Vec<(Timer, Option<u32>)>,
+    /// Each with its call, in the order of those.
+    pub(crate) events: Vec<(usize, Event)>,
+    pub(crate) waits: Vec<(usize, Synchronization)>,
+    pub(crate) devices_of_contexts: HashMap<ContextId, DeviceId>,
+    pub(crate) stream_modes: HashMap<Queue, StreamMode>,
+}
+
+/// A stream, with the context that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Queue(pub ContextId, pub StreamId);
+
+/// A kernel, copy or memset. What many have in common is in their [`Shape`], to save memory.
+pub(crate) struct Operation {
+    pub start_ns: Timestamp,
+    pub end_ns: Timestamp,
+    pub id: u64,
+    /// Without wraps.
+    pub correlation: u64,
+    shape: u32,
+    call: u32,
+}
+
+const NO_CALL: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub job: u32,
+    pub device: DeviceId,
+    pub queue: Queue,
+    pub graph: Option<GraphId>,
+    pub bytes: u64,
+    pub window: Option<u32>,
+    pub async_call: bool,
+    pub times_estimated: bool,
+}
+
+pub(crate) struct NamedJob {
+    pub job: Job,
+    pub readable_name: String,
+    pub class: Class,
+}
+
+pub(crate) struct Call {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    caller: u32,
+    /// How many operations the calls up to and including this one have.
+    operations_end: u32,
+}
+
+/// What many calls have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Caller {
+    pub name: Option<Name>,
+    pub kind: CallKind,
+    pub api: Api,
+    pub thread: ThreadId,
+    pub return_code: u32,
+    pub window: Option<u32>,
+    /// Made inside another call, whose correlation id it has.
+    pub is_nested: bool,
+}
+
+/// An NVTX range whose start is in the log.
+pub(crate) struct HostRange {
+    /// One that never closed ends with its window.
+    pub span: Span,
+    pub is_closed: bool,
+    pub name: Option<Name>,
+    pub domain: Option<Name>,
+    pub thread: ThreadId,
+}
+
+/// An operation, as the answers refer to it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Launch {
+    pub id: u64,
+    pub readable_name: String,
+    pub device: DeviceId,
+    pub stream: StreamId,
+    pub start_ns: Timestamp,
+    pub end_ns: Timestamp,
+    pub call: Option<String>,
+    pub thread: Option<ThreadId>,
+    /// The call's time on the host. All nodes of a graph replay share it.
+    pub call_ns: Option<u64>,
+    /// From the end of the call to the start; zero if it started earlier.
+    pub queue_ns: Option<u64>,
+    pub device_ns: Option<u64>,
+}
+
+impl Operation {
+    pub fn span(&self) -> Option<Span> {
+        Span::between(self.start_ns, self.end_ns)
+    }
+
+    pub fn duration_ns(&self) -> Option<u64> {
+        format::duration_ns(self.start_ns, self.end_ns)
+    }
+
+    pub fn call(&self) -> Option<usize> {
+        (self.call != NO_CALL).then_some(self.call as usize)
+    }
+
+    pub fn shape_index(&self) -> usize {
+        self.shape as usize
+    }
+}
+
+impl Call {
+    pub fn span(&self) -> Span {
+        Span::new(self.start_ns, self.end_ns)
+    }
+
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.end_ns.checked_sub(self.start_ns).filter(|_| self.start_ns > 0)
+    }
+
+    pub fn caller_index(&self) -> usize {
+        self.caller as usize
+    }
+}
+
+impl Caller {
+    pub fn readable_name(&self) -> String {
+        self.name.as_ref().map_or(names::UNNAMED.into(), names::call)
+    }
+}
+
+impl HostRange {
+    pub fn readable_name(&self) -> String {
+        self.name.as_ref().map_or(names::UNNAMED.into(), |name| name.to_text().into())
+    }
+}
+
+impl Trace {
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    pub fn into_info(self) -> Info {
+        self.info
+    }
+
+    pub(crate) fn shape(&self, operation: &Operation) -> &Shape {
+        &self.shapes[operation.shape_index()]
+    }
+
+    pub(crate) fn job(&self, operation: &Operation) -> &NamedJob {
+        &self.jobs[self.shape(operation).job as usize]
+    }
+
+    pub(crate) fn caller(&self, call: usize) -> &Caller {
+        &self.callers[self.calls[call].caller_index()]
+    }
+
+    /// Where a call's operations are among all.
+    pub(crate) fn places_of(&self, call: usize) -> ops::Range<usize> {
+        let start = self.calls[..call].last().map_or(0, |earlier| earlier.operations_end);
+        start as usize..self.calls[call].operations_end as usize
+    }
+
+    pub(crate) fn operations_of(&self, call: usize) -> &[Operation] {
+        &self.operations[self.places_of(call)]
+    }
+
+    /// The calls of all threads that start in this span.
+    pub(crate) fn calls_in(&self, span: Span) -> ops::Range<usize> {
+        let before = |time_ns| self.calls.partition_point(|call| call.start_ns < time_ns);
+        before(span.start_ns)..before(span.end_ns)
+    }
+
+    /// Absent also where the start is only an estimate.
+    pub(crate) fn exact_span(&self, operation: &Operation) -> Option<Span> {
+        operation.span().filter(|_| !self.shape(operation).times_estimated)
+    }
+
+    pub(crate) fn queue_ns(&self, operation: &Operation) -> Option<u64> {
+        let call = &self.calls[operation.call()?];
+        call.duration_ns()?;
+        Some(self.exact_span(operation)?.start_ns.saturating_sub(call.end_ns))
+    }
+
+    /// How far a device's times may be from the host's: the usual allowance, or more if an operation seems to
+    /// start longer before its call.
+    pub(crate) fn clock_uncertainty_ns(&self) -> u64 {
+        let lead_ns = |operation| {
+            let span = self
+                .exact_span(operation)
+                .filter(|span| !self.info.clock_steps.iter().any(|it| it.span().overlaps(*span)))?;
+            self.calls[operation.call()?].start_ns.checked_sub(span.start_ns)
+        };
+        self.operations.iter().filter_map(lead_ns).fold(CLOCK_UNCERTAINTY_NS, u64::max)
+    }
+
+    pub(crate) fn level(&self, window: Option<u32>) -> Option<Level> {
+        Some(self.info.window(window?)?.window.level)
+    }
+
+    pub(crate) fn describe(&self, operation: &Operation) -> Launch {
+        let (shape, call) = (self.shape(operation), operation.call());
+        Launch {
+            id: operation.id,
+            readable_name: self.job(operation).readable_name.clone(),
+            device: shape.device,
+            stream: shape.queue.1,
+            start_ns: operation.start_ns,
+            end_ns: operation.end_ns,
+            call: call.map(|call| self.caller(call).readable_name()),
+            thread: call.map(|call| self.caller(call).thread),
+            call_ns: call.and_then(|call| self.calls[call].duration_ns()),
+            queue_ns: self.queue_ns(operation),
+            device_ns: operation.duration_ns(),
+        }
+    }
+}

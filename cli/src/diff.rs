@@ -1,0 +1,248 @@
+//! `cuwake diff`.
+
+use crate::document::Document;
+use crate::filters::{FilterFlags, Origin};
+use crate::style::{Style, TopFlag};
+use crate::text::{self, counted, number, time};
+use crate::windows::WindowFlags;
+use crate::{caveats, input};
+use anyhow::{Context, Result, ensure};
+use cuwake_analysis::{Change, Diff, Info, Measure, Presence, Report, Tally, Topic};
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::slice;
+
+/// Apart from 1 for an error and 2 for a bad flag.
+const REGRESSION_STATUS: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The earlier run: a log file, or a folder of them
+    a: PathBuf,
+    /// The later run
+    b: PathBuf,
+    /// Exit with status 3 if something is surely slower by more than this, such as 3%
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_over: Option<f64>,
+    #[command(flatten)]
+    windows: WindowFlags,
+    #[command(flatten)]
+    format: input::Format,
+    #[command(flatten)]
+    top: TopFlag,
+    #[command(flatten)]
+    names: input::Names,
+    #[command(flatten)]
+    filters: FilterFlags,
+}
+
+fn percentage(typed: &str) -> Result<f64, &'static str> {
+    let number = typed.trim().strip_suffix('%');
+    match number.unwrap_or(typed).trim().parse::<f64>() {
+        Ok(percent) if number.is_none() && percent > 0.0 && percent < 1.0 => {
+            Err("it could be a fraction or a percentage; add the %")
+        }
+        Ok(percent) if (0.0..f64::INFINITY).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("it takes a percentage, such as 3% or 0.5%"),
+    }
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    /// Absent without `--fail-over`.
+    regressions: &'a Option<Vec<&'a Change>>,
+    #[serde(flatten)]
+    diff: &'a Diff,
+    a_logs: &'a [Info],
+    b_logs: &'a [Info],
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let read = |path: &PathBuf| -> Result<Option<Report>> {
+        let mut tally = Tally::default();
+        let reading = arguments.filters.read_views(
+            slice::from_ref(path),
+            &arguments.windows.selection(),
+            |view| tally.add(view),
+        );
+        let (status, _) = reading.with_context(|| path.display().to_string())?;
+        let report = Some(tally.finish()).filter(|_| status == ExitCode::SUCCESS);
+        let is_empty = report.as_ref().is_some_and(|report| report.operations == 0);
+        ensure!(!is_empty, "{}: it has no operation to compare", path.display());
+        Ok(report)
+    };
+    let (Some(a), Some(b)) = (read(&arguments.a)?, read(&arguments.b)?) else {
+        return Ok(ExitCode::FAILURE);
+    };
+    let diff = Diff::of(&a, &b);
+    let regressions = arguments
+        .fail_over
+        .map(|limit| Vec::from_iter(diff.changes.iter().filter(|it| it.is_slower_by(limit))));
+
+    let mut shown = Vec::new();
+    if arguments.format.json {
+        caveats::tell_losses(a.logs.iter().chain(&b.logs));
+        text::write_json(
+            &mut shown,
+            &Json { regressions: &regressions, diff: &diff, a_logs: &a.logs, b_logs: &b.logs },
+        )?;
+    } else {
+        let style = Style::new(&arguments.top, arguments.names.full_names, Origin::default(), &[]);
+        let mut document = Document::default();
+        document.warnings(caveats::losses_first(&[&a.logs[..], &b.logs].concat()));
+        document.line(summary(&diff, arguments.fail_over.zip(regressions.as_deref())));
+        add_details(&mut document, &diff, &style);
+        document.write(&mut shown, style.full_names)?;
+    }
+    let has_failed = regressions.is_some_and(|regressions| !regressions.is_empty());
+    // A closed pipe must not turn a regression into a success.
+    let written = out.write_all(&shown);
+    if has_failed { Ok(REGRESSION_STATUS.into()) } else { Ok(written.map(|()| ExitCode::SUCCESS)?) }
+}
+
+fn summary(diff: &Diff, gate: Option<(f64, &[&Change])>) -> String {
+    let count =
+        |test: fn(&Change) -> bool| diff.changes.iter().filter(|it| test(it)).count() as u64;
+    let (slower, faster, once) = (
+        count(|it| it.is_slower_by(0.0)),
+        count(Change::is_faster),
+        count(|it| it.interval.is_none()),
+    );
+    let alike = diff.changes.len() as u64 - slower - faster - once;
+    let unjudged =
+        if once > 0 { format!(", {once} not judged as they ran only once") } else { String::new() };
+    let counts =
+        format!("B against A: {slower} slower, {faster} faster, {alike} within noise{unjudged}");
+    match gate.map(|(limit, regressions)| {
+        (format!("{}%", (limit * 1e8).round() / 1e6), regressions.len() as u64)
+    }) {
+        None => counts,
+        Some((limit, 0)) => {
+            format!("{counts}. Passed: nothing is surely slower by more than {limit}")
+        }
+        Some((limit, count)) => format!(
+            "{counts}. Failed: {} surely slower by more than {limit}",
+            counted(count, "is", "are")
+        ),
+    }
+}
+
+fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
+    if !diff.differences.is_empty() {
+        document.heading("Set-up", "what differs");
+    }
+    for difference in &diff.differences {
+        let version = |text: &String| match (difference.what.as_str(), text.parse()) {
+            ("CUPTI", Ok(number)) => text::cupti_version(number),
+            ("driver's CUDA", Ok(number)) => text::cuda_version(number),
+            _ => text.clone(),
+        };
+        let list = |values: &BTreeSet<String>| {
+            values.iter().map(version).reduce(|a, b| a + ", " + &b).unwrap_or("none".into())
+        };
+        document.point(format!(
+            "{}: {} -> {}",
+            difference.what,
+            list(&difference.a),
+            list(&difference.b)
+        ));
+    }
+    for (topic, title, label) in [
+        (Topic::Step, "Steps", "step"),
+        (Topic::Range, "Ranges", "range"),
+        (Topic::Kernel, "Kernels", "kernel"),
+    ] {
+        let mut changes = Vec::from_iter(diff.changes.iter().filter(|it| it.topic == topic));
+        if changes.is_empty() {
+            continue;
+        }
+        changes.sort_by_key(|it| (!it.is_slower_by(0.0), !it.is_faster()));
+        document.heading(title, "the mean of one, and the change with its 99% interval");
+        let header = ["A", "B", "change", "interval", "verdict", "count", "on", label];
+        document.table(&header, changes.iter().take(style.rows).map(|change| cells(change, style)));
+        document.more(changes.len(), style.rows);
+    }
+    for (title, things) in [("Appeared in B", &diff.appeared), ("Vanished from B", &diff.vanished)]
+    {
+        let cells = |Presence { topic, name, count, total_ns, .. }: &Presence| {
+            let name = match topic {
+                Topic::Kernel => format!("kernel {}", style.kernel(name)),
+                Topic::Range => format!("range {name}"),
+                _ => "steps".into(),
+            };
+            vec![number(*count), time(*total_ns), name]
+        };
+        if !things.is_empty() {
+            document.heading(title, "");
+            document.table(&["count", "total", "name"], things.iter().take(style.rows).map(cells));
+            document.more(things.len(), style.rows);
+        }
+    }
+    if diff.changes.iter().any(|change| change.measure != Measure::Device) {
+        let gauge = diff.launch_call_ratio.map_or(
+            "with no launch calls to gauge the hosts' speeds by, their intervals are wide".into(),
+            |ratio| {
+                format!(
+                    "a launch call's time changed by {}, and their intervals allow for that",
+                    percent(ratio - 1.0)
+                )
+            },
+        );
+        document.heading("Host times", gauge);
+    }
+}
+
+fn percent(fraction: f64) -> String {
+    if fraction < 99.0 { format!("{:+.1}%", 100.0 * fraction) } else { "over +9,900%".into() }
+}
+
+fn cells(change: &Change, style: &Style) -> Vec<String> {
+    let verdict = match change.interval {
+        None => "ran once",
+        _ if change.is_slower_by(0.0) => "slower",
+        _ if change.is_faster() => "faster",
+        _ => "noise",
+    };
+    let (a_count, b_count) = (number(change.a_count), number(change.b_count));
+    let on = match (change.topic, change.measure) {
+        (Topic::Kernel, _) => "",
+        (_, Measure::Host) => "host",
+        _ => "device",
+    };
+    vec![
+        time(change.a_ns),
+        time(change.b_ns),
+        percent(change.change),
+        change
+            .interval
+            .map_or("-".into(), |[low, high]| format!("{} to {}", percent(low), percent(high))),
+        verdict.into(),
+        if a_count == b_count { a_count } else { format!("{a_count} -> {b_count}") },
+        on.into(),
+        if change.topic == Topic::Kernel {
+            style.kernel(&change.name)
+        } else {
+            change.name.clone()
+        },
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::percentage;
+
+    #[test]
+    fn a_limit_is_a_percentage_however_it_is_typed() {
+        for (typed, fraction) in
+            [("3%", 0.03), (" 3 % ", 0.03), ("3", 0.03), ("0.5%", 0.005), ("0", 0.0)]
+        {
+            assert_eq!(percentage(typed), Ok(fraction), "{typed}");
+        }
+        for typed in ["0.03", "-1%", "nan", "inf%", "3,5%", ""] {
+            assert!(percentage(typed).is_err(), "{typed}");
+        }
+    }
+}

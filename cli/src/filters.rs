@@ -1,0 +1,219 @@
+//! The flags that narrow what a command looks at, and reading logs through them.
+
+use crate::{input, text, windows};
+use anyhow::{Result, bail, ensure};
+use cuwake::internal::parse_duration;
+use cuwake_analysis::{Filter, FilterCheck, Info, Selection, Span, Trace, View, find_logs};
+use cuwake_format::{DeviceId, StreamId};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const HEADING: &str = "Filters";
+
+#[derive(clap::Args)]
+pub struct RankFlag {
+    /// Only these ranks, such as 3 or 0,2-5
+    #[arg(long, help_heading = HEADING, value_name = "RANKS", value_delimiter = ',', value_parser = numbers::<u32>)]
+    rank: Vec<RangeInclusive<u32>>,
+}
+
+#[derive(clap::Args)]
+pub struct TimeFlags {
+    /// Only from this time: since the recording began, such as 1.5s, or a date such as 2026-01-31T09:30:00Z
+    #[arg(long, help_heading = HEADING, value_name = "TIME", value_parser = time)]
+    from: Option<Time>,
+    /// Only up to this time
+    #[arg(long, help_heading = HEADING, value_name = "TIME", value_parser = time)]
+    to: Option<Time>,
+}
+
+#[derive(clap::Args)]
+pub struct FilterFlags {
+    #[command(flatten)]
+    pub ranks: RankFlag,
+    /// Only operations on these devices
+    #[arg(long, help_heading = HEADING, value_name = "IDS", value_delimiter = ',', value_parser = number::<u32>)]
+    device: Vec<u32>,
+    /// Only operations in these streams
+    #[arg(long, help_heading = HEADING, value_name = "IDS", value_delimiter = ',', value_parser = number::<u32>)]
+    stream: Vec<u32>,
+    #[command(flatten)]
+    pub time: TimeFlags,
+    /// Only what was launched under the ranges of this name. May be given again
+    #[arg(long, help_heading = HEADING, value_name = "NAME", value_parser = name)]
+    range: Vec<String>,
+    /// Only operations whose name contains this. May be given again
+    #[arg(long, help_heading = HEADING, value_name = "TEXT", value_parser = name)]
+    name: Vec<String>,
+    /// Only what was launched in these steps, such as 7 or 100-110
+    #[arg(long, help_heading = HEADING, value_name = "STEPS", value_parser = numbers::<u64>)]
+    step: Option<RangeInclusive<u64>>,
+    /// Take the ranges of this name as the steps [default: the step marker, or else ProfilerStep#N]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    step_range: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Time {
+    SinceStart(u64),
+    Absolute(u64),
+}
+
+fn number<T: std::str::FromStr>(typed: &str) -> Result<T, &'static str> {
+    typed.trim().parse().map_err(|_| "it takes whole numbers")
+}
+
+fn numbers<T: std::str::FromStr + Ord>(typed: &str) -> Result<RangeInclusive<T>, &'static str> {
+    let (first, last) = typed.split_once('-').unwrap_or((typed, typed));
+    let numbers = number(first).and_then(|first| Ok(first..=number(last)?));
+    let numbers = numbers.map_err(|_| "it takes a number, or two such as 2-5")?;
+    if numbers.is_empty() { Err("the lower number goes first") } else { Ok(numbers) }
+}
+
+fn name(typed: &str) -> Result<String, &'static str> {
+    if typed.trim().is_empty() { Err("it is blank") } else { Ok(typed.into()) }
+}
+
+fn time(typed: &str) -> Result<Time, String> {
+    match typed.trim().parse::<jiff::Timestamp>() {
+        Ok(moment) => Ok(Time::Absolute(moment.as_nanosecond().clamp(0, u64::MAX.into()) as u64)),
+        Err(_) => parse_duration(typed)
+            .map(|time| Time::SinceStart(time.as_nanos() as u64))
+            .map_err(|expected| {
+                format!(
+                    "it must be {expected}, or a date with its zone, such as 2026-01-31T09:30:00Z"
+                )
+            }),
+    }
+}
+
+impl RankFlag {
+    fn lets_pass(&self, info: &Info) -> bool {
+        self.rank.is_empty()
+            || rank_of(info).is_some_and(|rank| self.rank.iter().any(|it| it.contains(&rank)))
+    }
+
+    /// Hands over the trace of each log that has a chosen rank.
+    pub fn read_each(
+        &self,
+        paths: &[PathBuf],
+        selection: &Selection,
+        mut take: impl FnMut(Trace) -> Result<()>,
+    ) -> Result<ExitCode> {
+        let (mut count, mut ranks, mut infos) = (0, BTreeSet::new(), Vec::new());
+        let status = input::read_each(paths, selection, |log, files| {
+            count += 1;
+            let head = input::reopen(files).and_then(|log| log.head().ok());
+            if let Some(head) = head.filter(|head| !self.lets_pass(head)) {
+                ranks.extend(rank_of(&head));
+                return Ok(());
+            }
+            let trace = Trace::read(log, count - 1)?;
+            ranks.extend(rank_of(trace.info()));
+            if self.lets_pass(trace.info()) {
+                infos.extend((!selection.windows.is_empty()).then(|| trace.info().clone()));
+                take(trace)?;
+            }
+            Ok(())
+        })?;
+        let is_missing = |asked: &&RangeInclusive<u32>| {
+            count > 0 && ranks.range((*asked).clone()).next().is_none()
+        };
+        match (self.rank.iter().find(is_missing), ranks.first().zip(ranks.last())) {
+            (None, _) => windows::check_found(selection, &infos).map(|()| status),
+            (Some(_), None) => bail!("none of these logs has a rank"),
+            (Some(asked), Some((first, last))) => {
+                bail!(
+                    "no log has the rank {}; the lowest is {first} and the highest {last}",
+                    asked.start()
+                )
+            }
+        }
+    }
+}
+
+fn rank_of(info: &Info) -> Option<u32> {
+    info.process.as_ref()?.rank
+}
+
+impl TimeFlags {
+    fn span(&self, origin: Origin) -> Result<Option<Span>> {
+        let absolute = |time| match time {
+            Time::SinceStart(time_ns) => origin.0.saturating_add(time_ns),
+            Time::Absolute(time_ns) => time_ns,
+        };
+        let span = Span::new(self.from.map_or(0, absolute), self.to.map_or(u64::MAX, absolute));
+        ensure!(span.length_ns() > 0, "--from must be earlier than --to");
+        Ok(self.from.or(self.to).map(|_| span))
+    }
+}
+
+impl FilterFlags {
+    /// Without its time, which depends on the logs.
+    pub fn filter(&self) -> Filter {
+        let mut filter = Filter::default();
+        filter.devices = self.device.iter().copied().map(DeviceId).collect();
+        filter.streams = self.stream.iter().copied().map(StreamId).collect();
+        (filter.ranges, filter.names) = (self.range.clone(), self.name.clone());
+        (filter.steps, filter.step_range) = (self.step.clone(), self.step_range.clone());
+        filter
+    }
+
+    pub fn read_views(
+        &self,
+        paths: &[PathBuf],
+        selection: &Selection,
+        take: impl FnMut(&View),
+    ) -> Result<(ExitCode, Origin)> {
+        read_views(paths, selection, (&self.ranks, &self.time, self.filter()), take)
+    }
+
+    pub fn narrows(&self) -> bool {
+        let filter = self.filter();
+        let mut whole = Filter::default();
+        whole.step_range = filter.step_range.clone();
+        filter != whole || self.time.from.or(self.time.to).is_some()
+    }
+}
+
+/// When the first of the logs began to record. Times are typed and shown from there.
+#[derive(Clone, Copy, Default)]
+pub struct Origin(pub u64);
+
+impl Origin {
+    /// Absent if the logs can be read only once, as from a pipe.
+    pub fn of(paths: &[PathBuf]) -> Option<Self> {
+        let heads =
+            find_logs(paths).0.into_iter().filter_map(|files| input::reopen(&files)?.head().ok());
+        heads.filter_map(|head| head.start_ns()).min().map(|it| Self(it.get()))
+    }
+
+    pub fn of_log(info: &Info) -> Self {
+        Self(info.start_ns().map_or(0, Into::into))
+    }
+
+    pub fn at(self, time_ns: u64) -> String {
+        text::seconds(i128::from(time_ns) - i128::from(self.0))
+    }
+}
+
+/// Fails if a part of the filter fits none of the logs.
+pub fn read_views(
+    paths: &[PathBuf],
+    selection: &Selection,
+    (ranks, time, mut filter): (&RankFlag, &TimeFlags, Filter),
+    mut take: impl FnMut(&View),
+) -> Result<(ExitCode, Origin)> {
+    let (mut origin, mut check) = (Origin::of(paths), FilterCheck::default());
+    let status = ranks.read_each(paths, selection, |trace| {
+        filter.time = time.span(*origin.get_or_insert_with(|| Origin::of_log(trace.info())))?;
+        let view = View::new(&trace, &filter);
+        check.add(&view);
+        take(&view);
+        Ok(())
+    })?;
+    check.finish(&filter)?;
+    Ok((status, origin.unwrap_or_default()))
+}

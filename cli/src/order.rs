@@ -1,0 +1,225 @@
+//! `cuwake order`.
+
+use crate::document::Document;
+use crate::filters::{Origin, RankFlag};
+use crate::style::Style;
+use crate::text::{self, time};
+use crate::windows::WindowFlags;
+use crate::{caveats, input};
+use anyhow::{Result, anyhow};
+use cuwake_analysis::{
+    Basis, Doubt, Edge, Info, Node, Operand, Order, Proviso, Reason, Subject, Trace, Verdict,
+};
+use serde::Serialize;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+#[command(override_usage = "cuwake order [OPTIONS] <LOGS>... <A> <B>")]
+pub struct Arguments {
+    /// Log files or folders, then two operations. Each is a short name, NAME#3 for that name's third launch,
+    /// or an id from `cuwake dump`
+    #[arg(required = true, value_name = "LOGS A B")]
+    words: Vec<PathBuf>,
+    #[command(flatten)]
+    windows: WindowFlags,
+    #[command(flatten)]
+    format: input::Format,
+    #[command(flatten)]
+    names: input::Names,
+    #[command(flatten)]
+    ranks: RankFlag,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    order: &'a Order,
+    /// The answer as it is printed.
+    text: Vec<String>,
+    logs: &'a [Info],
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
+    let split = arguments.words.split_last_chunk().filter(|(logs, _)| !logs.is_empty());
+    let (logs, [a, b]) = split.ok_or_else(|| {
+        anyhow!("give the logs and two operations, as in: cuwake order logs gemm softmax#2")
+    })?;
+    let operand = |word: &PathBuf| {
+        word.to_string_lossy().parse::<Operand>().map_err(|why| anyhow!("{word:?}: {why}"))
+    };
+    let (a, b, mut traces) = (operand(a)?, operand(b)?, Vec::new());
+    let status = arguments.ranks.read_each(logs, &arguments.windows.selection(), |trace| {
+        traces.push(trace);
+        Ok(())
+    })?;
+    let Some(first) = traces.first() else { return Ok(status) };
+    let origin = Origin::of(logs).unwrap_or_else(|| Origin::of_log(first.info()));
+    let order = Order::of(&traces, &a, &b);
+    let infos: Vec<_> = traces.into_iter().map(Trace::into_info).collect();
+    let order = order.inspect_err(|_| caveats::tell_losses(&infos))?;
+    let style = Style::new(&Default::default(), arguments.names.full_names, origin, &infos);
+
+    let (verdict, gap) = (verdict(&order, &style), gap(&order));
+    let steps: Vec<_> = order.evidence.iter().map(|edge| step(edge, &style)).collect();
+    let doubts: Vec<_> = order.doubts.iter().map(|&it| doubt(it)).collect();
+    if arguments.format.json {
+        caveats::tell_losses(&infos);
+        let text = [verdict].into_iter().chain(gap).chain(steps).chain(doubts).collect();
+        text::write_json(out, &Json { order: &order, text, logs: &infos })?;
+        return Ok(status);
+    }
+    let mut document = Document::default();
+    document.warnings(caveats::losses_first(&infos));
+    [verdict].into_iter().chain(gap).for_each(|line| document.line(line));
+    let cells = |(letter, subject): (&str, &Subject)| {
+        let Subject { log, launch, occurrence, occurrences, .. } = subject;
+        let count = if *occurrences > 1 {
+            format!("#{occurrence} of {occurrences}")
+        } else {
+            String::new()
+        };
+        let start = launch.start_ns.map_or("-".into(), |it| origin.at(it.get()));
+        let name = style.in_log(*log, style.kernel(&launch.readable_name));
+        vec![
+            letter.into(),
+            launch.id.to_string(),
+            start,
+            text::duration(launch.device_ns),
+            launch.device.to_string(),
+            launch.stream.to_string(),
+            count,
+            name,
+        ]
+    };
+    document.table(
+        &["", "id", "start", "duration", "device", "stream", "launch", "operation"],
+        [("A", &order.a), ("B", &order.b)].map(cells),
+    );
+    for (title, lines) in
+        [("Evidence", steps), ("Limits", doubts)].into_iter().filter(|(_, lines)| !lines.is_empty())
+    {
+        document.heading(title, "");
+        lines.into_iter().for_each(|line| document.point(line));
+    }
+    document.write(out, style.full_names)?;
+    Ok(status)
+}
+
+fn verdict(order: &Order, style: &Style) -> String {
+    let [a, b] =
+        [&order.a, &order.b].map(
+            |Subject { launch, occurrence, occurrences, .. }| match occurrences {
+                1 => style.brief(&launch.readable_name),
+                _ => format!("{}#{occurrence}", style.brief(&launch.readable_name)),
+            },
+        );
+    let how = match order.basis {
+        Basis::Dependency if order.evidence.iter().any(|edge| edge.proviso.is_some()) => {
+            "by a dependency that rests in part on the timestamps"
+        }
+        Basis::Dependency => "by dependency",
+        _ => "by timestamps only: the log shows no cause, and another run may differ",
+    };
+    match order.verdict {
+        Verdict::Before => format!("before: {a} finished before {b} began, {how}"),
+        Verdict::After => format!("after: {a} began after {b} finished, {how}"),
+        Verdict::Overlapping => {
+            format!("overlapping: {a} and {b} ran at the same time, by timestamps")
+        }
+        Verdict::Unknown => {
+            format!("unknown: the log does not show whether {a} finished before {b} began")
+        }
+    }
+}
+
+fn gap(order: &Order) -> Option<String> {
+    let (uncertainty_ns, min, max) = (order.uncertainty_ns?, order.gap_ns.min?, order.gap_ns.max?);
+    let signed = |time_ns: i64| {
+        format!("{}{}", if time_ns < 0 { "-" } else { "" }, time(time_ns.unsigned_abs()))
+    };
+    let clocks = format!("as their two clocks may differ by {}", time(uncertainty_ns));
+    let (a, b) = (&order.a.launch, &order.b.launch);
+    let shared_ns = a.end_ns.min(b.end_ns)?.get().saturating_sub(a.start_ns.max(b.start_ns)?.get());
+    Some(match (order.verdict, uncertainty_ns) {
+        (Verdict::Overlapping, 0) => {
+            format!("They overlap by {}, on one device's clock.", time(shared_ns))
+        }
+        (Verdict::Overlapping, _) => format!(
+            "They overlap by at least {}, {clocks}.",
+            time(shared_ns.saturating_sub(uncertainty_ns))
+        ),
+        (Verdict::Unknown, 0) => {
+            "One ends in the very tick of the device's clock in which the other starts.".into()
+        }
+        (_, 0) => format!("The gap is {}, on one device's clock.", signed(max)),
+        _ => format!("The gap is between {} and {}, {clocks}.", signed(min), signed(max)),
+    })
+}
+
+fn step(Edge { from, to, reason, proviso, .. }: &Edge, style: &Style) -> String {
+    let known = |thing: Option<String>| thing.unwrap_or_else(|| "?".into());
+    let name = |node: &Node| match (node.id, node.event) {
+        (Some(_), _) => style.brief(&node.name),
+        (_, Some(event)) => format!("{} (event {event})", node.name),
+        _ => node.name.clone(),
+    };
+    let stream =
+        |node: &Node| node.stream.map(|stream| format!(" in stream {stream}")).unwrap_or_default();
+    let (first, second) = (name(from), name(to));
+    let link = match reason {
+        Reason::StreamOrder => format!(
+            "{first} comes before {second}{}",
+            from.stream.map_or_else(|| stream(to), |_| stream(from))
+        ),
+        Reason::EventWait => format!("{second}{} waits for that very recording", stream(to)),
+        Reason::DefaultStream => format!(
+            "{second}{} waits for {first}{}, as the legacy default stream and blocking streams wait for each other",
+            stream(to),
+            stream(from)
+        ),
+        Reason::HostWait => format!("{second} waited for {first}{}, and succeeded", stream(from)),
+        _ => format!(
+            "thread {} made the call for {second} after {first} had returned",
+            known(from.thread.map(|it| it.to_string()))
+        ),
+    };
+    proviso.map_or_else(
+        || link.clone(),
+        |it| {
+            format!("{link}; this counts only because the timestamps agree, as {}", unrecorded(it))
+        },
+    )
+}
+
+fn unrecorded(proviso: Proviso) -> &'static str {
+    match proviso {
+        Proviso::GraphEdges => "a graph's edges are not recorded",
+        Proviso::ExtendedLaunch => {
+            "an extended launch may be allowed to overlap the kernel before it"
+        }
+        Proviso::RacingThreads => "two threads were launching at once",
+        Proviso::OneCall => "one call made both",
+        Proviso::LatestRecording => "this CUPTI does not say which recording a wait is for",
+        _ => "a call is not in the log",
+    }
+}
+
+fn doubt(doubt: Doubt) -> String {
+    match doubt {
+        Doubt::LevelTooLow { level, needed } => {
+            return format!("level {level} cannot see dependencies through events and waits; record with --level {needed}");
+        }
+        Doubt::MayOverlap { proviso } => return format!("sharing a stream does not order them, as {}", unrecorded(proviso)),
+        Doubt::RecordsMissing => "a dependency may lie in what was lost, or between the windows",
+        Doubt::StreamTypeUnknown => "the type of a stream is not in the log, so the default stream's rules were not applied to it",
+        Doubt::Contradicted => "the calls imply another order than the timestamps show, so no dependency is claimed",
+        Doubt::Untimed => "one is untimed, and may never have run",
+        Doubt::EstimatedTimes => "the start of one is only an estimate, which proves nothing",
+        Doubt::ClockSet => "the wall clock was set around then, so neither times nor the order of calls can be trusted",
+        Doubt::DifferentProcesses => "they are in different processes, between which no dependency is recorded",
+        _ => "they are from different hosts or boots, and nothing in the logs relates those clocks",
+    }
+    .into()
+}

@@ -1,0 +1,85 @@
+//! How the tables of one command name and cut things.
+
+use crate::filters::Origin;
+use cuwake_analysis::{Info, names};
+use std::collections::HashSet;
+
+/// The length of a name inside a sentence.
+const NAME_WIDTH: usize = 70;
+
+#[derive(Default, clap::Args)]
+pub struct TopFlag {
+    /// How many rows each table shows [default: 15, and 5 in the lesser ones]; JSON always has them all
+    #[arg(long, env = "CUWAKE_TOP", hide_env_values = true, value_name = "N", value_parser = row_count)]
+    top: Option<RowCount>,
+}
+
+/// A blank variable counts as none.
+#[derive(Clone, Copy)]
+struct RowCount(Option<usize>);
+
+fn row_count(value: &str) -> Result<RowCount, &'static str> {
+    let number = Some(value.trim()).filter(|number| !number.is_empty());
+    number
+        .map(str::parse)
+        .transpose()
+        .map(RowCount)
+        .map_err(|_| "--top and CUWAKE_TOP take a number of rows")
+}
+
+impl TopFlag {
+    pub fn or(&self, usual: usize) -> usize {
+        self.top.and_then(|count| count.0).unwrap_or(usual)
+    }
+}
+
+#[derive(Clone)]
+pub struct Style {
+    pub rows: usize,
+    pub few_rows: usize,
+    pub full_names: bool,
+    pub origin: Origin,
+    /// Empty if there is only one.
+    processes: Vec<String>,
+}
+
+impl Style {
+    pub fn new(top: &TopFlag, full_names: bool, origin: Origin, logs: &[Info]) -> Self {
+        Self {
+            rows: top.or(15),
+            few_rows: top.or(5),
+            full_names,
+            origin,
+            processes: process_labels(logs),
+        }
+    }
+
+    pub fn kernel(&self, readable_name: &str) -> String {
+        if self.full_names { readable_name.into() } else { names::shortened(readable_name) }
+    }
+
+    /// Short enough for a sentence.
+    pub fn brief(&self, readable_name: &str) -> String {
+        let width = if self.full_names { usize::MAX } else { NAME_WIDTH };
+        console::truncate_str(&crate::text::plain(self.kernel(readable_name)), width, "...").into()
+    }
+
+    /// Puts the process in front, if there are several.
+    pub fn in_log(&self, log: usize, thing: impl std::fmt::Display) -> String {
+        self.processes
+            .get(log)
+            .map_or_else(|| thing.to_string(), |process| format!("{process}, {thing}"))
+    }
+}
+
+fn process_labels(logs: &[Info]) -> Vec<String> {
+    let ranks = || logs.iter().filter_map(|log| log.process.as_ref()?.rank);
+    let ranks_differ = ranks().collect::<HashSet<_>>().len() == ranks().count();
+    let label =
+        |(place, log): (usize, &Info)| match log.process.as_ref().map(|it| (it.rank, it.pid)) {
+            Some((Some(rank), _)) if ranks_differ => format!("rank {rank}"),
+            Some((_, pid)) => format!("pid {pid}"),
+            None => format!("log {place}"),
+        };
+    logs.iter().enumerate().filter(|_| logs.len() > 1).map(label).collect()
+}
