@@ -51,6 +51,8 @@ pub(crate) struct Link {
     pub to: usize,
     pub reason: Reason,
     pub proviso: Option<Proviso>,
+    /// The earlier one's, if the link rests on that.
+    pub queue: Option<Queue>,
 }
 
 /// What a call does that has no operation.
@@ -187,7 +189,12 @@ impl<'a> Schedule<'a> {
             Some(
                 Deed::StreamWait(_, recording) | Deed::HostWait(Awaited::Recording(recording)),
             ) => {
-                let link = Link { to: call, reason: Reason::EventWait, proviso: recording.proviso };
+                let link = Link {
+                    to: call,
+                    reason: Reason::EventWait,
+                    proviso: recording.proviso,
+                    queue: None,
+                };
                 waiters.for_recording.entry(recording.call).or_insert(link);
             }
             Some(Deed::HostWait(Awaited::Context(context))) => {
@@ -216,18 +223,26 @@ impl<'a> Schedule<'a> {
                 (waiters.for_queue.get(&queue), Reason::HostWait),
                 (waiters.for_context.get(&queue.0), Reason::HostWait),
             ]
+            .into_iter()
+            .filter_map(move |(to, reason)| self.link((call, queue), *to?, reason, target))
         });
-        let by_queue = by_queue.filter_map(|(to, reason)| self.link(call, *to?, reason, target));
         let by_thread = waiters
             .on_thread
             .get(&self.trace.caller(call).thread)
             .filter(|_| self.makes_host_wait(call));
-        let by_thread = by_thread.map(|&to| Link { to, reason: Reason::HostOrder, proviso: None });
+        let by_thread =
+            by_thread.map(|&to| Link { to, reason: Reason::HostOrder, proviso: None, queue: None });
         let links = by_queue.chain(waiters.for_recording.get(&call).copied()).chain(by_thread);
         links.min_by_key(|link| (link.proviso.is_some(), usize::MAX - link.to))
     }
 
-    fn link(&self, from: usize, to: usize, reason: Reason, target: usize) -> Option<Link> {
+    fn link(
+        &self,
+        (from, queue): (usize, Queue),
+        to: usize,
+        reason: Reason,
+        target: usize,
+    ) -> Option<Link> {
         let trace = self.trace;
         let (earlier, later) = (trace.operations_of(from), trace.operations_of(to));
         let are_work = !earlier.is_empty() && !later.is_empty();
@@ -249,7 +264,7 @@ impl<'a> Schedule<'a> {
         let times_agree =
             || hull(earlier).zip(hull(later)).is_some_and(|(a, b)| a.end_ns <= b.start_ns);
         let can_stand = proviso.is_none() || reason == Reason::StreamOrder && times_agree();
-        can_stand.then_some(Link { to, reason, proviso })
+        can_stand.then_some(Link { to, reason, proviso, queue: Some(queue) })
     }
 
     /// Of the copies, only a plain one from the device to the host is sure to be done when its call returns.

@@ -18,6 +18,9 @@ use std::slice;
 /// Apart from 1 for an error and 2 for a bad flag.
 const REGRESSION_STATUS: u8 = 3;
 
+/// Inside one this wide, a real change could hide.
+const WIDE_INTERVAL: f64 = 0.25;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The earlier run: a log file, or a folder of them
@@ -204,6 +207,7 @@ fn cells(change: &Change, style: &Style) -> Vec<String> {
         None => "ran once",
         _ if change.is_slower_by(0.0) => "slower",
         _ if change.is_faster() => "faster",
+        Some([low, high]) if high - low > WIDE_INTERVAL => "unclear",
         _ => "noise",
     };
     let (a_count, b_count) = (number(change.a_count), number(change.b_count));

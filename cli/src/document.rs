@@ -3,7 +3,7 @@
 use crate::text::{self, number};
 use std::io::{self, Write};
 
-const TEXT_WIDTH: usize = 110;
+const TEXT_WIDTH: usize = 120;
 
 pub enum Block {
     Line(String),

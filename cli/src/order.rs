@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use cuwake_analysis::{
     Basis, Doubt, Edge, Info, Node, Operand, Order, Proviso, Reason, Subject, Trace, Verdict,
 };
+use cuwake_format::StreamId;
 use serde::Serialize;
 use std::io::Write;
 use std::path::PathBuf;
@@ -76,7 +77,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let cells = |(letter, subject): (&str, &Subject)| {
         let Subject { log, launch, occurrence, occurrences, .. } = subject;
         let count = if *occurrences > 1 {
-            format!("#{occurrence} of {occurrences}")
+            format!("#{occurrence} of {}", text::number(*occurrences))
         } else {
             String::new()
         };
@@ -110,9 +111,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 fn verdict(order: &Order, style: &Style) -> String {
     let [a, b] =
         [&order.a, &order.b].map(
-            |Subject { launch, occurrence, occurrences, .. }| match occurrences {
-                1 => style.brief(&launch.readable_name),
-                _ => format!("{}#{occurrence}", style.brief(&launch.readable_name)),
+            |Subject { name, occurrence, occurrences, .. }| match occurrences {
+                1 => style.brief(name),
+                _ => format!("{}#{occurrence}", style.brief(name)),
             },
         );
     let how = match order.basis {
@@ -158,32 +159,33 @@ fn gap(order: &Order) -> Option<String> {
     })
 }
 
-fn step(Edge { from, to, reason, proviso, .. }: &Edge, style: &Style) -> String {
-    let known = |thing: Option<String>| thing.unwrap_or_else(|| "?".into());
+fn step(Edge { from, to, reason, stream: shared, proviso, .. }: &Edge, style: &Style) -> String {
     let name = |node: &Node| match (node.id, node.event) {
         (Some(_), _) => style.brief(&node.name),
         (_, Some(event)) => format!("{} (event {event})", node.name),
         _ => node.name.clone(),
     };
-    let stream =
-        |node: &Node| node.stream.map(|stream| format!(" in stream {stream}")).unwrap_or_default();
-    let (first, second) = (name(from), name(to));
+    let in_stream = |stream: Option<StreamId>| {
+        stream.map(|stream| format!(" in stream {stream}")).unwrap_or_default()
+    };
+    let (first, second, here, there) =
+        (name(from), name(to), in_stream(*shared), in_stream(to.stream));
+    let first = if from.stream.is_some() && shared.is_some_and(|it| from.stream != Some(it)) {
+        format!("the graph of {first}")
+    } else {
+        first
+    };
     let link = match reason {
-        Reason::StreamOrder => format!(
-            "{first} comes before {second}{}",
-            from.stream.map_or_else(|| stream(to), |_| stream(from))
-        ),
-        Reason::EventWait => format!("{second}{} waits for that very recording", stream(to)),
+        Reason::StreamOrder if to.stream.is_some() && to.stream != *shared => {
+            format!("{first} comes before the graph of {second}{here}")
+        }
+        Reason::StreamOrder => format!("{first} comes before {second}{here}"),
+        Reason::EventWait => format!("{second}{there} waits for that very recording"),
         Reason::DefaultStream => format!(
-            "{second}{} waits for {first}{}, as the legacy default stream and blocking streams wait for each other",
-            stream(to),
-            stream(from)
+            "{second}{there} waits for {first}{here}: the legacy default stream and blocking streams take turns"
         ),
-        Reason::HostWait => format!("{second} waited for {first}{}, and succeeded", stream(from)),
-        _ => format!(
-            "thread {} made the call for {second} after {first} had returned",
-            known(from.thread.map(|it| it.to_string()))
-        ),
+        Reason::HostWait => format!("{second} waited for {first}{here}, and succeeded"),
+        _ => format!("the same thread then made the call for {second}"),
     };
     proviso.map_or_else(
         || link.clone(),

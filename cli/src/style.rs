@@ -64,11 +64,14 @@ impl Style {
         console::truncate_str(&crate::text::plain(self.kernel(readable_name)), width, "...").into()
     }
 
+    /// Absent if there is only one.
+    pub fn process(&self, log: usize) -> Option<&String> {
+        self.processes.get(log)
+    }
+
     /// Puts the process in front, if there are several.
     pub fn in_log(&self, log: usize, thing: impl std::fmt::Display) -> String {
-        self.processes
-            .get(log)
-            .map_or_else(|| thing.to_string(), |process| format!("{process}, {thing}"))
+        self.process(log).map_or_else(|| thing.to_string(), |process| format!("{process}, {thing}"))
     }
 }
 

@@ -14,7 +14,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 /// The names that a list of work shows.
-const MAX_NAMES: usize = 4;
+const MAX_NAMES: usize = 3;
+const LINE_WIDTH: usize = 90;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -92,10 +93,14 @@ fn add_pairs(document: &mut Document, audit: &Audit, style: &Style) {
     }
 }
 
-/// A loop makes the same pair again and again. The groups that most likely time something come first.
+/// A loop makes the same pair again and again. The groups that most likely time something come first, and
+/// those that surely do not are left out.
 fn alike(pairs: &[EventPair]) -> Vec<Vec<&EventPair>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for pair in pairs {
+    let has_work = |pair: &EventPair| {
+        [&pair.covered, &pair.delayed_by, &pair.not_covered].iter().any(|it| !it.is_empty())
+    };
+    for pair in pairs.iter().filter(|pair| pair.followed_by_elapsed_time || has_work(pair)) {
         let mut work =
             Vec::from_iter(pair.covered.iter().map(|it| (it.readable_name.as_bytes(), it.count)));
         work.sort_unstable();
@@ -160,24 +165,26 @@ fn add_group(document: &mut Document, group: &[&EventPair], style: &Style) {
             .checked_sub(MAX_NAMES)
             .filter(|&it| it > 0)
             .map(|it| format!("and {it} more"));
-        named.chain(more).collect::<Vec<_>>().join(", ")
+        named.chain(more).collect::<Vec<_>>()
     };
     let whole = |share: &Share| time(share.device_ns);
-    let inside = |share: &Share| {
-        format!("{} of its {} inside the span", time(share.inside_ns), time(share.device_ns))
-    };
-    let covered = match pair.covered.is_empty() {
+    let inside = |share: &Share| format!("for {}", time(share.inside_ns));
+    let busy = match pair.covered.is_empty() {
         true => "no work".into(),
-        false => format!("{}; busy for {}", list(&pair.covered, whole), time(pair.busy_ns)),
+        false => format!("{} busy in all", time(pair.busy_ns)),
     };
     let lists = [
-        ("covers", covered),
-        ("is delayed by", list(&pair.delayed_by, inside)),
+        ("covers", [list(&pair.covered, whole), vec![busy]].concat()),
+        ("is delayed by", list(&pair.delayed_by, whole)),
         ("overlaps", list(&pair.overlapped, inside)),
-        ("does not wait for", list(&pair.not_covered, whole)),
+        ("does not cover", list(&pair.not_covered, whole)),
     ];
     for (verb, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
-        document.detail(format!("{verb} {list}"));
+        let joined = list.join(", ");
+        let lines = if joined.len() <= LINE_WIDTH { vec![joined] } else { list };
+        for (line, verb) in lines.iter().zip([verb].into_iter().chain(std::iter::repeat(""))) {
+            document.detail(format!("{verb:15}{line}"));
+        }
     }
 }
 

@@ -53,7 +53,9 @@ pub enum Basis {
 pub struct Subject {
     /// Its place among the traces.
     pub log: usize,
-    /// Which launch of its name it is, from 1, and how many there are.
+    /// The name that it was asked for by, or else its short name.
+    pub name: String,
+    /// Which launch of that name it is, from 1, and how many there are.
     pub occurrence: u64,
     pub occurrences: u64,
     #[serde(flatten)]
@@ -73,6 +75,8 @@ pub struct Edge {
     pub from: Node,
     pub to: Node,
     pub reason: Reason,
+    /// The first one's, if the link rests on that. A graph's node goes by the stream of its replay.
+    pub stream: Option<StreamId>,
     pub proviso: Option<Proviso>,
 }
 
@@ -123,7 +127,7 @@ pub enum Doubt {
 
 impl Order {
     pub fn of(traces: &[Trace], a: &Operand, b: &Operand) -> Result<Self, NoMatch> {
-        let (a, b) = (a.find(traces)?, b.find(traces)?);
+        let ((a, a_subject), (b, b_subject)) = (a.find(traces)?, b.find(traces)?);
         if std::ptr::eq(a.operation, b.operation) {
             return Err(NoMatch(
                 "both are the same operation; NAME#2 is the second launch of a name".into(),
@@ -132,8 +136,8 @@ impl Order {
         let mut order = Self {
             verdict: Verdict::Unknown,
             basis: Basis::None,
-            a: subject(a),
-            b: subject(b),
+            a: a_subject,
+            b: b_subject,
             gap_ns: Bounds::default(),
             uncertainty_ns: None,
             evidence: Vec::new(),
@@ -224,18 +228,6 @@ impl Order {
     }
 }
 
-fn subject(Found { log, trace, operation }: Found) -> Subject {
-    let name = &trace.job(operation).readable_name;
-    let is_alike: Vec<_> = trace.jobs.iter().map(|job| job.readable_name == *name).collect();
-    let alike = trace.operations.iter().filter(|other| is_alike[trace.shape(other).job as usize]);
-    Subject {
-        log,
-        occurrence: alike.clone().take_while(|other| other.id != operation.id).count() as u64 + 1,
-        occurrences: alike.count() as u64,
-        launch: trace.describe(operation),
-    }
-}
-
 /// CUPTI maps each context's times onto the host's clock on their own.
 fn uncertainty_between(a: Found, b: Found) -> Option<u64> {
     let context = |it: Found| {
@@ -266,9 +258,15 @@ fn chain(schedule: &Schedule, earlier: Found, later: Found) -> Option<Vec<Edge>>
     let links =
         std::iter::successors(ancestors.link_from(first), |link| ancestors.link_from(link.to));
     let mut from = operation_node(earlier);
-    let edges = links.map(|Link { to, reason, proviso }| {
+    let edges = links.map(|Link { to, reason, proviso, queue }| {
         let to = if to == last { operation_node(later) } else { call_node(schedule, earlier, to) };
-        Edge { from: std::mem::replace(&mut from, to.clone()), to, reason, proviso }
+        Edge {
+            from: std::mem::replace(&mut from, to.clone()),
+            to,
+            reason,
+            stream: queue.map(|queue| queue.1),
+            proviso,
+        }
     });
     Some(edges.collect::<Vec<_>>()).filter(|edges| !edges.is_empty())
 }
@@ -288,7 +286,7 @@ fn in_one_stream(earlier: Found, later: Found) -> Option<Vec<Edge>> {
         proviso_between(earlier, later).filter(|_| is_one_stream && times_agree && !is_reversed)?,
     );
     let (from, to) = (operation_node(earlier), operation_node(later));
-    Some(vec![Edge { from, to, reason: Reason::StreamOrder, proviso }])
+    Some(vec![Edge { stream: from.stream, from, to, reason: Reason::StreamOrder, proviso }])
 }
 
 fn proviso_between(earlier: Found, later: Found) -> Option<Proviso> {

@@ -1,5 +1,6 @@
 //! Finds the operation that a user means.
 
+use super::Subject;
 use crate::filter::listed;
 use crate::trace::{IDS_PER_LOG, Job, NamedJob, Operation, Trace};
 use crate::{NoMatch, names};
@@ -66,49 +67,60 @@ fn forms_of(job: &NamedJob) -> Vec<String> {
 }
 
 impl Operand {
-    pub(super) fn find<'a>(&self, traces: &'a [Trace]) -> Result<Found<'a>, NoMatch> {
-        let all = || {
-            traces.iter().enumerate().flat_map(|(log, trace)| {
-                trace.operations.iter().map(move |operation| Found { log, trace, operation })
-            })
-        };
-        let (name, number) = match self {
-            Self::Name(name, number) => (name, number),
+    pub(super) fn find<'a>(&self, traces: &'a [Trace]) -> Result<(Found<'a>, Subject), NoMatch> {
+        let (log, id, name, fitting) = match *self {
             Self::Id(id) => {
-                let hint = if *id >= IDS_PER_LOG { "; give the same logs as to dump" } else { "" };
+                let has_it = |(log, trace): (usize, &'a Trace)| {
+                    Some((log, trace.job(trace.operations.iter().find(|it| it.id == id)?)))
+                };
+                let hint = if id >= IDS_PER_LOG { "; give the same logs as to dump" } else { "" };
                 let missing = || {
                     NoMatch(format!(
                         "no operation in the windows that were read has the id {id}{hint}"
                     ))
                 };
-                return all().find(|found| found.operation.id == *id).ok_or_else(missing);
+                let (log, job) = traces.iter().enumerate().find_map(has_it).ok_or_else(missing)?;
+                let name = names::shortened(&job.readable_name);
+                (log, Some(id), name.clone(), jobs_named(&name, &traces[log..=log])?.1)
+            }
+            Self::Name(ref name, _) => {
+                let (log, fitting) = jobs_named(name, traces)?;
+                (log, None, name.clone(), fitting)
             }
         };
-        let forms: Vec<Vec<_>> =
-            traces.iter().map(|trace| trace.jobs.iter().map(forms_of).collect()).collect();
-        // Two kernels can differ in letter case alone.
-        let is_exact = forms.iter().flatten().flatten().any(|form| form == name);
-        let fits =
-            |form: &String| if is_exact { form == name } else { names::is_typed_as(form, name) };
-        let fitting: Vec<Vec<_>> = forms
-            .iter()
-            .map(|jobs| jobs.iter().map(|forms| forms.iter().any(fits)).collect())
-            .collect();
-        let mut launches =
-            all().filter(|it| fitting[it.log][it.trace.shape(it.operation).job as usize]);
-        Err(NoMatch(match fitting.iter().filter(|jobs| jobs.contains(&true)).count() {
-            0 => unknown(name, traces),
-            1 => match launches.clone().nth(number.get() - 1) {
-                Some(found) => return Ok(found),
-                None => format!(
-                    "there is no {name}#{number}; the last is #{}",
-                    launches.by_ref().count()
-                ),
-            },
-            logs => format!(
-                "{name:?} ran in {logs} processes; choose one by its rank or file, or give an id from dump"
-            ),
-        }))
+        let trace = &traces[log];
+        let launches = trace.operations.iter().filter(|it| fitting[trace.shape(it).job as usize]);
+        let occurrences = launches.clone().count() as u64;
+        let number = if let Self::Name(_, number) = self { number.get() } else { 0 };
+        let (operation, occurrence) = launches
+            .zip(1..)
+            .find(|&(operation, count)| Some(operation.id) == id || count == number as u64)
+            .ok_or_else(|| {
+                NoMatch(format!("there is no {name}#{number}; the last is #{occurrences}"))
+            })?;
+        let subject =
+            Subject { log, name, occurrence, occurrences, launch: trace.describe(operation) };
+        Ok((Found { log, trace, operation }, subject))
+    }
+}
+
+/// The one trace that has this name, and which of its jobs have it.
+fn jobs_named(name: &str, traces: &[Trace]) -> Result<(usize, Vec<bool>), NoMatch> {
+    let forms: Vec<Vec<_>> =
+        traces.iter().map(|trace| trace.jobs.iter().map(forms_of).collect()).collect();
+    // Two kernels can differ in letter case alone.
+    let is_exact = forms.iter().flatten().flatten().any(|form| form == name);
+    let fits = |form: &String| if is_exact { form == name } else { names::is_typed_as(form, name) };
+    let fitting = forms
+        .iter()
+        .map(|jobs| jobs.iter().map(|forms| forms.iter().any(fits)).collect::<Vec<_>>());
+    let mut fitting: Vec<_> =
+        fitting.enumerate().filter(|(_, jobs)| jobs.contains(&true)).collect();
+    match fitting.len() {
+        0 | 1 => fitting.pop().ok_or_else(|| NoMatch(unknown(name, traces))),
+        logs => Err(NoMatch(format!(
+            "{name:?} ran in {logs} processes; choose one by its rank or file, or give an id from dump"
+        ))),
     }
 }
 

@@ -4,7 +4,7 @@ use super::devices::Device;
 use super::idle::{Idle, IdleCause};
 use super::ranges::StepRow;
 use crate::times::sum;
-use crate::trace::{CallKind, Class, Job, Trace};
+use crate::trace::{CallKind, Class, Job, Operation, Trace};
 use crate::{Span, Times};
 use cuwake_format::{DeviceId, Direction};
 use foldhash::{HashMap, HashSet};
@@ -78,8 +78,9 @@ pub enum Evidence {
 const NOTABLE: u64 = 5;
 const LARGE: u64 = 20;
 const GPU_BOUND: u64 = 85;
-/// Of the busy time.
-const DOMINANT: u64 = 45;
+/// A dominant kernel has this share of the busy time, and this share of the runner-up's time.
+const DOMINANT: u64 = 40;
+const AHEAD: u64 = 150;
 /// What happens less often is no loop.
 const MIN_REPEATS: u64 = 3;
 const MIN_LAUNCHES: u64 = 20;
@@ -143,7 +144,7 @@ pub(super) fn on_device(device: &Device, idle: &Idle, log: usize) -> Vec<Finding
 }
 
 impl Search<'_> {
-    fn operations(&self) -> impl Iterator<Item = (Span, &crate::trace::Operation)> {
+    fn operations(&self) -> impl Iterator<Item = (Span, &Operation)> {
         self.device
             .operations()
             .filter(|(span, _)| self.device.steady.around(span.start_ns).is_some())
@@ -237,8 +238,7 @@ impl Search<'_> {
     }
 
     fn pageable_copies(&self) -> Found {
-        let is_pageable =
-            |operation: &crate::trace::Operation| self.trace.job(operation).job.is_pageable_copy();
+        let is_pageable = |operation: &Operation| self.trace.job(operation).job.is_pageable_copy();
         let copies: Vec<_> =
             self.operations().filter(|(_, operation)| is_pageable(operation)).collect();
         let mut calls: Vec<_> = copies.iter().filter_map(|(_, copy)| copy.call()).collect();
@@ -293,7 +293,9 @@ impl Search<'_> {
             (*total_ns, *count) = (total_ns.saturating_add(span.length_ns()), *count + 1);
         }
         let (job, &(total_ns, count)) = sums.iter().enumerate().max_by_key(|&(_, sums)| sums)?;
-        if !reaches(total_ns, DOMINANT, self.busy_ns) {
+        let others = sums.iter().enumerate().filter(|&(other, _)| other != job);
+        let runner_up_ns = others.map(|(_, sums)| sums.0).max().unwrap_or(0);
+        if !reaches(total_ns, DOMINANT, self.busy_ns) || !reaches(total_ns, AHEAD, runner_up_ns) {
             return None;
         }
         let running =

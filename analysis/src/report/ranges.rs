@@ -92,7 +92,9 @@ impl RangeTotals {
             let row = self.0.entry((steps::group_of(range), range.domain.clone())).or_default();
             let has_calls = without_calls.around(range.span.start_ns).is_none();
             row.host.add(range.is_closed.then(|| range.span.length_ns()));
-            row.device.add(has_calls.then_some(work.device_ns));
+            row.device.add(
+                (has_calls && (range.is_closed || work.operations > 0)).then_some(work.device_ns),
+            );
             row.compute.add((has_calls && range.is_closed).then_some(work.compute_ns));
             row.operations += work.operations;
             row.across_threads += work.across_threads;

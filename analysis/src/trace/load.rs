@@ -154,7 +154,7 @@ impl Loader {
         let left = std::mem::take(&mut self.joiner).finish();
         self.keep_ranges(left, info);
         let ended = self.ranges.drain(..).map(|(mut range, window)| {
-            if !range.is_closed {
+            if !range.is_closed && !info.condition.ended_cleanly {
                 let closed_ns = window.and_then(|index| info.window(index)?.window.end_ns);
                 let end_ns = closed_ns.or(info.last_ns).map_or(0, NonZeroU64::get);
                 range.span = Span::new(range.span.start_ns, end_ns);

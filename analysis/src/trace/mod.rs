@@ -104,7 +104,8 @@ pub(crate) struct Caller {
 
 /// An NVTX range whose start is in the log.
 pub(crate) struct HostRange {
-    /// One that never closed ends with its window.
+    /// One that was open where the log breaks off ends there, or with its window. At a clean end it was
+    /// leaked, as NCCL leaks one at its start, and is empty.
     pub span: Span,
     pub is_closed: bool,
     pub name: Option<Name>,

@@ -35,7 +35,7 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
             Some(device) if report.devices.len() > 1 => {
                 format!(" on {}", style.in_log(log, format_args!("device {device}")))
             }
-            None if report.logs.len() > 1 => format!(" in {}", style.in_log(log, "steps")),
+            None => style.process(log).map(|process| format!(" in {process}")).unwrap_or_default(),
             _ => String::new(),
         };
         let others = match finding.also_in {
@@ -64,7 +64,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
             "Launch-bound",
             format!(
                 "The GPU had run dry before {} of {} operations were launched. The median one takes {}, and the host \
-                 launches one every {}. Fewer and larger kernels, or a CUDA graph, would help; faster kernels would not.",
+                 launches one every {}. Fewer and larger kernels, or a CUDA graph, would help; faster kernels would gain little.",
                 number(late_launches), number(operations), time(median_operation_ns), time(median_interval_ns)
             ),
         ),
