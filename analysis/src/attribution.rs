@@ -76,6 +76,7 @@ struct Outermost<'a> {
 
 #[derive(Default)]
 struct Thread<'a> {
+    calls_cuda: bool,
     launches_ns: Vec<u64>,
     queues: HashSet<Queue>,
     range_names: HashSet<&'a Option<Name>>,
@@ -105,6 +106,10 @@ impl<'a> Threads<'a> {
             thread.launches_ns.push(trace.calls[call].start_ns);
             thread.queues.insert(trace.shape(operation).queue);
         }
+        trace
+            .callers
+            .iter()
+            .for_each(|caller| by_id.entry(caller.thread).or_default().calls_cuda = true);
         let mut latest = HashMap::<_, (usize, Vec<Span>)>::default();
         for HostRange { span, thread, name, .. } in &trace.ranges {
             let (place, quiet) = latest.entry(*thread).or_insert((usize::MAX, Vec::new()));
@@ -126,8 +131,9 @@ impl<'a> Threads<'a> {
     }
 
     /// The other thread that a call works for. The log shows no hand-over, so this goes by signs: the two
-    /// are no peers that open the same range, and either share a stream, or the holder's range would
-    /// otherwise be empty. If several threads fit equally, none is named.
+    /// are no peers that open the same range, and they share a stream. Failing that, the holder uses
+    /// CUDA but launches nothing in its range, and the worker's launches begin and end in such ranges. If several
+    /// threads fit equally, none is named.
     fn holder(
         &self,
         open: &[&Outermost],
@@ -149,8 +155,16 @@ impl<'a> Threads<'a> {
             !other.queues.is_disjoint(&caller_thread.queues)
                 && own.is_none_or(|own| !other.launches_in(own))
         });
-        let mut quiet =
-            others.filter(|(_, other)| own.is_none() && other.quiet.around(time_ns).is_some());
+        let launches_ns = [
+            caller_thread.launches_ns.first().copied(),
+            Some(time_ns),
+            caller_thread.launches_ns.last().copied(),
+        ];
+        let mut quiet = others.filter(|(_, other)| {
+            own.is_none()
+                && other.calls_cuda
+                && launches_ns.iter().flatten().all(|&it| other.quiet.around(it).is_some())
+        });
         let (first, second) = match sharing.next() {
             Some(first) => (first, sharing.next()),
             None => (quiet.next()?, quiet.next()),

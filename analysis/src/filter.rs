@@ -5,7 +5,7 @@ use crate::spans::Spans;
 use crate::steps::{self, Step};
 use crate::trace::{HostRange, Job, NamedJob, Operation, Shape, Trace};
 use crate::{Span, names};
-use cuwake_format::{DeviceId, LossCause, StreamId};
+use cuwake_format::{DeviceId, StreamId};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -48,7 +48,7 @@ fn is_named(job: &NamedJob, wanted: &str) -> bool {
     let wanted = wanted.trim().to_lowercase();
     let mangled = match &job.job {
         Job::Kernel(Some(name)) if wanted.starts_with("_z") => name.to_text().into(),
-        Job::Copy { .. } => format!("mem{}", job.readable_name),
+        Job::Copy { .. } => job.readable_name.replacen("copy", "memcpy", 1),
         _ => String::new(),
     };
     [&job.readable_name, &names::shortened(&job.readable_name), &mangled]
@@ -237,17 +237,7 @@ impl<'a> View<'a> {
             };
             self.named_ranges().iter().filter_map(hull_of).collect()
         };
-        let lent = trace.info.losses.iter().filter(|loss| loss.cause == LossCause::OtherProfiler);
-        let lent = lent.map(|loss| {
-            Span::new(
-                loss.start_ns.map_or(0, NonZeroU64::get),
-                loss.end_ns.map_or(u64::MAX, NonZeroU64::get),
-            )
-        });
-        // What the clock skipped is no idle time.
-        let skipped =
-            trace.info.clock_steps.iter().filter(|step| step.by_ns > 0).map(|step| step.span());
-        let watched = Spans::from_iter(lent.chain(skipped)).complement();
+        let watched = trace.info.spans_unwatched().complement();
         hulls
             .intersection(&watched)
             .pieces_within(self.filter.time.unwrap_or(Span::ALWAYS))
@@ -271,6 +261,7 @@ pub struct FilterCheck {
     steps: Option<RangeInclusive<u64>>,
     has_time: bool,
     has_traces: bool,
+    has_calls: bool,
 }
 
 const MAX_LISTED: usize = 12;
@@ -279,6 +270,7 @@ impl FilterCheck {
     pub fn add(&mut self, view: &View) {
         let View { trace, filter, .. } = view;
         self.has_traces = true;
+        self.has_calls |= !trace.calls.is_empty();
         self.devices.extend(trace.shapes.iter().map(|shape| shape.device));
         self.streams.extend(trace.shapes.iter().map(|shape| shape.queue.1));
         let has_name = |name: &&String| trace.jobs.iter().any(|job| is_named(job, name));
@@ -323,6 +315,8 @@ impl FilterCheck {
                 "no range is named {name:?}; the ranges are: {}",
                 listed(&self.some_range_names)
             )
+        } else if filter.picks_calls() && !self.has_calls {
+            "no call is in the logs, so nothing tells what a range or step launched; record with --level standard".into()
         } else if !self.has_time {
             "no call or operation lies in the time that was asked for".into()
         } else {

@@ -128,6 +128,37 @@ impl Info {
         self.has_holes() || !self.losses.is_empty() || self.condition.unknown_records > 0
     }
 
+    pub(crate) fn was_clock_set(&self, during: Span) -> bool {
+        self.clock_steps.iter().any(|step| step.span().overlaps(during))
+    }
+
+    /// When records may be missing. What was dropped can be up to a flush or two older than its loss.
+    pub(crate) fn spans_in_doubt(&self) -> Spans {
+        const AGE_NS: u64 = 1_000_000_000;
+        let dropped = self
+            .losses
+            .iter()
+            .filter(|loss| loss.cause != LossCause::OtherProfiler)
+            .map(span_of_loss);
+        let dropped =
+            dropped.map(|span| Span::new(span.start_ns.saturating_sub(AGE_NS), span.end_ns));
+        // Nothing tells the time of a block that is damaged, or missing with no loss to show for it.
+        let is_anywhere =
+            self.condition.damaged_bytes > 0 || self.has_holes() && self.losses.is_empty();
+        dropped.chain(is_anywhere.then_some(Span::ALWAYS)).collect()
+    }
+
+    /// When the log says nothing of the devices: another profiler had CUPTI, or the clock skipped.
+    pub(crate) fn spans_unwatched(&self) -> Spans {
+        let lent = self
+            .losses
+            .iter()
+            .filter(|loss| loss.cause == LossCause::OtherProfiler)
+            .map(span_of_loss);
+        lent.chain(self.clock_steps.iter().filter(|step| step.by_ns > 0).map(ClockStep::span))
+            .collect()
+    }
+
     /// When its first window opened, be that selected or not.
     pub fn start_ns(&self) -> Timestamp {
         let first = self
@@ -145,11 +176,7 @@ impl Info {
             .iter()
             .map(|info| &info.window)
             .filter(|window| window.level == Level::Gpu);
-        windows
-            .map(|it| {
-                Span::new(it.start_ns.map_or(0, Into::into), it.end_ns.map_or(u64::MAX, Into::into))
-            })
-            .collect()
+        windows.map(|it| Span::open(it.start_ns, it.end_ns)).collect()
     }
 
     /// From this time to the end of the log. `None` if the clock may have been set since.
@@ -287,6 +314,10 @@ impl Info {
             _ => {}
         }
     }
+}
+
+fn span_of_loss(loss: &Loss) -> Span {
+    Span::open(loss.start_ns, loss.end_ns)
 }
 
 fn operations_in(counts: &Counts) -> u64 {

@@ -110,7 +110,7 @@ impl<'a> Schedule<'a> {
         let mut deeds = HashMap::default();
         let (mut events, mut waits) =
             (trace.events.iter().peekable(), trace.waits.iter().peekable());
-        let mut recordings = Recordings::default();
+        let (mut recordings, captures) = (Recordings::default(), trace.captures());
         for call in 0..trace.calls.len() {
             let caller = trace.caller(call);
             let (mut event, mut wait) = (None, None);
@@ -128,6 +128,13 @@ impl<'a> Schedule<'a> {
                 _ if caller.return_code != 0 || !trace.places_of(call).is_empty() => None,
                 (Some(event), _) => {
                     Some(Deed::Record(Queue(event.context, event.stream), event.event))
+                }
+                // It may only have become an edge of a graph.
+                (_, Some(wait))
+                    if wait.wait == Wait::STREAM_FOR_EVENT
+                        && captures.around(trace.calls[call].start_ns).is_some() =>
+                {
+                    None
                 }
                 (_, Some(wait)) => wait_deed(wait, recordings.awaited_by(trace, call, wait)),
                 _ => {
@@ -343,17 +350,19 @@ impl Recordings {
     }
 
     fn awaited_by(&self, trace: &Trace, call: usize, wait: &Synchronization) -> Option<Recording> {
+        // Between windows, the event may have been recorded again unseen.
+        let is_in_window =
+            |recorded: &usize| trace.caller(*recorded).window == trace.caller(call).window;
         if let Some(number) = wait.recording {
-            return Some(Recording {
-                call: *self.by_number.get(&(wait.event?, number.get()))?,
-                proviso: None,
-            });
+            let recorded =
+                self.by_number.get(&(wait.event?, number.get())).copied().filter(is_in_window);
+            return recorded.map(|call| Recording { call, proviso: None });
         }
         let &(recorded, has_raced) = self.latest.get(&wait.event?)?;
         let is_sure = !has_raced
             && !trace.info.lacks_records()
             && are_in_turn(trace, recorded, call)
-            && trace.caller(recorded).window == trace.caller(call).window
+            && is_in_window(&recorded)
             && !trace.events[trace.events.partition_point(|&(other, _)| other < call)..]
                 .iter()
                 .take_while(|&&(other, _)| !are_in_turn(trace, call, other))

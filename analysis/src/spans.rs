@@ -24,6 +24,11 @@ impl Span {
         (start_ns <= end_ns).then_some(Self { start_ns, end_ns })
     }
 
+    /// Without a limit on the side whose time is missing.
+    pub(crate) fn open(start_ns: Timestamp, end_ns: Timestamp) -> Self {
+        Self::new(start_ns.map_or(0, Into::into), end_ns.map_or(u64::MAX, Into::into))
+    }
+
     pub fn length_ns(self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
     }
@@ -90,6 +95,10 @@ impl Spans {
 
     pub fn total_within(&self, span: Span) -> u64 {
         self.total_before(span.end_ns).saturating_sub(self.total_before(span.start_ns))
+    }
+
+    pub fn overlaps(&self, span: Span) -> bool {
+        self.total_within(span) > 0
     }
 
     pub fn pieces_within(&self, span: Span) -> impl Iterator<Item = Span> {

@@ -81,6 +81,11 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     let diff = Diff::of(&a, &b);
+    let has_nothing = arguments.fail_over.is_some() && diff.changes.is_empty();
+    ensure!(
+        !has_nothing,
+        "the runs have no timed kernel, range or step in common, so --fail-over has nothing to judge"
+    );
     let regressions = arguments
         .fail_over
         .map(|limit| Vec::from_iter(diff.changes.iter().filter(|it| it.is_slower_by(limit))));
@@ -97,6 +102,10 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         let mut document = Document::default();
         document.warnings(caveats::losses_first(&[&a.logs[..], &b.logs].concat()));
         document.line(summary(&diff, arguments.fail_over.zip(regressions.as_deref())));
+        let [in_a, in_b] = [0, 1].map(|side| {
+            format!("{} taking {}", number(diff.kernels[side]), time(diff.kernels_ns[side]))
+        });
+        document.line(format!("All kernels: {in_a} in A, and {in_b} in B"));
         add_details(&mut document, &diff, &style);
         document.write(&mut shown, style.full_names)?;
     }
@@ -123,6 +132,9 @@ fn summary(diff: &Diff, gate: Option<(f64, &[&Change])>) -> String {
         (format!("{}%", (limit * 1e8).round() / 1e6), regressions.len() as u64)
     }) {
         None => counts,
+        Some(_) if once == diff.changes.len() as u64 => {
+            format!("{counts}. Nothing could be judged")
+        }
         Some((limit, 0)) => {
             format!("{counts}. Passed: nothing is surely slower by more than {limit}")
         }
@@ -163,7 +175,7 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             continue;
         }
         changes.sort_by_key(|it| (!it.is_slower_by(0.0), !it.is_faster()));
-        document.heading(title, "the mean of one, and the change with its 99% interval");
+        document.heading(title, "the trimmed mean of one, and the change with its 99% interval");
         let header = ["A", "B", "change", "interval", "verdict", "count", "on", label];
         document.table(&header, changes.iter().take(style.rows).map(|change| cells(change, style)));
         document.more(changes.len(), style.rows);

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use cuwake_analysis::{
     Basis, Doubt, Edge, Info, Node, Operand, Order, Proviso, Reason, Subject, Trace, Verdict,
 };
-use cuwake_format::StreamId;
+use cuwake_format::{Level, StreamId};
 use serde::Serialize;
 use std::io::Write;
 use std::path::PathBuf;
@@ -211,7 +211,8 @@ fn unrecorded(proviso: Proviso) -> &'static str {
 fn doubt(doubt: Doubt) -> String {
     match doubt {
         Doubt::LevelTooLow { level, needed } => {
-            return format!("level {level} cannot see dependencies through events and waits; record with --level {needed}");
+            let unseen = if needed == Level::Full { "events and waits" } else { "queries, of which one succeeded between the two" };
+return format!("level {level} cannot see dependencies through {unseen}; record with --level {needed}");
         }
         Doubt::MayOverlap { proviso } => return format!("sharing a stream does not order them, as {}", unrecorded(proviso)),
         Doubt::RecordsMissing => "a dependency may lie in what was lost, or between the windows",

@@ -123,7 +123,7 @@ fn alike(pairs: &[EventPair]) -> Vec<Vec<&EventPair>> {
 
 fn add_group(document: &mut Document, group: &[&EventPair], style: &Style) {
     let pair = group[group.len() / 2];
-    let span = match (pair.span_is_exact, pair.covered.is_empty()) {
+    let span = match (pair.span_is_exact, pair.span_ns == 0) {
         (true, _) => format!("a span of {}", time(pair.span_ns)),
         (false, false) => format!("a span of at least {}", time(pair.span_ns)),
         (false, true) => "an unknown span".into(),
@@ -167,7 +167,11 @@ fn add_group(document: &mut Document, group: &[&EventPair], style: &Style) {
             .map(|it| format!("and {it} more"));
         named.chain(more).collect::<Vec<_>>()
     };
-    let whole = |share: &Share| time(share.device_ns);
+    let whole = |share: &Share| match share.untimed {
+        0 => time(share.device_ns),
+        all if all == share.count => "untimed".into(),
+        some => format!("{}, and {some} untimed", time(share.device_ns)),
+    };
     let inside = |share: &Share| format!("for {}", time(share.inside_ns));
     let busy = match pair.covered.is_empty() {
         true => "no work".into(),

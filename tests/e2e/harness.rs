@@ -59,6 +59,19 @@ impl Scene {
         move |function| format!("call={}:{function}", library.display())
     }
 
+    /// The two ranks of the ddp recordings, in one folder.
+    pub fn of_two_ranks(level: &str) -> Self {
+        let [first, second] = ["ddp-rank0", "ddp-rank1"].map(Self::of);
+        for (scene, rank) in [(&first, "0"), (&second, "1")] {
+            let mut command = scene.preloaded(&[]);
+            command
+                .envs([("RANK", rank), ("CUWAKE_LEVEL", level)])
+                .env("CUWAKE_OUTPUT", first.path("logs"))
+                .succeeds();
+        }
+        first
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }
@@ -117,7 +130,14 @@ impl Scene {
     }
 
     pub fn json(&self, command: &str) -> Value {
-        serde_json::from_str(&self.cuwake(&[command, "--json", "logs"]).succeeds().stdout).unwrap()
+        self.json_with(command, &[])
+    }
+
+    pub fn json_with(&self, command: &str, more: &[&str]) -> Value {
+        serde_json::from_str(
+            &self.cuwake(&[command, "--json", "logs"]).args(more).succeeds().stdout,
+        )
+        .unwrap()
     }
 
     /// The `info` of the only log.

@@ -1,13 +1,16 @@
 //! The real collector and the real command, in real processes, on the stand-in driver and CUPTI.
 
 mod always_on;
+mod answers;
 mod capture;
 mod crashes;
+mod filters;
 mod frozen;
 mod guest;
 mod harness;
 mod linked;
 mod nvtx;
+mod page;
 mod reading;
 mod recordings;
 mod rivals;

@@ -1,7 +1,8 @@
 //! What `info`, `report` and `dump` show, also for bad input.
 
 use crate::harness::*;
-use serde_json::json;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Stdio;
 
@@ -18,6 +19,61 @@ fn reports_read_well() {
 }
 
 #[test]
+fn answers_read_well() {
+    let scene = Scene::of("streams").recorded("full");
+    let commands = [
+        "order logs producer consumer",
+        "order logs consumer unrelated",
+        "timers logs",
+        "diff logs logs --top 2",
+    ];
+    let said = commands.map(|command| {
+        format!(
+            "$ cuwake {command}\n{}",
+            scene.cuwake(&Vec::from_iter(command.split(' '))).succeeds().stdout
+        )
+    });
+    insta::assert_snapshot!("answers", said.join("\n"));
+}
+
+/// Every path to a field, with `[]` for the elements of a list.
+fn paths(path: &str, value: &Value, found: &mut BTreeSet<String>) {
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().for_each(|item| paths(&format!("{path}[]"), item, found))
+        }
+        Value::Object(fields) => {
+            let kept = fields.iter().filter(|(name, _)| !name.ends_with("logs"));
+            let (nested, plain): (Vec<_>, Vec<_>) =
+                kept.partition(|(_, it)| it.is_object() || it[0].is_object());
+            found.insert(format!(
+                "{path}: {}\n",
+                Vec::from_iter(plain.iter().map(|it| it.0.as_str())).join(" ")
+            ));
+            nested.iter().for_each(|(name, value)| paths(&format!("{path}.{name}"), value, found));
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn the_json_fields_of_the_answers_stay_as_they_are() {
+    let (ranks, small) = (Scene::of_two_ranks("full"), Scene::of("dependencies").recorded("full"));
+    let mut found = BTreeSet::new();
+    paths(
+        "report",
+        &ranks.json_with("report", &["--step-range", "step", "--launches"]),
+        &mut found,
+    );
+    paths("report.graphs", &small.json("report")["graphs"], &mut found);
+    paths("timers", &ranks.json("timers"), &mut found);
+    paths("order", &small.json_with("order", &["awaited", "waiter"]), &mut found);
+    paths("diff", &ranks.json_with("diff", &[small.path("logs").to_str().unwrap()]), &mut found);
+    paths("diff.changes", &ranks.json_with("diff", &["logs"])["changes"], &mut found);
+    insta::assert_snapshot!("answer-fields", String::from_iter(found));
+}
+
+#[test]
 fn the_json_fields_of_every_kind_stay_as_they_are() {
     let dump = Scene::of("ddp-rank0").recorded("full").dump();
     let fields = dump.0.iter().map(|line| {
@@ -26,7 +82,7 @@ fn the_json_fields_of_every_kind_stay_as_they_are() {
     });
     insta::assert_snapshot!(
         "dump-fields",
-        fields.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<String>()
+        fields.collect::<BTreeSet<_>>().into_iter().collect::<String>()
     );
 }
 
@@ -62,8 +118,18 @@ fn text_from_a_log_stays_text() {
     });
     scene.preloaded(&[]).env("CUWAKE_HOST", "\x1b[31mred").succeeds();
     assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "evil\\u{1b}[2J\\n\"\u{fffd}");
-    for command in ["info", "pending"] {
-        assert!(!scene.cuwake(&[command, "logs"]).succeeds().stdout.contains('\x1b'));
+    for command in [
+        "info logs",
+        "pending logs",
+        "timers logs",
+        "report --launches logs",
+        "order logs 0 1",
+        "diff logs logs",
+        "order logs evil 1",
+    ] {
+        let ended = scene.cuwake(&Vec::from_iter(command.split(' '))).ends();
+        assert!(ended.status.success() != command.contains("evil"), "{ended:?}");
+        assert!(!(ended.stdout + &ended.stderr).contains('\x1b'), "{command}");
     }
     assert_eq!(scene.dump().of("kernel")[0]["name"], "evil\x1b[2J\n\"\u{fffd}");
 }
@@ -75,7 +141,7 @@ fn a_failure_is_one_line_that_names_the_file_and_the_cause() {
     fs::write(scene.path("trace.json"), "{\"traceEvents\": []}").unwrap();
     fs::write(scene.path("newer.cuwake"), b"\x89CUWAKE\n\x02\0\0\0").unwrap();
     fs::create_dir(scene.path("folder")).unwrap();
-    for command in ["info", "report", "dump", "pending"] {
+    for command in ["info", "report", "dump", "pending", "timers"] {
         for (path, cause) in [
             ("missing", "No such file or directory (os error 2)"),
             ("empty.cuwake", "the file is empty"),

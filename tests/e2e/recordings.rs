@@ -48,6 +48,7 @@ fn every_record_arrives_and_every_operation_is_exact() {
         ("copies", [1, 4, 1, 0]),
         ("ddp-rank0", [2287, 639, 8, 128]),
         ("ddp-rank1", [2287, 639, 8, 128]),
+        ("dependencies", [24, 1, 0, 0]),
         ("fault", [4, 0, 0, 0]),
         ("graph", [11, 0, 5, 5]),
         ("hang", [4, 0, 0, 0]),
@@ -55,6 +56,7 @@ fn every_record_arrives_and_every_operation_is_exact() {
         ("streams", [10, 0, 0, 3]),
         ("streams-12.8", [10, 0, 0, 3]),
         ("threads", [1001, 0, 0, 4]),
+        ("timers", [4, 0, 0, 0]),
         ("torch-train", [66_156, 4482, 7774, 840]),
         ("window", [4, 0, 0, 0]),
     ];
@@ -102,7 +104,7 @@ fn each_level_adds_its_kinds() {
     let mut expected = json!({"kernel": 10, "context": 1, "stream": 10, "overhead": 10});
     assert_eq!(counts("gpu"), expected);
     for (level, added) in [
-        ("standard", json!({"call": 20, "range": 3})),
+        ("standard", json!({"call": 21, "range": 3})),
         ("full", json!({"event": 3, "sync": 7, "allocation": 3})),
         ("all", json!({"call": 164})),
     ] {
@@ -276,6 +278,6 @@ fn the_oldest_and_newest_record_sizes_decode_alike() {
             .dump();
         assert_eq!(operations(&dump), raw_operations("streams"));
         assert_eq!(dump.of("event")[0]["device"], event_device);
-        assert_eq!(dump.of("call").len(), 20);
+        assert_eq!(dump.of("call").len(), 21);
     }
 }

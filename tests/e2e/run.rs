@@ -21,7 +21,7 @@ fn it_follows_children_and_ends_with_a_summary() {
     let [summary, next] = ended.stderr.lines().collect::<Vec<_>>()[..] else { panic!("{ended:?}") };
     assert_has(
         summary,
-        "cuwake: recorded 20 kernels, 0 copies, 0 memsets, 40 calls, 6 ranges from 2 processes in",
+        "cuwake: recorded 20 kernels, 0 copies, 0 memsets, 42 calls, 6 ranges from 2 processes in",
     );
     assert_eq!(next, "cuwake: next: cuwake report logs");
     assert_eq!(scene.dump().pick("process", &["rank", "log"]), json!([[2, 0], [10, 1]]));

@@ -246,8 +246,5 @@ fn an_operation_whose_call_is_missing_is_kept_and_marked() {
     let dump = scene.dump();
     let marked = dump.of("kernel").into_iter().filter(|kernel| kernel["without_call"] == true);
     assert_eq!((dump.of("kernel").len(), marked.count()), (4, 1));
-    assert_has(
-        &scene.cuwake(&["report", "logs"]).succeeds().stdout,
-        "; 1 whose call fell outside the capture\n",
-    );
+    assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "; 1 without a call\n");
 }

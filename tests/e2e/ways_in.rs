@@ -19,7 +19,7 @@ fn all_three_give_the_same_records() {
         ["kernel", "call", "range"]
             .map(|kind| dump.of(kind).into_iter().cloned().collect::<Vec<_>>())
     });
-    assert_eq!(run.each_ref().map(Vec::len), [10, 20, 3]);
+    assert_eq!(run.each_ref().map(Vec::len), [10, 21, 3]);
     assert_eq!([&preload, &injection], [&run; 2]);
 }
 

@@ -66,8 +66,8 @@ class Recorded:
     stdout: str
     stderr: str
 
-    def json(self, command):
-        return json.loads(execute(CUWAKE, command, "--json", self.folder).stdout)
+    def json(self, command, *more):
+        return json.loads(execute(CUWAKE, command, "--json", self.folder, *more).stdout)
 
     @functools.cached_property
     def lines(self):

@@ -11,8 +11,9 @@ pub(super) struct Mark {
     pub call: usize,
     pub event: EventId,
     pub time_ns: Timestamp,
-    /// When the work before it in its stream had ended.
+    /// When the work before it in its stream had ended, and when the work after it began.
     pub stream_done_ns: u64,
+    pub stream_resumed_ns: u64,
     /// The call that records its event anew, after which this recording can no longer be read.
     replaced_by: usize,
 }
@@ -105,10 +106,22 @@ fn marks_by_queue(trace: &Trace, schedule: &Schedule) -> BTreeMap<Queue, Vec<Mar
                     event,
                     time_ns: record.time_ns,
                     stream_done_ns,
+                    stream_resumed_ns: u64::MAX,
                     replaced_by: usize::MAX,
                 },
             ));
         }
+    }
+    let (mut resumed_ns, mut operations) =
+        (HashMap::default(), trace.operations.iter().rev().peekable());
+    for (queue, mark) in marks.iter_mut().rev() {
+        while let Some(operation) =
+            operations.next_if(|it| it.call().is_none_or(|other| other > mark.call))
+        {
+            let span = trace.exact_span(operation).filter(|_| operation.call().is_some());
+            resumed_ns.extend(span.map(|span| (trace.shape(operation).queue, span.start_ns)));
+        }
+        mark.stream_resumed_ns = resumed_ns.get(queue).copied().unwrap_or(u64::MAX);
     }
     let mut by_queue = BTreeMap::<_, Vec<_>>::new();
     marks.into_iter().for_each(|(queue, mark)| by_queue.entry(queue).or_default().push(mark));

@@ -2,6 +2,7 @@
 
 mod candidates;
 mod contents;
+mod lanes;
 
 use crate::report::RangeTotals;
 use crate::trace::CallKind;
@@ -37,7 +38,7 @@ pub struct EventPair {
     /// When the host recorded each.
     pub recorded_ns: [u64; 2],
     pub followed_by_elapsed_time: bool,
-    /// A lower bound, unless `span_is_exact`.
+    /// A lower bound, unless `span_is_exact`. It is zero if nothing is known.
     pub span_ns: u64,
     /// Whether the device timed both events.
     pub span_is_exact: bool,
@@ -60,6 +61,8 @@ pub struct Share {
     pub readable_name: Name,
     pub stream: StreamId,
     pub count: u64,
+    /// Those of them that are in neither time.
+    pub untimed: u64,
     pub device_ns: u64,
     /// The part of that inside the span; at least this, if the span is a lower bound.
     pub inside_ns: u64,
@@ -76,7 +79,7 @@ impl Auditor {
     /// Of the filter, only the time applies to pairs.
     pub fn add(&mut self, view: &View) {
         let (audit, trace) = (&mut self.audit, view.trace);
-        let examiner = Examiner::of(trace, audit.logs.len());
+        let mut examiner = Examiner::of(trace, audit.logs.len());
         let is_in_time =
             |call: usize| view.filter.time.is_none_or(|it| it.holds(trace.calls[call].start_ns));
         let candidates = candidates::find(trace, &examiner.schedule);

@@ -12,6 +12,8 @@ pub(super) struct Estimate {
     pub b_ns: f64,
     /// Half the 99% interval of the ratio's logarithm. One duration has none.
     pub margin: Option<f64>,
+    /// The ratio of the means over all batches but the first, which shows what trimming hides.
+    pub plain_ratio: f64,
 }
 
 /// Each batch is compared with the one at the same place in the other series, so that what both runs do
@@ -25,6 +27,9 @@ pub(super) fn compare(a: &[u64], b: &[u64]) -> Option<Estimate> {
     };
     let mut batches: Vec<_> =
         (0..count).map(|batch| (log_mean(a, batch), log_mean(b, batch))).collect();
+    let later = &batches[usize::from(count > 1)..];
+    let plain_ratio = later.iter().map(|it| it.1.exp()).sum::<f64>()
+        / later.iter().map(|it| it.0.exp()).sum::<f64>();
     let ratio = |&(a, b): &(f64, f64)| b - a;
     batches.sort_by(|x, y| ratio(x).total_cmp(&ratio(y)));
     let kept = &batches[count / 5..count - count / 5];
@@ -40,7 +45,7 @@ pub(super) fn compare(a: &[u64], b: &[u64]) -> Option<Estimate> {
     let mean = |side: fn(&(f64, f64)) -> f64| {
         (kept.iter().map(side).sum::<f64>() / kept.len() as f64).exp()
     };
-    Some(Estimate { a_ns: mean(|it| it.0), b_ns: mean(|it| it.1), margin })
+    Some(Estimate { a_ns: mean(|it| it.0), b_ns: mean(|it| it.1), margin, plain_ratio })
 }
 
 #[cfg(test)]
@@ -59,7 +64,8 @@ mod tests {
                     .collect()
             };
             let misses = (0..2000).filter(|_| {
-                let Estimate { a_ns, b_ns, margin } = compare(&series(10), &series(11)).unwrap();
+                let Estimate { a_ns, b_ns, margin, .. } =
+                    compare(&series(10), &series(11)).unwrap();
                 ((b_ns / a_ns).ln() - 1.1f64.ln()).abs() > margin.unwrap()
             });
             let misses = misses.count();
@@ -71,7 +77,7 @@ mod tests {
     fn warm_up_in_one_run_changes_nothing() {
         let mut slow_start = vec![100; 50];
         slow_start[0] = 1_000_000;
-        let Estimate { a_ns, b_ns, margin } = compare(&[100; 80], &slow_start).unwrap();
+        let Estimate { a_ns, b_ns, margin, .. } = compare(&[100; 80], &slow_start).unwrap();
         assert_eq!((a_ns.round(), b_ns.round(), margin), (100.0, 100.0, Some(0.0)));
     }
 

@@ -2,8 +2,9 @@
 
 mod estimate;
 
+use crate::times::sum;
 use crate::trace::CallKind;
-use crate::{Class, Info, Report, names};
+use crate::{Class, Info, Report, Times, names};
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,9 @@ const UNKNOWN_HOST_RATIO: f64 = 1.5;
 pub struct Diff {
     /// The most time gained or lost first.
     pub changes: Vec<Change>,
+    /// How many kernels ran in A and in B, and their time in all.
+    pub kernels: [u64; 2],
+    pub kernels_ns: [u64; 2],
     /// Only in B.
     pub appeared: Vec<Presence>,
     /// Only in A.
@@ -125,8 +129,13 @@ impl Diff {
                 [&mut facts_a, &mut facts_b].map(|facts| facts.remove(&what).unwrap_or_default());
             (a != b).then_some(Difference { what, a, b })
         });
+        let total = |figure: fn(&Times) -> u64| {
+            [a, b].map(|report| sum(report.kernels.iter().map(|row| figure(&row.times.device))))
+        };
         Self {
             changes,
+            kernels: total(|times| times.count),
+            kernels_ns: total(|times| times.total_ns),
             appeared: only_in(&series_b, &series_a),
             vanished: only_in(&series_a, &series_b),
             differences: differences.collect(),
@@ -195,8 +204,10 @@ fn change(
     };
     let interval = estimate.margin.map(|margin| {
         let factor = margin.exp() * (1.0 + share + time_ns / estimate.a_ns);
-        let high = ratio * factor * faster.powf(HOST_SPEED_POWER);
-        [ratio / factor / slower.powf(HOST_SPEED_POWER) - 1.0, high.min(f64::MAX) - 1.0]
+        let low = ratio / factor / slower.powf(HOST_SPEED_POWER);
+        let high = (ratio * factor * faster.powf(HOST_SPEED_POWER)).min(f64::MAX);
+        // A slow stretch that was trimmed is no sure regression, but it must not read as no change.
+        [low - 1.0, high.max(estimate.plain_ratio) - 1.0]
     });
     Some(Change {
         topic: *topic,
@@ -221,7 +232,7 @@ fn only_in(these: &AllSeries, those: &AllSeries) -> Vec<Presence> {
             topic: *topic,
             name: name.clone(),
             count: series.count,
-            total_ns: crate::times::sum(series.each_ns.iter().copied()),
+            total_ns: sum(series.each_ns.iter().copied()),
         })
         .collect();
     only.sort_by_key(|it| std::cmp::Reverse(it.total_ns));

@@ -99,7 +99,7 @@ pub struct Node {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Doubt {
-    /// A dependency through an event or a synchronisation shows only from level `needed`.
+    /// A dependency through an event, a synchronisation or a query shows only from level `needed`.
     LevelTooLow {
         level: Level,
         needed: Level,
@@ -217,9 +217,14 @@ impl Order {
             .windows
             .iter()
             .filter(|info| (first..=last).contains(&Some(info.window.index)));
-        let level =
-            windows.map(|info| info.window.level).min().filter(|&level| level < Level::Full);
-        self.doubts.extend(level.map(|level| Doubt::LevelTooLow { level, needed: Level::Full }));
+        let spans = a.operation.span().zip(b.operation.span());
+        let between =
+            spans.map(|(a, b)| Span::new(a.end_ns.min(b.end_ns), a.start_ns.max(b.start_ns)));
+        let has_polled = between
+            .is_some_and(|between| trace.polls.iter().any(|poll| between.holds(poll.end_ns)));
+        let needed = if has_polled { Level::All } else { Level::Full };
+        let level = windows.map(|info| info.window.level).min().filter(|&level| level < needed);
+        self.doubts.extend(level.map(|level| Doubt::LevelTooLow { level, needed }));
         self.doubt_if(first != last || trace.info.lacks_records(), Doubt::RecordsMissing);
         let has_type = |queue: &Queue| {
             trace.stream_modes.get(queue).is_some_and(|&mode| mode != Default::default())
@@ -248,8 +253,9 @@ fn was_clock_set(a: Found, b: Found) -> bool {
     let spans = [a, b].into_iter().flat_map(|Found { trace, operation, .. }| {
         operation.span().into_iter().chain(operation.call().map(|call| trace.calls[call].span()))
     });
-    let mut steps = [a, b].into_iter().flat_map(|found| &found.trace.info.clock_steps);
-    spans.reduce(Span::hull).is_some_and(|hull| steps.any(|step| step.span().overlaps(hull)))
+    spans
+        .reduce(Span::hull)
+        .is_some_and(|hull| [a, b].iter().any(|it| it.trace.info.was_clock_set(hull)))
 }
 
 fn chain(schedule: &Schedule, earlier: Found, later: Found) -> Option<Vec<Edge>> {

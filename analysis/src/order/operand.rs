@@ -89,10 +89,14 @@ impl Operand {
             }
         };
         let trace = &traces[log];
-        let launches = trace.operations.iter().filter(|it| fitting[trace.shape(it).job as usize]);
-        let occurrences = launches.clone().count() as u64;
+        let mut launches: Vec<_> =
+            trace.operations.iter().filter(|it| fitting[trace.shape(it).job as usize]).collect();
+        // Those without a call have their place too.
+        launches.sort_by_key(|it| (trace.shape(it).window, it.correlation));
+        let occurrences = launches.len() as u64;
         let number = if let Self::Name(_, number) = self { number.get() } else { 0 };
         let (operation, occurrence) = launches
+            .into_iter()
             .zip(1..)
             .find(|&(operation, count)| Some(operation.id) == id || count == number as u64)
             .ok_or_else(|| {

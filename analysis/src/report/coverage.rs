@@ -1,9 +1,8 @@
 //! What the logs do not show.
 
 use crate::View;
-use crate::spans::Spans;
+use crate::times;
 use crate::trace::{CallKind, Trace};
-use crate::{Span, times};
 use cuwake_format::{Level, Trigger};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -104,7 +103,7 @@ impl Coverage {
 
     fn add_calls(&mut self, view: &View) {
         let trace = view.trace;
-        let captures = captures_in(trace);
+        let captures = trace.captures();
         for call in view.calls().filter(|&call| trace.places_of(call).is_empty()) {
             let caller = trace.caller(call);
             let why = if !caller.kind.gives_work() || caller.return_code != 0 || caller.is_nested {
@@ -138,25 +137,4 @@ fn correlations_called(trace: &Trace) -> HashMap<Option<u32>, (u64, u64)> {
         (*first, *last) = (id.min(*first), id.max(*last));
     }
     called
-}
-
-/// When some stream was being captured. Any thread can add to a capture, and one can outlast a window.
-fn captures_in(trace: &Trace) -> Spans {
-    let (mut spans, mut begun_ns) = (Vec::new(), Vec::new());
-    for (index, call) in trace.calls.iter().enumerate() {
-        let caller = trace.caller(index);
-        match caller.kind {
-            _ if caller.is_nested => {}
-            CallKind::BeginCapture if caller.return_code == 0 => begun_ns.push(call.start_ns),
-            CallKind::EndCapture => {
-                let opened_ns = || trace.info.window(caller.window?)?.window.start_ns;
-                let unseen_ns = || opened_ns().filter(|_| caller.return_code == 0).map(Into::into);
-                spans.extend(
-                    begun_ns.pop().or_else(unseen_ns).map(|it| Span::new(it, call.start_ns)),
-                );
-            }
-            _ => {}
-        }
-    }
-    spans.into_iter().chain(begun_ns.into_iter().map(|it| Span::new(it, u64::MAX))).collect()
 }

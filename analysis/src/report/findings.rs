@@ -34,6 +34,7 @@ pub enum Evidence {
     #[non_exhaustive]
     LaunchBound {
         operations: u64,
+        graph_nodes: u64,
         late_launches: u64,
         median_operation_ns: u64,
         median_interval_ns: u64,
@@ -150,6 +151,11 @@ impl Search<'_> {
             .filter(|(span, _)| self.device.steady.around(span.start_ns).is_some())
     }
 
+    /// Those in the period that pass the filter.
+    fn chosen(&self) -> impl Iterator<Item = (Span, &Operation)> {
+        self.operations().filter(|(_, operation)| self.device.view.passes_at_any_time(operation))
+    }
+
     fn idle_within(&self, span: Span) -> u64 {
         let pieces = self.device.steady.pieces_within(span);
         pieces.map(|piece| piece.length_ns() - self.device.busy.total_within(piece)).sum()
@@ -173,6 +179,10 @@ impl Search<'_> {
             starts_ns.clone().zip(starts_ns.skip(1)).map(|(a, b)| b - a).collect();
         let evidence = Evidence::LaunchBound {
             operations: durations.count,
+            graph_nodes: self
+                .operations()
+                .filter(|(_, it)| self.trace.shape(it).graph.is_some())
+                .count() as u64,
             late_launches,
             median_operation_ns: durations.median_ns?,
             median_interval_ns: intervals.median_ns?,
@@ -240,7 +250,7 @@ impl Search<'_> {
     fn pageable_copies(&self) -> Found {
         let is_pageable = |operation: &Operation| self.trace.job(operation).job.is_pageable_copy();
         let copies: Vec<_> =
-            self.operations().filter(|(_, operation)| is_pageable(operation)).collect();
+            self.chosen().filter(|(_, operation)| is_pageable(operation)).collect();
         let mut calls: Vec<_> = copies.iter().filter_map(|(_, copy)| copy.call()).collect();
         calls.sort_unstable();
         calls.dedup();
@@ -287,7 +297,7 @@ impl Search<'_> {
     fn dominant_kernel(&self) -> Found {
         let mut sums = vec![(0u64, 0); self.trace.jobs.len()];
         for (span, operation) in
-            self.operations().filter(|(_, it)| self.trace.job(it).class != Class::Memory)
+            self.chosen().filter(|(_, it)| self.trace.job(it).class != Class::Memory)
         {
             let (total_ns, count) = &mut sums[self.trace.shape(operation).job as usize];
             (*total_ns, *count) = (total_ns.saturating_add(span.length_ns()), *count + 1);

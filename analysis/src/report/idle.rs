@@ -32,7 +32,7 @@ pub enum IdleCause {
     Synchronizing,
     /// The next operation had been launched, and had not started.
     Queued,
-    /// The next operation's call is not in the log.
+    /// The next operation's call is not in the log, or other records of that time may be lost.
     Unknown,
 }
 
@@ -95,6 +95,7 @@ pub(super) struct Host<'a> {
     trace: &'a Trace,
     /// For each call, the one before it on its thread, or itself.
     previous: Vec<u32>,
+    in_doubt: Spans,
 }
 
 impl<'a> Host<'a> {
@@ -102,7 +103,7 @@ impl<'a> Host<'a> {
         let mut latest = HashMap::<ThreadId, u32>::default();
         let previous = (0..trace.calls.len() as u32)
             .map(|call| latest.insert(trace.caller(call as usize).thread, call).unwrap_or(call));
-        Self { trace, previous: previous.collect() }
+        Self { trace, previous: previous.collect(), in_doubt: trace.info.spans_in_doubt() }
     }
 
     /// `timed` has all of the device's operations that have times, by their start.
@@ -138,6 +139,12 @@ impl<'a> Host<'a> {
             let span = Span::new(start_ns.max(left.start_ns), left.end_ns);
             left.end_ns = left.end_ns.min(span.start_ns);
             if span.length_ns() > 0 {
+                // What looks like a pause may be a hole in the log.
+                let cause = if cause == IdleCause::HostCode && self.in_doubt.overlaps(span) {
+                    IdleCause::Unknown
+                } else {
+                    cause
+                };
                 take(Part { span, cause, call });
             }
             left.length_ns() > 0

@@ -21,7 +21,8 @@ pub struct RangeRow {
     /// The part of that in synchronising calls.
     pub waiting_ns: u64,
     pub operations: u64,
-    /// For each range, the sum of its operations' durations. It is untimed where the level has no calls.
+    /// For each range, the sum of its operations' durations. It is untimed if one of them is, if some
+    /// may be lost, or if the level has no calls.
     pub device: Times,
     /// For each range that has operations, from the start of the first to the end of the last.
     pub device_span: Times,
@@ -59,18 +60,37 @@ pub struct StepRow {
     pub waiting_ns: u64,
     pub operations: u64,
     pub across_threads: u64,
-    /// How long at least one of its operations ran. Absent where the level has no calls.
+    /// How long at least one of its operations ran. Absent where a range would be untimed.
     pub busy_ns: Option<u64>,
     /// From the start of its first operation to the end of its last.
     pub device_span_ns: Option<u64>,
     #[serde(skip)]
     pub(crate) compute_ns: u64,
+    /// The part of its waiting in which the work of earlier steps still ran.
+    #[serde(skip)]
+    behind_ns: u64,
 }
 
 impl StepRow {
-    /// A host that does not wait for its step sees only the time to enqueue it.
+    /// The time that is its own. A host that waits only now and then sees, in most steps, just the time to
+    /// enqueue them, and in the others the work of many.
     pub fn time_ns(&self) -> u64 {
-        self.host_ns.max(self.busy_ns.unwrap_or(0))
+        self.host_ns.saturating_sub(self.behind_ns).max(self.busy_ns.unwrap_or(0))
+    }
+}
+
+/// When the log may not show all that was launched.
+struct Blind(Spans);
+
+impl Blind {
+    fn of(view: &View) -> Self {
+        let info = &view.trace.info;
+        let all = [info.spans_without_calls(), info.spans_in_doubt(), info.spans_unwatched()];
+        Self(all.iter().flat_map(Spans::iter).collect())
+    }
+
+    fn knows(&self, on_host: Span, work: &Work) -> bool {
+        work.untimed == 0 && !self.0.overlaps(on_host)
     }
 }
 
@@ -82,26 +102,24 @@ pub(crate) struct RangeTotals(
 impl RangeTotals {
     pub fn add(&mut self, view: &View) {
         let uncertainty_ns = view.trace.clock_uncertainty_ns();
-        let mut held = HashMap::default();
-        let without_calls = view.trace.info.spans_without_calls();
+        let (mut held, blind) = (HashMap::default(), Blind::of(view));
         for range in &view.ranges {
             let work = held
                 .entry(range.thread)
                 .or_insert_with(|| HeldWork::of(view, range.thread))
                 .over(view.attribution.places_of(range));
             let row = self.0.entry((steps::group_of(range), range.domain.clone())).or_default();
-            let has_calls = without_calls.around(range.span.start_ns).is_none();
+            let is_known =
+                blind.knows(range.span, &work) && (range.is_closed || work.operations > 0);
             row.host.add(range.is_closed.then(|| range.span.length_ns()));
-            row.device.add(
-                (has_calls && (range.is_closed || work.operations > 0)).then_some(work.device_ns),
-            );
-            row.compute.add((has_calls && range.is_closed).then_some(work.compute_ns));
+            row.device.add(is_known.then_some(work.device_ns));
+            row.compute.add((is_known && range.is_closed).then_some(work.compute_ns));
             row.operations += work.operations;
             row.across_threads += work.across_threads;
             row.across_threads_ns = row.across_threads_ns.saturating_add(work.across_threads_ns);
             row.waiting_ns = row.waiting_ns.saturating_add(work.waiting_ns);
             if let Some(span) = work.span {
-                row.device_span.add(Some(span.length_ns()));
+                row.device_span.add(is_known.then(|| span.length_ns()));
                 let outlasted_ns = span.end_ns.saturating_sub(range.span.end_ns);
                 if range.is_closed && outlasted_ns > uncertainty_ns {
                     row.ended_early.add(Some(outlasted_ns));
@@ -123,7 +141,7 @@ impl RangeTotals {
 }
 
 pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
-    let without_calls = view.trace.info.spans_without_calls();
+    let (blind, mut earlier_end_ns) = (Blind::of(view), 0);
     let rows = view.steps.iter().map(|step| {
         let calls = view.calls_of(step);
         let work = calls
@@ -135,7 +153,12 @@ pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
             .filter(|it| view.passes_at_any_time(it))
             .filter_map(|it| it.span())
             .collect();
+        let behind_ns =
+            Span::new(step.span.start_ns, earlier_end_ns).length_ns().min(work.waiting_ns);
+        earlier_end_ns = work.span.map_or(0, |span| span.end_ns).max(earlier_end_ns);
+        let is_known = blind.knows(step.span, &work);
         StepRow {
+            behind_ns,
             log,
             step: step.number,
             source: step.source,
@@ -145,8 +168,8 @@ pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
             waiting_ns: work.waiting_ns,
             operations: work.operations,
             across_threads: work.across_threads,
-            busy_ns: without_calls.around(step.span.start_ns).is_none().then(|| busy.total_ns()),
-            device_span_ns: work.span.map(Span::length_ns),
+            busy_ns: is_known.then(|| busy.total_ns()),
+            device_span_ns: work.span.map(Span::length_ns).filter(|_| is_known),
             compute_ns: work.compute_ns,
         }
     });

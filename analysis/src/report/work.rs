@@ -8,6 +8,7 @@ use std::ops;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Work {
     pub operations: u64,
+    pub untimed: u64,
     pub device_ns: u64,
     pub compute_ns: u64,
     /// Of those, what another thread than the holder launched.
@@ -31,6 +32,7 @@ impl Work {
             let device_ns = operation.duration_ns().unwrap_or(0);
             sum.and(Self {
                 operations: 1,
+                untimed: operation.span().is_none().into(),
                 device_ns,
                 compute_ns: if trace.job(operation).class == Class::Compute {
                     device_ns
@@ -48,6 +50,7 @@ impl Work {
     pub fn and(self, other: Self) -> Self {
         Self {
             operations: self.operations + other.operations,
+            untimed: self.untimed + other.untimed,
             device_ns: self.device_ns.saturating_add(other.device_ns),
             compute_ns: self.compute_ns.saturating_add(other.compute_ns),
             across_threads: self.across_threads + other.across_threads,

@@ -154,7 +154,9 @@ impl Loader {
         let left = std::mem::take(&mut self.joiner).finish();
         self.keep_ranges(left, info);
         let ended = self.ranges.drain(..).map(|(mut range, window)| {
-            if !range.is_closed && !info.condition.ended_cleanly {
+            let is_astray =
+                info.condition.ended_cleanly && (range.domain.is_some() || info.lacks_records());
+            if !range.is_closed && !is_astray {
                 let closed_ns = window.and_then(|index| info.window(index)?.window.end_ns);
                 let end_ns = closed_ns.or(info.last_ns).map_or(0, NonZeroU64::get);
                 range.span = Span::new(range.span.start_ns, end_ns);
@@ -217,7 +219,13 @@ impl Loader {
             let readable_name = job.readable_name();
             NamedJob { class: job.class(&readable_name), readable_name, job }
         };
+        let has_no_call = |key: &Key| keys.binary_search_by_key(key, |&(key, _)| key).is_err();
+        let polls =
+            self.waits.iter().filter(|(key, wait)| wait.return_code == Some(0) && has_no_call(key));
         Trace {
+            polls: polls
+                .filter_map(|(_, wait)| Span::between(wait.start_ns, wait.end_ns))
+                .collect(),
             info,
             operations,
             shapes,

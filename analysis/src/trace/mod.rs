@@ -6,6 +6,7 @@ mod load;
 pub use kinds::Class;
 pub(crate) use kinds::{CallKind, Job};
 
+use crate::spans::Spans;
 use crate::{Info, Span, names};
 use cuwake_format::{self as format, *};
 use foldhash::HashMap;
@@ -42,6 +43,8 @@ pub struct Trace {
     /// Each with its call, in the order of those.
     pub(crate) events: Vec<(usize, Event)>,
     pub(crate) waits: Vec<(usize, Synchronization)>,
+    /// The successful waits and queries that have no call, as queries have none below level `all`.
+    pub(crate) polls: Vec<Span>,
     pub(crate) devices_of_contexts: HashMap<ContextId, DeviceId>,
     pub(crate) stream_modes: HashMap<Queue, StreamMode>,
 }
@@ -104,8 +107,8 @@ pub(crate) struct Caller {
 
 /// An NVTX range whose start is in the log.
 pub(crate) struct HostRange {
-    /// One that was open where the log breaks off ends there, or with its window. At a clean end it was
-    /// leaked, as NCCL leaks one at its start, and is empty.
+    /// One that never closed ends with its window or the log. It is empty instead if its end was more likely
+    /// lost, or leaked by a library, as NCCL leaks one at its start.
     pub span: Span,
     pub is_closed: bool,
     pub name: Option<Name>,
@@ -228,12 +231,32 @@ impl Trace {
     /// start longer before its call.
     pub(crate) fn clock_uncertainty_ns(&self) -> u64 {
         let lead_ns = |operation| {
-            let span = self
-                .exact_span(operation)
-                .filter(|span| !self.info.clock_steps.iter().any(|it| it.span().overlaps(*span)))?;
+            let span = self.exact_span(operation).filter(|&span| !self.info.was_clock_set(span))?;
             self.calls[operation.call()?].start_ns.checked_sub(span.start_ns)
         };
         self.operations.iter().filter_map(lead_ns).fold(CLOCK_UNCERTAINTY_NS, u64::max)
+    }
+
+    /// When some stream was being captured. Any thread can add to a capture, and one can outlast a window.
+    pub(crate) fn captures(&self) -> Spans {
+        let (mut spans, mut begun_ns) = (Vec::new(), Vec::new());
+        for (index, call) in self.calls.iter().enumerate() {
+            let caller = self.caller(index);
+            match caller.kind {
+                _ if caller.is_nested => {}
+                CallKind::BeginCapture if caller.return_code == 0 => begun_ns.push(call.start_ns),
+                CallKind::EndCapture => {
+                    let opened_ns = || self.info.window(caller.window?)?.window.start_ns;
+                    let unseen_ns =
+                        || opened_ns().filter(|_| caller.return_code == 0).map(Into::into);
+                    spans.extend(
+                        begun_ns.pop().or_else(unseen_ns).map(|it| Span::new(it, call.start_ns)),
+                    );
+                }
+                _ => {}
+            }
+        }
+        spans.into_iter().chain(begun_ns.into_iter().map(|it| Span::new(it, u64::MAX))).collect()
     }
 
     pub(crate) fn level(&self, window: Option<u32>) -> Option<Level> {

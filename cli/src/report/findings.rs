@@ -60,12 +60,12 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
 pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
     let at_stake = time(finding.at_stake_ns);
     let (title, text) = match finding.evidence {
-        Evidence::LaunchBound { operations, late_launches, median_operation_ns, median_interval_ns, .. } => (
+        Evidence::LaunchBound { operations, graph_nodes, late_launches, median_operation_ns, median_interval_ns, .. } => (
             "Launch-bound",
             format!(
                 "The GPU had run dry before {} of {} operations were launched. The median one takes {}, and the host \
-                 launches one every {}. Fewer and larger kernels, or a CUDA graph, would help; faster kernels would gain little.",
-                number(late_launches), number(operations), time(median_operation_ns), time(median_interval_ns)
+                 launches every {}. {} would help; faster kernels would gain little.",
+                number(late_launches), number(operations), time(median_operation_ns), time(median_interval_ns), if graph_nodes > operations / 2 { "More work in each replay" } else { "Fewer and larger kernels, or a CUDA graph," }
             ),
         ),
         Evidence::HostCode { pauses, .. } => (
@@ -139,7 +139,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
         ),
         _ => (
             "Idle for no known reason",
-            "The operations that ended these gaps have no call or no exact start in the log. Level standard records calls.".into(),
+            "The log lacks the calls that would tell, as at level gpu or where records were lost. See Coverage below.".into(),
         ),
     };
     Worded { finding, title, text }

@@ -97,6 +97,9 @@ pub fn add_steps(document: &mut Document, report: &Report, style: &Style) {
             number(report.steps.len() as u64)
         ),
     );
+    // Without calls, a step seems to launch nothing and never to wait.
+    let has_calls = !report.calls.is_empty();
+    let if_calls = |cell: String| if has_calls { cell } else { String::new() };
     let whole = || report.steps.iter().filter(|step| !step.partial);
     let median = |figure: fn(&StepRow) -> Option<u64>| {
         Times::from_iter(whole().filter_map(figure)).median_ns
@@ -104,10 +107,10 @@ pub fn add_steps(document: &mut Document, report: &Report, style: &Style) {
     let typical = whole().next().map(|_| {
         vec![
             duration(median(|step| Some(step.host_ns))),
-            duration(median(|step| Some(step.waiting_ns))),
+            if_calls(duration(median(|step| Some(step.waiting_ns)))),
             duration(median(|step| step.busy_ns)),
             duration(median(|step| step.device_span_ns)),
-            number(median(|step| Some(step.operations)).unwrap_or(0)),
+            if_calls(number(median(|step| Some(step.operations)).unwrap_or(0))),
             "median".into(),
         ]
     });
@@ -117,10 +120,10 @@ pub fn add_steps(document: &mut Document, report: &Report, style: &Style) {
         let partial = if step.partial { " (its start or end is not marked)" } else { "" };
         vec![
             time(step.host_ns),
-            time(step.waiting_ns),
+            if_calls(time(step.waiting_ns)),
             duration(step.busy_ns),
             duration(step.device_span_ns),
-            number(step.operations),
+            if_calls(number(step.operations)),
             style.in_log(
                 step.log,
                 format_args!(
@@ -151,6 +154,10 @@ pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
     );
     let shown = &report.ranges[..style.rows.min(report.ranges.len())];
     let rows = shown.iter().map(|row| {
+        let unknown = match row.device.untimed {
+            some if some > 0 && some < row.device.count => format!(" ({} unknown)", number(some)),
+            _ => String::new(),
+        };
         let unclosed = if row.host.untimed > 0 {
             format!(" ({} open)", number(row.host.untimed))
         } else {
@@ -161,9 +168,9 @@ pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
             duration(row.host.timed_total_ns()),
             duration(row.host.median_ns),
             unless_zero(row.waiting_ns),
-            duration(row.device.timed_total_ns()),
+            duration(row.device.timed_total_ns()) + &unknown,
             duration(row.device.median_ns),
-            number(row.operations),
+            if report.calls.is_empty() { String::new() } else { number(row.operations) },
             if row.across_threads > 0 { number(row.across_threads) } else { String::new() },
             row.readable_name(),
         ]

@@ -185,6 +185,14 @@ extern "C" fn cuptiActivityDisable(kind: CUpti_ActivityKind) -> CUptiResult {
     switch(&mut state.kinds, kind, false)
 }
 
+/// Events keep the times that they were recorded with, either way.
+#[unsafe(no_mangle)]
+extern "C" fn cuptiActivityEnableCudaEventDeviceTimestamps(on: u8) -> CUptiResult {
+    assert!(SCRIPT.cupti_version >= 130_000, "this version has no such switch");
+    state().times_events = on != 0;
+    CUPTI_SUCCESS
+}
+
 fn allow_call(kind: CUpti_ActivityKind, id: u32, on: u8) -> CUptiResult {
     assert!(SCRIPT.cupti_version >= FIRST_WITH_ALLOW_LIST, "this version has no allow-list");
     assert!(on != 0, "a single call is never switched off, as a thread may be inside it");
@@ -273,7 +281,8 @@ extern "C" fn stand_in_print_switches() {
     let unused = [(CUPTI_ACTIVITY_KIND_RUNTIME, 13), (CUPTI_ACTIVITY_KIND_DRIVER, 115)];
     let kinds = state.kinds.iter().filter(|&&kind| !script::is_setup(kind)).count();
     let calls = state.allowed_calls.iter().filter(|call| !unused.contains(call)).count();
-    println!("{kinds} kinds, {calls} calls");
+    let events = if state.times_events { ", event times" } else { "" };
+    println!("{kinds} kinds, {calls} calls{events}");
 }
 
 #[unsafe(no_mangle)]

@@ -33,6 +33,7 @@ pub struct State {
     /// Before 13.3, only if it was begun before CUDA started, and the calls' kinds were never switched off.
     pub heeds_allow_list: bool,
     pub nvtx_hooked: bool,
+    pub times_events: bool,
     pub buffers: Buffers,
     pub clock: CUpti_TimestampCallbackFunc,
     pub subscriber: CUpti_CallbackFunc,

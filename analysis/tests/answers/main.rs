@@ -1,0 +1,10 @@
+//! The analyses, on made-up logs whose right answers are known by construction.
+
+mod diff;
+mod findings;
+mod order;
+mod program;
+mod ranges;
+mod report;
+mod simulation;
+mod timers;

@@ -1,0 +1,117 @@
+use crate::program::*;
+use cuwake_analysis::*;
+use cuwake_format::*;
+
+/// Covered, delayed by, overlapped and not covered.
+fn names(pair: &EventPair) -> [String; 4] {
+    [&pair.covered, &pair.delayed_by, &pair.overlapped, &pair.not_covered].map(|shares| {
+        shares.iter().map(|it| it.readable_name.to_text()).collect::<Vec<_>>().join(" ")
+    })
+}
+
+#[test]
+fn a_pair_in_the_default_stream_covers_blocking_streams_only() {
+    let mut program = Program::new(Level::Full);
+    program.launch("earlier", BLOCKING[0], [10, 100]);
+    program.record(1, LEGACY, 1);
+    program.launch("blocking", BLOCKING[1], [101, 300]);
+    program.launch("non_blocking", NON_BLOCKING[0], [20, 900]);
+    program.launch("unknown", UNKNOWN_TYPE, [400, 510]);
+    program.record(2, LEGACY, 1);
+    program.launch("later", NON_BLOCKING[1], [50, 150]);
+    let pair = &program.audit().pairs[0];
+    assert_eq!(names(pair), ["blocking", "", "non_blocking later", "non_blocking unknown later"]);
+    assert_eq!(
+        (pair.span_ns, pair.span_is_exact, pair.overlapped[1].inside_ns),
+        (199 * US, false, 49 * US)
+    );
+}
+
+#[test]
+fn a_launch_into_the_default_stream_brings_other_streams_work_into_a_pair() {
+    let mut program = Program::new(Level::Full);
+    program.launch("other", BLOCKING[1], [10, 500]);
+    program.record(1, BLOCKING[0], 1);
+    program.launch("mine", BLOCKING[0], [20, 60]);
+    program.launch("default", LEGACY, [501, 510]);
+    program.record(2, BLOCKING[0], 1);
+    let pair = &program.audit().pairs[0];
+    assert_eq!(names(pair), ["mine default", "other", "", ""]);
+    assert_eq!((pair.span_ns, pair.busy_ns), (490 * US, 49 * US));
+}
+
+#[test]
+fn a_late_second_event_is_in_the_bound_less_the_clocks_uncertainty() {
+    let mut program = Program::new(Level::Full);
+    program.record(1, LEGACY, 1);
+    program.launch("quick", LEGACY, [10, 20]);
+    program.now = 5000;
+    program.record(2, LEGACY, 1);
+    assert_eq!(program.audit().pairs[0].span_ns, 4980 * US);
+}
+
+#[test]
+fn the_pause_between_two_measurements_is_not_taken_for_one() {
+    for has_fresh_events in [false, true] {
+        let mut program = Program::new(Level::Full);
+        for round in 0..3 {
+            let start = if has_fresh_events { 2 * round + 1 } else { 1 };
+            program.run("flush", LEGACY, 1);
+            program.record(start, LEGACY, 5);
+            program.run("measured", LEGACY, 1);
+            program.record(start + 1, LEGACY, 5);
+            program.call("cudaEventElapsedTime_v3020", 1);
+        }
+        let pairs = program
+            .audit()
+            .pairs
+            .into_iter()
+            .map(|it| (it.followed_by_elapsed_time, names(&it)[0].clone()));
+        let expected =
+            [vec![(true, "measured".to_owned()); 3], vec![(false, "flush".to_owned()); 2]].concat();
+        assert_eq!(pairs.collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_range_is_flagged_only_if_its_work_surely_outlasts_it() {
+    let mut program = Program::new(Level::Standard);
+    program.range("enqueues", |program| program.run("k", LEGACY, 100));
+    program.now = 1000;
+    program.range("within_the_uncertainty", |program| program.run("k", LEGACY, 10));
+    let ranges = program.audit().ranges;
+    assert_eq!(
+        Vec::from_iter(ranges.iter().map(|it| (it.readable_name(), it.ended_early.total_ns))),
+        [("enqueues".into(), 100 * US)]
+    );
+}
+
+#[test]
+fn neither_a_racing_launch_nor_a_set_clock_raises_the_bound() {
+    let mut program = Program::new(Level::Full);
+    program.record(1, LEGACY, 50);
+    (program.thread, program.now) = (2, 10);
+    program.launch("raced", LEGACY, [20, 5000]);
+    (program.thread, program.now) = (1, 60);
+    program.launch("mine", LEGACY, [5001, 5100]);
+    program.record(2, LEGACY, 1);
+    let pair = &program.audit().pairs[0];
+    assert_eq!((pair.span_ns, names(pair)), (99 * US, ["mine", "raced", "", ""].map(String::from)));
+
+    let sample = |time, wall_ns| {
+        Note::Clock(ClockSample { time_ns: at(time), wall_ns, ..ClockSample::default() })
+    };
+    program.notes.extend([sample(20, 0), sample(30, 1_000_000_000)]);
+    assert_eq!(program.audit().pairs[0].span_ns, 0);
+}
+
+#[test]
+fn a_kernel_that_runs_throughout_shows_in_the_last_of_many_pairs() {
+    let mut program = Program::new(Level::Full);
+    program.launch("persistent", NON_BLOCKING[0], [10, 1_000_000]);
+    for event in 0..10_000 {
+        program.record(event, LEGACY, 5);
+        program.run("k", LEGACY, 2);
+    }
+    assert_eq!(names(program.audit().pairs.last().unwrap()), ["k", "", "persistent", "persistent"]);
+}
