@@ -6,7 +6,7 @@ use cuwake_format::{Name, ThreadId, Trigger};
 use foldhash::HashMap;
 use serde::Serialize;
 
-pub(crate) const PROFILER_STEP: &str = "ProfilerStep";
+const PROFILER_STEP: &str = "ProfilerStep";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,15 +46,22 @@ pub(crate) fn steps_of<'a>(trace: &'a Trace, range_name: Option<&str>) -> Vec<St
     }
 }
 
-/// `ProfilerStep` names every `ProfilerStep#N`.
+/// A range is named by its own name and by its [group's](group_of).
 pub(crate) fn is_named(range: &HostRange, wanted: &str) -> bool {
-    range.name.as_ref().is_some_and(|name| names::is_typed_as(&name.to_text(), wanted))
-        || profiler_step(range).is_some() && names::is_typed_as(PROFILER_STEP, wanted)
+    [range.name.clone(), group_of(range)]
+        .iter()
+        .flatten()
+        .any(|name| names::is_typed_as(&name.to_text(), wanted))
 }
 
-/// The name under which a range is added up with its like.
+/// The name under which a range is added up with its like: without the counters that PyTorch puts in it.
 pub(crate) fn group_of(range: &HostRange) -> Option<Name> {
-    profiler_step(range).map_or_else(|| range.name.clone(), |_| Some(PROFILER_STEP.into()))
+    if profiler_step(range).is_some() {
+        return Some(PROFILER_STEP.into());
+    }
+    let (name, text) = range.name.as_ref().map(|name| (name, name.to_text()))?;
+    let counter = [", seq = ", ", op_id = "].iter().filter_map(|start| text.find(start)).min();
+    Some(counter.map_or_else(|| name.clone(), |start| text[..start].into()))
 }
 
 fn profiler_step(range: &HostRange) -> Option<u64> {

@@ -173,12 +173,13 @@ fn add_group(document: &mut Document, group: &[&EventPair], style: &Style) {
         some => format!("{}, and {some} untimed", time(share.device_ns)),
     };
     let inside = |share: &Share| format!("for {}", time(share.inside_ns));
-    let busy = match pair.covered.is_empty() {
-        true => "no work".into(),
-        false => format!("{} busy in all", time(pair.busy_ns)),
+    let in_all = match pair.covered.len() {
+        0 => vec!["no work".into()],
+        1 => Vec::new(),
+        _ => vec![format!("{} busy in all", time(pair.busy_ns))],
     };
     let lists = [
-        ("covers", [list(&pair.covered, whole), vec![busy]].concat()),
+        ("covers", [list(&pair.covered, whole), in_all].concat()),
         ("is delayed by", list(&pair.delayed_by, whole)),
         ("overlaps", list(&pair.overlapped, inside)),
         ("does not cover", list(&pair.not_covered, whole)),

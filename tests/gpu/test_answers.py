@@ -41,7 +41,12 @@ class Answers(GpuTest):
         )
 
         def stats(name, key):
-            return by(key, json.loads(execute("nsys", "stats", "-q", "-f", "json", "-r", name, profile).stdout))
+            return by(
+                key,
+                json.loads(
+                    execute("nsys", "stats", "--force-export=true", "-q", "-f", "json", "-r", name, profile).stdout
+                ),
+            )
 
         launches, on_host = stats("cuda_kern_exec_sum", "Kernel Name"), stats("nvtx_pushpop_sum", "Range")
         projected = stats("nvtx_gpu_proj_sum", "Range")

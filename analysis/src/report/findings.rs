@@ -330,7 +330,11 @@ pub(super) fn among_steps(steps: &[StepRow]) -> Option<Finding> {
     let scatter_ns =
         Times::from_iter(times.each_ns.iter().map(|it| it.abs_diff(median_ns))).median_ns?;
     let limit_ns = median_ns.saturating_add((median_ns / 2).max(scatter_ns.saturating_mul(9)));
-    let outliers: Vec<_> = whole.iter().filter(|step| step.time_ns() > limit_ns).collect();
+    let mut outliers: Vec<_> = whole.iter().filter(|step| step.time_ns() > limit_ns).collect();
+    // A slow first step is expected, and must not hide a later one.
+    if outliers.iter().any(|step| step.step > 0) {
+        outliers.retain(|step| step.step > 0);
+    }
     let worst = outliers.iter().max_by_key(|step| step.time_ns())?;
     let evidence = Evidence::OutlierStep {
         step: worst.step,

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 
-/// All ranges of one name and domain. Each includes those inside it, and `ProfilerStep#N` counts as one name.
+/// All ranges of one name and domain. Each includes those inside it, and the counters in PyTorch's names are ignored.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct RangeRow {

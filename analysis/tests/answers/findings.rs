@@ -116,7 +116,15 @@ fn an_outlier_is_found_on_the_device_though_the_host_does_not_wait() {
             LEGACY,
             [
                 20_000_000 + step * 2000,
-                20_000_000 + step * 2000 + if step == 31 { 1900 } else { 1000 + step },
+                20_000_000
+                    + step * 2000
+                    + if step == 0 {
+                        1990
+                    } else if step == 31 {
+                        1900
+                    } else {
+                        1000 + step
+                    },
             ],
         );
     });

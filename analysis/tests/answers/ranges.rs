@@ -133,6 +133,15 @@ fn work_that_is_untimed_or_may_be_lost_leaves_the_device_time_unknown() {
 }
 
 #[test]
+fn the_ranges_of_pytorch_s_operators_are_added_up_without_their_counters() {
+    let mut program = Program::new(Level::Standard);
+    for name in ["aten::mm, seq = 1, op_id = 5", "aten::mm, op_id = 9, sizes = []"] {
+        program.range(name, |program| program.run("k", LEGACY, 1));
+    }
+    assert_eq!(held(&program, "aten::mm"), (2, 0));
+}
+
+#[test]
 fn steps_come_from_a_named_range_the_marker_or_pytorch() {
     let mut program = Program::new(Level::Standard);
     for number in 0..3 {

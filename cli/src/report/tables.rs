@@ -4,6 +4,8 @@ use crate::document::Document;
 use crate::style::Style;
 use crate::text::{self, duration, number, share, time};
 use cuwake_analysis::{DeviceRow, Gap, IdleCause, Launch, Report, StepRow, StepSource, Times};
+use cuwake_format::Name;
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -193,14 +195,19 @@ pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
     if shown.iter().any(|row| row.across_threads > 0) {
         document.line(" Attributed across threads: another thread launched them while the range was open, as in PyTorch's backward pass.");
     }
-    let repeated =
-        report.ranges.iter().find(|row| row.host.count >= MIN_STEPS && row.operations > 0);
-    if let Some(name) =
-        repeated.and_then(|row| row.name.as_ref()).filter(|_| report.steps.is_empty())
+    let names = report
+        .ranges
+        .iter()
+        .filter(|row| row.host.count >= MIN_STEPS)
+        .filter_map(|row| row.name.as_ref());
+    let sounds_so = |name: &Cow<str>| {
+        ["step", "iter", "batch"].iter().any(|it| name.to_lowercase().contains(it))
+    };
+    if let Some(name) = names.map(Name::to_text).find(sounds_so).filter(|_| report.steps.is_empty())
     {
         document.line(format!(
             " No steps are marked; --step-range {} takes those ranges as steps.",
-            text::shell_words([&*name.to_text()])
+            text::shell_words([&*name])
         ));
     }
 }
