@@ -130,7 +130,7 @@ fn step_lines(report: &Report, style: &Style) -> Vec<Value> {
             let start_ns = step.span.start_ns.wrapping_sub(style.origin.0).cast_signed();
             json!({"step": step.step, "start": start_ns, "host": step.host_ns, "busy": step.busy_ns})
         });
-        json!({"label": plain(style.in_log(steps[0].log, "step")), "points": points.collect::<Vec<_>>()})
+        json!({"label": plain(style.in_log(steps[0].log, "step")), "isThinned": steps.len() > MAX_STEP_POINTS, "points": points.collect::<Vec<_>>()})
     };
     whole.chunk_by(|a, b| a.log == b.log).take(MAX_STEP_LINES).map(line).collect()
 }

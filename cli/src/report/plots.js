@@ -22,6 +22,8 @@ function frame(canvas, xTicks, yTicks) {
   section.hidden = !points.length;
   if (section.hidden) return;
 
+  if (data.steps.some((line) => line.isThinned)) section.querySelector(".legend").append(" (each point is the slowest of its neighbours)");
+
   const numbers = points.map((point) => point.step), times = points.flatMap((it) => [it.host, it.busy]).filter(Boolean);
   const first = Math.min(...numbers), count = Math.max(1, Math.max(...numbers) - first);
   const shortest = Math.min(...times), longest = Math.max(1, ...times);
