@@ -47,10 +47,11 @@ impl Times {
         let mut values = self.each_ns.clone();
         let Some(last) = values.len().checked_sub(1) else { return };
         let p99 = (values.len() * 99).div_ceil(100) - 1;
-        let mut ranked = |rank| *values.select_nth_unstable(rank).1;
-        self.median_ns = Some(ranked(last / 2).midpoint(ranked(last.div_ceil(2))));
-        self.p99_ns = Some(ranked(p99));
-        (self.min_ns, self.max_ns) = (Some(ranked(0)), Some(ranked(last)));
+        (self.min_ns, self.max_ns) = (values.iter().copied().min(), values.iter().copied().max());
+        self.p99_ns = Some(*values.select_nth_unstable(p99).1);
+        let (lower, &mut upper_ns, _) = values.select_nth_unstable(last.div_ceil(2));
+        let lower_ns = lower.iter().max().filter(|_| last % 2 == 1).unwrap_or(&upper_ns);
+        self.median_ns = Some(lower_ns.midpoint(upper_ns));
     }
 }
 

@@ -1,6 +1,6 @@
 //! How busy a device was, and with what.
 
-use super::idle::{Idle, IdleCause};
+use super::idle::{Host, Idle, IdleCause};
 use crate::spans::Spans;
 use crate::trace::{Class, Operation};
 use crate::{Span, View};
@@ -60,7 +60,7 @@ impl<'a> Device<'a> {
             timed.extend(operation.span().map(|span| (span, place)));
         }
         let devices = by_id.into_iter().map(move |(id, mut timed)| {
-            timed.sort();
+            timed.sort_unstable();
             let period = view.period_of(id);
             let steady =
                 period.pieces_within(Span::new(end_of_start_up(view, &timed), u64::MAX)).collect();
@@ -83,7 +83,19 @@ impl<'a> Device<'a> {
     /// When such an operation ran, inside the period.
     pub fn running(&self, is_such: impl Fn(&Operation) -> bool) -> Spans {
         let such = self.operations().filter(|(_, operation)| is_such(operation));
-        Spans::from_iter(such.map(|(span, _)| span)).intersection(&self.period)
+        such.flat_map(|(span, _)| self.period.pieces_within(span)).collect()
+    }
+
+    /// During start-up, and after it.
+    pub fn idle(&self, host: &Host) -> [Idle; 2] {
+        let start_up = self.period.intersection(&self.steady.complement());
+        let end_ns = start_up.iter().last().map_or(0, |span| span.end_ns);
+        // With the operation that ends its last gap.
+        let count = self.timed.partition_point(|(span, _)| span.start_ns < end_ns) + 1;
+        [
+            host.idle(&self.timed[..count.min(self.timed.len())], &start_up),
+            host.idle(&self.timed, &self.steady),
+        ]
     }
 
     pub fn row(&self, idle: &Idle, log: usize) -> DeviceRow {

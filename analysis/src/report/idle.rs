@@ -85,6 +85,14 @@ impl Idle {
         self.causes[cause as usize].1
     }
 
+    pub fn and(mut self, mut other: Self) -> Self {
+        for (own, more) in self.causes.iter_mut().zip(other.causes) {
+            *own = (own.0 + more.0, own.1 + more.1);
+        }
+        self.longest.append(&mut other.longest);
+        Self { late_launches: self.late_launches + other.late_launches, ..self }
+    }
+
     pub fn by_cause(&self) -> BTreeMap<IdleCause, u64> {
         CAUSES.map(|cause| (cause, self.time_ns(cause))).into()
     }

@@ -68,7 +68,7 @@ impl Tally {
         let log = report.logs.len();
         report.logs.push(view.trace.info.clone());
         report.coverage.add(view);
-        self.totals.add(view, log);
+
         self.ranges.add(view);
 
         let steps = ranges::step_rows(view, log);
@@ -77,17 +77,16 @@ impl Tally {
 
         let host = idle::Host::of(view.trace);
         for device in devices::Device::all(view) {
-            let idle = host.idle(&device.timed, &device.period);
+            let [during_start_up, steady] = device.idle(&host);
+            report.findings.extend(findings::on_device(&device, &steady, log));
+            let idle = steady.and(during_start_up);
             report.devices.push(device.row(&idle, log));
             report.gaps.extend(host.longest_gaps(view, &idle, log));
             report.gaps.sort_by_key(|gap| (Reverse(gap.span.length_ns()), gap.span));
             report.gaps.truncate(idle::MAX_GAPS);
-            report.findings.extend(findings::on_device(
-                &device,
-                &host.idle(&device.timed, &device.steady),
-                log,
-            ));
         }
+        // Last, as its durations would add to the memory that the devices take.
+        self.totals.add(view, log);
     }
 
     pub fn finish(self) -> Report {

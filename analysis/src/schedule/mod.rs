@@ -3,12 +3,13 @@
 //! Each call that puts something into a stream, or waits on the host, is a node. A link from one to a
 //! later one says that the first was done before the second began.
 
+mod recordings;
+
 use crate::Span;
 use crate::trace::{CallKind, Job, Operation, Queue, Trace};
-use cuwake_format::{
-    ContextId, Direction, Event, EventId, StreamMode, Synchronization, ThreadId, Wait,
-};
+use cuwake_format::{ContextId, Direction, EventId, StreamMode, Synchronization, ThreadId, Wait};
 use foldhash::HashMap;
+use recordings::Recordings;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -317,56 +318,4 @@ fn only_context(trace: &Trace, kind: CallKind) -> Option<ContextId> {
     let is_sure =
         kind == CallKind::DeviceWait && contexts.len() == 1 && !trace.info.lacks_records();
     contexts.keys().next().copied().filter(|_| is_sure)
-}
-
-#[derive(Default)]
-struct Recordings {
-    by_number: HashMap<(EventId, u64), usize>,
-    /// For CUPTI before 12.8, with whether another thread recorded the event at the same time.
-    latest: HashMap<EventId, (usize, bool)>,
-}
-
-impl Recordings {
-    fn note(&mut self, trace: &Trace, call: usize, event: Option<&Event>) {
-        match event.map(|event| (event.event, event.recording)) {
-            Some((event, Some(number))) => _ = self.by_number.insert((event, number.get()), call),
-            Some((event, None)) => {
-                let has_raced = self
-                    .latest
-                    .get(&event)
-                    .is_some_and(|&(other, _)| !are_in_turn(trace, other, call));
-                self.latest.insert(event, (call, has_raced));
-            }
-            // Either can record any event unseen.
-            None if matches!(
-                trace.caller(call).kind,
-                CallKind::EventRecord | CallKind::GraphLaunch
-            ) =>
-            {
-                self.latest = HashMap::default()
-            }
-            None => {}
-        }
-    }
-
-    fn awaited_by(&self, trace: &Trace, call: usize, wait: &Synchronization) -> Option<Recording> {
-        // Between windows, the event may have been recorded again unseen.
-        let is_in_window =
-            |recorded: &usize| trace.caller(*recorded).window == trace.caller(call).window;
-        if let Some(number) = wait.recording {
-            let recorded =
-                self.by_number.get(&(wait.event?, number.get())).copied().filter(is_in_window);
-            return recorded.map(|call| Recording { call, proviso: None });
-        }
-        let &(recorded, has_raced) = self.latest.get(&wait.event?)?;
-        let is_sure = !has_raced
-            && !trace.info.lacks_records()
-            && are_in_turn(trace, recorded, call)
-            && is_in_window(&recorded)
-            && !trace.events[trace.events.partition_point(|&(other, _)| other < call)..]
-                .iter()
-                .take_while(|&&(other, _)| !are_in_turn(trace, call, other))
-                .any(|(_, event)| Some(event.event) == wait.event);
-        is_sure.then_some(Recording { call: recorded, proviso: Some(Proviso::LatestRecording) })
-    }
 }

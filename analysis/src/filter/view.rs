@@ -1,60 +1,15 @@
-//! Which part of a trace to look at.
+//! What a filter leaves of a trace.
 
+use super::{Filter, is_named};
+use crate::Span;
 use crate::attribution::Attribution;
 use crate::spans::Spans;
 use crate::steps::{self, Step};
-use crate::trace::{HostRange, Job, NamedJob, Operation, Shape, Trace};
-use crate::{Span, names};
-use cuwake_format::{DeviceId, StreamId};
+use crate::trace::{HostRange, Operation, Shape, Trace};
+use cuwake_format::DeviceId;
 use foldhash::HashMap;
-use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
-
-/// An empty list lets everything pass. Letter case, and spaces around a name, do not matter.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Filter {
-    pub devices: Vec<DeviceId>,
-    pub streams: Vec<StreamId>,
-    /// What starts in this time.
-    pub time: Option<Span>,
-    /// What was launched under a range with one of these names.
-    pub ranges: Vec<String>,
-    /// The operations whose name contains one of these.
-    pub names: Vec<String>,
-    /// What was launched in these steps.
-    pub steps: Option<RangeInclusive<u64>>,
-    /// The name of the ranges that are the steps.
-    pub step_range: Option<String>,
-}
-
-impl Filter {
-    fn picks_operations(&self) -> bool {
-        self.devices.len() + self.streams.len() + self.names.len() > 0
-    }
-
-    fn picks_calls(&self) -> bool {
-        !self.ranges.is_empty() || self.steps.is_some()
-    }
-
-    fn is_in_time(&self, time_ns: Option<u64>) -> bool {
-        self.time.is_none_or(|span| time_ns.is_some_and(|time_ns| span.holds(time_ns)))
-    }
-}
-
-fn is_named(job: &NamedJob, wanted: &str) -> bool {
-    let wanted = wanted.trim().to_lowercase();
-    let mangled = match &job.job {
-        Job::Kernel(Some(name)) if wanted.starts_with("_z") => name.to_text().into(),
-        Job::Copy { .. } => job.readable_name.replacen("copy", "memcpy", 1),
-        _ => String::new(),
-    };
-    [&job.readable_name, &names::shortened(&job.readable_name), &mangled]
-        .iter()
-        .any(|name| name.to_lowercase().contains(&wanted))
-}
 
 /// A trace as seen through a [`Filter`].
 pub struct View<'a> {
@@ -67,7 +22,8 @@ pub struct View<'a> {
     shapes_pass: Vec<bool>,
     /// Which calls lie in the chosen ranges and steps, if any were chosen.
     scope: Option<Vec<bool>>,
-    step_numbers: Option<RangeInclusive<u64>>,
+    /// Of all steps, whether they pass or not.
+    pub(super) step_numbers: Option<RangeInclusive<u64>>,
 }
 
 impl<'a> View<'a> {
@@ -243,108 +199,4 @@ impl<'a> View<'a> {
             .pieces_within(self.filter.time.unwrap_or(Span::ALWAYS))
             .collect()
     }
-}
-
-/// Part of a filter fits nothing. It is an error, so that a slip never reads as an idle GPU.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoMatch(pub(crate) String);
-
-/// Learns what the traces have, to tell whether each part of a filter fitted any of them.
-#[derive(Default)]
-pub struct FilterCheck {
-    devices: BTreeSet<DeviceId>,
-    streams: BTreeSet<StreamId>,
-    some_range_names: BTreeSet<String>,
-    ranges_found: BTreeSet<String>,
-    names_found: BTreeSet<String>,
-    steps: Option<RangeInclusive<u64>>,
-    has_time: bool,
-    has_traces: bool,
-    has_calls: bool,
-}
-
-const MAX_LISTED: usize = 12;
-
-impl FilterCheck {
-    pub fn add(&mut self, view: &View) {
-        let View { trace, filter, .. } = view;
-        self.has_traces = true;
-        self.has_calls |= !trace.calls.is_empty();
-        self.devices.extend(trace.shapes.iter().map(|shape| shape.device));
-        self.streams.extend(trace.shapes.iter().map(|shape| shape.queue.1));
-        let has_name = |name: &&String| trace.jobs.iter().any(|job| is_named(job, name));
-        self.names_found.extend(filter.names.iter().filter(has_name).cloned());
-        for name in filter.ranges.iter().chain(&filter.step_range) {
-            if trace.ranges.iter().any(|range| steps::is_named(range, name)) {
-                self.ranges_found.insert(name.clone());
-                continue;
-            }
-            for name in trace.ranges.iter().filter_map(steps::group_of) {
-                if self.some_range_names.len() <= MAX_LISTED {
-                    self.some_range_names.insert(format!("{:.60?}", name.to_text()));
-                }
-            }
-        }
-        let all_steps = self.steps.take().into_iter().chain(view.step_numbers.clone());
-        self.steps = all_steps.reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()));
-        let time = filter.time.unwrap_or(Span::ALWAYS);
-        self.has_time |= filter.time.is_none()
-            || !trace.calls_in(time).is_empty()
-            || trace.operations.iter().filter_map(Operation::span).any(|span| span.overlaps(time));
-    }
-
-    pub fn finish(self, filter: &Filter) -> Result<(), NoMatch> {
-        let mut ranges = filter.ranges.iter().chain(&filter.step_range);
-        let complaint = if !self.has_traces {
-            return Ok(());
-        } else if let Some(device) = filter.devices.iter().find(|it| !self.devices.contains(it)) {
-            format!(
-                "no operation ran on device {device}; the devices are: {}",
-                listed(&self.devices)
-            )
-        } else if let Some(stream) = filter.streams.iter().find(|it| !self.streams.contains(it)) {
-            format!(
-                "no operation ran in stream {stream}; the streams are: {}",
-                listed(&self.streams)
-            )
-        } else if let Some(name) = filter.names.iter().find(|it| !self.names_found.contains(*it)) {
-            format!("no operation has {name:?} in its name")
-        } else if let Some(name) = ranges.find(|it| !self.ranges_found.contains(*it)) {
-            format!(
-                "no range is named {name:?}; the ranges are: {}",
-                listed(&self.some_range_names)
-            )
-        } else if filter.picks_calls() && !self.has_calls {
-            "no call is in the logs, so nothing tells what a range or step launched; record with --level standard".into()
-        } else if !self.has_time {
-            "no call or operation lies in the time that was asked for".into()
-        } else {
-            match (&filter.steps, self.steps) {
-                (Some(_), None) => {
-                    "there are no steps to choose from; name the range that is one".into()
-                }
-                (Some(asked), Some(there))
-                    if asked.start() > there.end() || asked.end() < there.start() =>
-                {
-                    format!(
-                        "no such step; they are numbered from {} to {}",
-                        there.start(),
-                        there.end()
-                    )
-                }
-                _ => return Ok(()),
-            }
-        };
-        Err(NoMatch(complaint))
-    }
-}
-
-pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut shown: Vec<_> =
-        items.into_iter().take(MAX_LISTED + 1).map(|it| it.to_string()).collect();
-    if let Some(beyond) = shown.get_mut(MAX_LISTED) {
-        *beyond = "and more".into();
-    }
-    if shown.is_empty() { "none".into() } else { shown.join(", ") }
 }
