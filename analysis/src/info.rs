@@ -264,7 +264,17 @@ impl Info {
 
     fn add_note(&mut self, note: &Note) {
         match note.clone() {
-            Note::Process(process) => self.process = Some(*process),
+            Note::Process(process) => {
+                if self
+                    .process
+                    .as_ref()
+                    .is_some_and(|other| (&other.host, other.pid) != (&process.host, process.pid))
+                {
+                    let message = "it joins the logs of several processes, whose records are now mixed up; read them as separate files";
+                    self.add_note(&Note::Trouble(Trouble { message: message.into() }));
+                }
+                self.process = Some(*process)
+            }
             Note::Device(device) => {
                 self.records +=
                     u64::from(!replace_or_add(&mut self.devices, device, |device| device.device));

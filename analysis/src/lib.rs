@@ -68,7 +68,7 @@ pub use pending::{Described, OpenRanges, Pending, Progress, StreamState, Suspect
 pub use ranges::{Nvtx, Payload, Range, RangeJoiner};
 pub use report::{
     CallRow, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow, IdleCause, KernelRow,
-    MemsetRow, NoCall, NoOperation, RangeRow, Report, Stages, StepRow, Tally, TimerRow,
+    MemsetRow, NoCall, NoOperation, RangeRow, Report, Stages, Steady, StepRow, Tally, TimerRow,
 };
 pub use schedule::{Proviso, Reason};
 pub use selection::{Choice, Selection};

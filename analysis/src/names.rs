@@ -73,6 +73,20 @@ pub fn shortened(demangled: &str) -> String {
     short
 }
 
+/// Without template arguments and namespaces.
+pub(crate) fn bare(demangled: &str) -> String {
+    let short = shortened(demangled);
+    let function = short.split('<').next().unwrap_or_default();
+    function.rsplit("::").next().unwrap_or_default().into()
+}
+
+/// Short enough to stand in a message with a dozen others.
+pub(crate) fn for_list(demangled: &str) -> String {
+    const WIDTH: usize = 80;
+    let bare = bare(demangled);
+    format!("{bare:.WIDTH$}{}", if bare.chars().count() > WIDTH { "..." } else { "" })
+}
+
 /// A call's name as it stands in source code, without CUPTI's version suffixes.
 pub fn call(name: &Name) -> String {
     let name = name.to_text();

@@ -18,8 +18,14 @@ use std::slice;
 /// Apart from 1 for an error and 2 for a bad flag.
 const REGRESSION_STATUS: u8 = 3;
 
-/// Inside one this wide, a real change could hide.
-const WIDE_INTERVAL: f64 = 0.25;
+/// A change beyond this is not called noise, even if its interval holds zero.
+const LARGE_CHANGE: f64 = 0.1;
+
+const SLOWER: &str = "slower";
+const FASTER: &str = "faster";
+const NOISE: &str = "within noise";
+const UNCLEAR: &str = "unclear";
+const ONCE: &str = "ran only once";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -106,6 +112,10 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
             format!("{} taking {}", number(diff.kernels[side]), time(diff.kernels_ns[side]))
         });
         document.line(format!("All kernels: {in_a} in A, and {in_b} in B"));
+        document.line(diff.launch_call_ratio.map_or_else(
+    || "No launch call gauges the hosts' speeds, so the intervals of host times and transfers are wide".into(),
+    |ratio| format!("A launch call's time changed by {}; the intervals of host times and transfers allow for that", percent(ratio - 1.0)),
+));
         add_details(&mut document, &diff, &style);
         document.write(&mut shown, style.full_names)?;
     }
@@ -116,23 +126,17 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
 }
 
 fn summary(diff: &Diff, gate: Option<(f64, &[&Change])>) -> String {
-    let count =
-        |test: fn(&Change) -> bool| diff.changes.iter().filter(|it| test(it)).count() as u64;
-    let (slower, faster, once) = (
-        count(|it| it.is_slower_by(0.0)),
-        count(Change::is_faster),
-        count(|it| it.interval.is_none()),
-    );
-    let alike = diff.changes.len() as u64 - slower - faster - once;
-    let unjudged =
-        if once > 0 { format!(", {once} not judged as they ran only once") } else { String::new() };
-    let counts =
-        format!("B against A: {slower} slower, {faster} faster, {alike} within noise{unjudged}");
+    let count = |wanted: &str| diff.changes.iter().filter(|it| verdict(it) == wanted).count();
+    let counts = [SLOWER, FASTER, NOISE, UNCLEAR, ONCE]
+        .into_iter()
+        .filter(|&it| it == SLOWER || count(it) > 0);
+    let counts = Vec::from_iter(counts.map(|it| format!("{} {it}", count(it)))).join(", ");
+    let counts = format!("B against A: {counts}");
     match gate.map(|(limit, regressions)| {
         (format!("{}%", (limit * 1e8).round() / 1e6), regressions.len() as u64)
     }) {
         None => counts,
-        Some(_) if once == diff.changes.len() as u64 => {
+        Some(_) if count(ONCE) == diff.changes.len() => {
             format!("{counts}. Nothing could be judged")
         }
         Some((limit, 0)) => {
@@ -169,6 +173,7 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
         (Topic::Step, "Steps", "step"),
         (Topic::Range, "Ranges", "range"),
         (Topic::Kernel, "Kernels", "kernel"),
+        (Topic::Memory, "Copies and memsets", "operation"),
     ] {
         let mut changes = Vec::from_iter(diff.changes.iter().filter(|it| it.topic == topic));
         if changes.is_empty() {
@@ -176,7 +181,7 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
         }
         changes.sort_by_key(|it| (!it.is_slower_by(0.0), !it.is_faster()));
         document.heading(title, "the trimmed mean of one, and the change with its 99% interval");
-        let header = ["A", "B", "change", "interval", "verdict", "count", "on", label];
+        let header = ["A", "B", "change", "interval", "verdict", "count", "of", label];
         document.table(&header, changes.iter().take(style.rows).map(|change| cells(change, style)));
         document.more(changes.len(), style.rows);
     }
@@ -186,7 +191,8 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             let name = match topic {
                 Topic::Kernel => format!("kernel {}", style.kernel(name)),
                 Topic::Range => format!("range {name}"),
-                _ => "steps".into(),
+                Topic::Step => "steps".into(),
+                _ => name.clone(),
             };
             vec![number(*count), time(*total_ns), name]
         };
@@ -196,37 +202,33 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             document.more(things.len(), style.rows);
         }
     }
-    if diff.changes.iter().any(|change| change.measure != Measure::Device) {
-        let gauge = diff.launch_call_ratio.map_or(
-            "with no launch calls to gauge the hosts' speeds by, their intervals are wide".into(),
-            |ratio| {
-                format!(
-                    "a launch call's time changed by {}, and their intervals allow for that",
-                    percent(ratio - 1.0)
-                )
-            },
-        );
-        document.heading("Host times", gauge);
-    }
 }
 
 fn percent(fraction: f64) -> String {
     if fraction < 99.0 { format!("{:+.1}%", 100.0 * fraction) } else { "over +9,900%".into() }
 }
 
+fn verdict(change: &Change) -> &'static str {
+    match change.interval {
+        None => ONCE,
+        _ if change.is_slower_by(0.0) => SLOWER,
+        _ if change.is_faster() => FASTER,
+        _ if change.change.abs() > LARGE_CHANGE
+            || change.interval.is_some_and(|[_, high]| high > 1.0) =>
+        {
+            UNCLEAR
+        }
+        _ => NOISE,
+    }
+}
+
 fn cells(change: &Change, style: &Style) -> Vec<String> {
-    let verdict = match change.interval {
-        None => "ran once",
-        _ if change.is_slower_by(0.0) => "slower",
-        _ if change.is_faster() => "faster",
-        Some([low, high]) if high - low > WIDE_INTERVAL => "unclear",
-        _ => "noise",
-    };
     let (a_count, b_count) = (number(change.a_count), number(change.b_count));
     let on = match (change.topic, change.measure) {
-        (Topic::Kernel, _) => "",
+        (Topic::Kernel | Topic::Memory, _) => "",
         (_, Measure::Host) => "host",
-        _ => "device",
+        (_, Measure::Device) => "kernels",
+        _ => "transfers",
     };
     vec![
         time(change.a_ns),
@@ -235,7 +237,7 @@ fn cells(change: &Change, style: &Style) -> Vec<String> {
         change
             .interval
             .map_or("-".into(), |[low, high]| format!("{} to {}", percent(low), percent(high))),
-        verdict.into(),
+        verdict(change).into(),
         if a_count == b_count { a_count } else { format!("{a_count} -> {b_count}") },
         on.into(),
         if change.topic == Topic::Kernel {

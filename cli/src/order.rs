@@ -6,7 +6,7 @@ use crate::style::Style;
 use crate::text::{self, time};
 use crate::windows::WindowFlags;
 use crate::{caveats, input};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use cuwake_analysis::{
     Basis, Doubt, Edge, Info, Node, Operand, Order, Proviso, Reason, Subject, Trace, Verdict,
 };
@@ -47,6 +47,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (logs, [a, b]) = split.ok_or_else(|| {
         anyhow!("give the logs and two operations, as in: cuwake order logs gemm softmax#2")
     })?;
+    let is_misplaced = !logs[0].exists() && b.exists();
+    ensure!(!is_misplaced, "the logs go first, and the two operations last");
     let operand = |word: &PathBuf| {
         word.to_string_lossy().parse::<Operand>().map_err(|why| anyhow!("{word:?}: {why}"))
     };
@@ -123,9 +125,15 @@ fn verdict(order: &Order, style: &Style) -> String {
         Basis::Dependency => "by dependency",
         _ => "by timestamps only: the log shows no cause, and another run may differ",
     };
+    // An untimed operation is not known to have run.
+    let [finished, began] = if order.doubts.contains(&Doubt::Untimed) {
+        ["has to finish", "can begin"]
+    } else {
+        ["finished", "began"]
+    };
     match order.verdict {
-        Verdict::Before => format!("before: {a} finished before {b} began, {how}"),
-        Verdict::After => format!("after: {a} began after {b} finished, {how}"),
+        Verdict::Before => format!("before: {a} {finished} before {b} {began}, {how}"),
+        Verdict::After => format!("after: {b} {finished} before {a} {began}, {how}"),
         Verdict::Overlapping => {
             format!("overlapping: {a} and {b} ran at the same time, by timestamps")
         }

@@ -4,6 +4,8 @@ use crate::filters::Origin;
 use cuwake_analysis::{Info, names};
 use std::collections::HashSet;
 
+/// For a list that was asked for.
+pub const MANY_ROWS: usize = 1000;
 /// The length of a name inside a sentence.
 const NAME_WIDTH: usize = 70;
 
@@ -37,6 +39,7 @@ impl TopFlag {
 pub struct Style {
     pub rows: usize,
     pub few_rows: usize,
+    pub many_rows: usize,
     pub full_names: bool,
     pub origin: Origin,
     /// Empty if there is only one.
@@ -48,6 +51,7 @@ impl Style {
         Self {
             rows: top.or(15),
             few_rows: top.or(5),
+            many_rows: top.or(MANY_ROWS),
             full_names,
             origin,
             processes: process_labels(logs),

@@ -86,6 +86,11 @@ pub fn time(nanoseconds: u64) -> String {
     duration(Some(nanoseconds))
 }
 
+/// For a column that is left out if it has nothing else.
+pub fn unless_zero(time_ns: u64) -> String {
+    if time_ns == 0 { String::new() } else { time(time_ns) }
+}
+
 /// To the microsecond, and as `--from` takes it.
 pub fn seconds(nanoseconds: i128) -> String {
     format!("{:.6} s", nanoseconds as f64 / 1e9)

@@ -40,7 +40,7 @@ fn a_filter_that_fits_nothing_says_what_there_is() {
         ("--step-range step", r#"no range is named "step""#),
         ("--name gemm", r#"no operation has "gemm""#),
         ("--rank 0", "none of these logs has a rank"),
-        ("--from 1h", "no call or operation lies in the time"),
+        ("--from 1h", "the recording lasts 0.131 s"),
         ("--from 2s --to 1s", "--from must be earlier"),
         ("--from 2", "a time with its unit"),
         ("--step 3", "no steps to choose from"),

@@ -8,7 +8,10 @@
     return { clientX: box.left + x, clientY: box.top + y, bubbles: true, cancelable: true };
   };
   const colors = (canvas) => new Set(new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size;
-  const seen = { whole: shown() };
+  const seen = { first: shown() };
+  document.querySelector("button").click();
+  await settle();
+  seen.whole = shown();
 
   tracks.dispatchEvent(new WheelEvent("wheel", { ...at(tracks, 600, 5), deltaY: -300 * Math.log(10) }));
   await settle();

@@ -58,9 +58,13 @@ fn the_page_shows_the_findings_and_zooms_to_a_step() {
     );
     assert!(has(&seen["points"], "1. Launch-bound"));
     assert_eq!(pick(&seen, &["painted", "requests"]), json!([[true, true, true, true], 0]));
-    for (moment, length) in
-        [("whole", "9.901 s "), ("zoomed", "990.1 ms "), ("panned", "990.1 ms "), ("last", " ms ")]
-    {
+    for (moment, length) in [
+        ("first", "--from 5.30s"),
+        ("whole", "9.901 s "),
+        ("zoomed", "990.1 ms "),
+        ("panned", "990.1 ms "),
+        ("last", " ms "),
+    ] {
         assert_has(seen[moment].as_str().unwrap(), length);
     }
     assert_ne!(seen["zoomed"], seen["panned"]);

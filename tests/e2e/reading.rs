@@ -11,11 +11,16 @@ fn reports_read_well() {
     for name in ["copies", "fault", "torch-train"] {
         let scene = Scene::of(name).recorded("standard");
         fs::rename(&scene.logs()[0], scene.path("a.cuwake")).unwrap();
-        insta::assert_snapshot!(
-            name,
-            scene.cuwake(&["report", "--top", "4", "a.cuwake"]).succeeds().stdout
-        );
+        let said = scene.cuwake(&["report", "--top", "4", "a.cuwake"]).succeeds().stdout;
+        insta::assert_snapshot!(name, without_ids(&said));
     }
+}
+
+/// They depend on where the log's blocks were cut.
+fn without_ids(report: &str) -> String {
+    let mut parts = report.split("(id ");
+    let first = parts.next().unwrap().to_owned();
+    parts.fold(first, |text, part| text + "(id N" + part.trim_start_matches(char::is_numeric))
 }
 
 #[test]
@@ -125,10 +130,10 @@ fn text_from_a_log_stays_text() {
         "report --launches logs",
         "order logs 0 1",
         "diff logs logs",
-        "order logs evil 1",
+        "order logs absent 1",
     ] {
         let ended = scene.cuwake(&Vec::from_iter(command.split(' '))).ends();
-        assert!(ended.status.success() != command.contains("evil"), "{ended:?}");
+        assert!(ended.status.success() != command.contains("absent"), "{ended:?}");
         assert!(!(ended.stdout + &ended.stderr).contains('\x1b'), "{command}");
     }
     assert_eq!(scene.dump().of("kernel")[0]["name"], "evil\x1b[2J\n\"\u{fffd}");
@@ -216,6 +221,20 @@ fn a_closed_pipe_is_no_error() {
         let (_, closed) = std::io::pipe().unwrap();
         assert_eq!(scene.cuwake(arguments).stdout(closed).succeeds().stderr, "");
     }
+}
+
+#[test]
+fn logs_that_were_joined_into_one_file_are_pointed_out() {
+    let scene = Scene::of("window").recorded("standard").recorded("standard");
+    fs::write(
+        scene.path("both.cuwake"),
+        scene.logs().iter().flat_map(|log| fs::read(log).unwrap()).collect::<Vec<_>>(),
+    )
+    .unwrap();
+    assert_has(
+        &scene.cuwake(&["report", "both.cuwake"]).succeeds().stdout,
+        "joins the logs of several processes",
+    );
 }
 
 #[test]

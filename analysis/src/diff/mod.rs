@@ -4,7 +4,7 @@ mod estimate;
 
 use crate::times::sum;
 use crate::trace::CallKind;
-use crate::{Class, Info, Report, Times, names};
+use crate::{Class, CopyRow, Info, MemsetRow, Report, Stages, Times, names};
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// `docs/measurements.md` has the runs behind these.
 const DEVICE_NOISE: (f64, f64) = (0.01, 50.0);
 const HOST_NOISE: (f64, f64) = (0.05, 2_000.0);
+const TRANSFER_NOISE: (f64, f64) = (0.25, 200.0);
 /// Host code slows down at least as much as the launch calls do when its process gets a worse core.
 const HOST_SPEED_POWER: f64 = 1.5;
 /// Stands in for the ratio of the launch calls' times, either way, if there are none.
@@ -41,6 +42,8 @@ pub struct Diff {
 #[non_exhaustive]
 pub enum Topic {
     Kernel,
+    /// Copies and memsets.
+    Memory,
     Range,
     Step,
 }
@@ -51,8 +54,8 @@ pub enum Topic {
 pub enum Measure {
     /// A kernel's duration. For a range or step, the sum over its kernels, except those that communicate.
     Device,
-    /// The duration of a kernel that waits for other ranks, and so is as noisy as their hosts.
-    Communication,
+    /// That of copies, memsets and kernels that communicate. They depend on the bus, this host and others.
+    Transfer,
     Host,
 }
 
@@ -90,7 +93,7 @@ pub struct Presence {
     pub topic: Topic,
     pub name: String,
     pub count: u64,
-    /// On the device for a kernel, and otherwise on the host.
+    /// On the host for a range or step, and otherwise on the device.
     pub total_ns: u64,
 }
 
@@ -156,34 +159,43 @@ fn series_of(report: &Report) -> AllSeries {
     let mut kernels = Vec::from_iter(&report.kernels);
     kernels.sort_by_key(|row| row.name.as_ref().map(|name| name.as_bytes()));
     for row in kernels {
-        let measure = if row.class == Class::Communication {
-            Measure::Communication
-        } else {
-            Measure::Device
-        };
+        let measure =
+            if row.class == Class::Communication { Measure::Transfer } else { Measure::Device };
         let (name, times) =
             (row.readable_name.as_deref().unwrap_or(names::UNNAMED), &row.times.device);
         add(Topic::Kernel, name, measure, times.count, &times.each_ns);
     }
-    for row in &report.ranges {
-        add(Topic::Range, &row.readable_name(), Measure::Host, row.host.count, &row.host.each_ns);
+    for CopyRow { direction, source, destination, times: Stages { device, .. }, .. } in
+        &report.copies
+    {
+        let name = format!("{} ({source} to {destination})", names::of_copy(*direction));
+        add(Topic::Memory, &name, Measure::Transfer, device.count, &device.each_ns);
+    }
+    for MemsetRow { memory, times: Stages { device, .. }, .. } in &report.memsets {
         add(
-            Topic::Range,
-            &row.readable_name(),
-            Measure::Device,
-            row.host.count,
-            &row.compute.each_ns,
+            Topic::Memory,
+            &format!("memset ({memory})"),
+            Measure::Transfer,
+            device.count,
+            &device.each_ns,
         );
+    }
+    for row in &report.ranges {
+        for (measure, times) in [
+            (Measure::Host, &row.host),
+            (Measure::Device, &row.compute),
+            (Measure::Transfer, &row.transfers),
+        ] {
+            add(Topic::Range, &row.readable_name(), measure, row.host.count, &times.each_ns);
+        }
     }
     for row in report.steps.iter().filter(|row| !row.partial) {
         add(Topic::Step, "step", Measure::Host, 1, &[row.host_ns]);
-        add(
-            Topic::Step,
-            "step",
-            Measure::Device,
-            1,
-            row.busy_ns.map(|_| row.compute_ns).as_slice(),
-        );
+        for (measure, time_ns) in
+            [(Measure::Device, row.compute_ns), (Measure::Transfer, row.transfers_ns)]
+        {
+            add(Topic::Step, "step", measure, 1, row.busy_ns.map(|_| time_ns).as_slice());
+        }
     }
     all
 }
@@ -197,10 +209,12 @@ fn change(
     let estimate =
         estimate::compare(&a.each_ns, &b.each_ns).filter(|_| has_time(a) && has_time(b))?;
     let ratio = estimate.b_ns / estimate.a_ns;
-    let ((share, time_ns), [slower, faster]) = match (measure, host_ratio) {
-        (Measure::Device, _) => (DEVICE_NOISE, [1.0; 2]),
-        (_, Some(host_ratio)) => (HOST_NOISE, [host_ratio.max(1.0), host_ratio.recip().max(1.0)]),
-        (_, None) => (HOST_NOISE, [UNKNOWN_HOST_RATIO; 2]),
+    let for_hosts =
+        host_ratio.map_or([UNKNOWN_HOST_RATIO; 2], |it| [it.max(1.0), it.recip().max(1.0)]);
+    let ((share, time_ns), [slower, faster]) = match measure {
+        Measure::Device => (DEVICE_NOISE, [1.0; 2]),
+        Measure::Transfer => (TRANSFER_NOISE, for_hosts),
+        Measure::Host => (HOST_NOISE, for_hosts),
     };
     let interval = estimate.margin.map(|margin| {
         let factor = margin.exp() * (1.0 + share + time_ns / estimate.a_ns);
@@ -224,7 +238,7 @@ fn change(
 
 fn only_in(these: &AllSeries, those: &AllSeries) -> Vec<Presence> {
     let is_main = |(topic, _, measure): &(Topic, String, Measure)| {
-        *topic == Topic::Kernel || *measure == Measure::Host
+        matches!(topic, Topic::Kernel | Topic::Memory) || *measure == Measure::Host
     };
     let only = these.iter().filter(|(key, _)| is_main(key) && !those.contains_key(*key));
     let mut only: Vec<_> = only

@@ -2,8 +2,8 @@
 
 use super::{Filter, View, is_named};
 use crate::trace::Operation;
-use crate::{Span, steps};
-use cuwake_format::{DeviceId, StreamId};
+use crate::{Span, names, steps};
+use cuwake_format::{DeviceId, StreamId, duration_ns};
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -18,7 +18,9 @@ pub struct NoMatch(pub(crate) String);
 pub struct FilterCheck {
     devices: BTreeSet<DeviceId>,
     streams: BTreeSet<StreamId>,
+    some_names: BTreeSet<String>,
     some_range_names: BTreeSet<String>,
+    longest_ns: u64,
     ranges_found: BTreeSet<String>,
     names_found: BTreeSet<String>,
     steps: Option<RangeInclusive<u64>>,
@@ -37,6 +39,16 @@ impl FilterCheck {
         self.devices.extend(trace.shapes.iter().map(|shape| shape.device));
         self.streams.extend(trace.shapes.iter().map(|shape| shape.queue.1));
         let has_name = |name: &&String| trace.jobs.iter().any(|job| is_named(job, name));
+        self.some_names.extend(
+            trace
+                .jobs
+                .iter()
+                .filter(|_| !filter.names.is_empty())
+                .map(|it| names::for_list(&it.readable_name)),
+        );
+        self.longest_ns = duration_ns(trace.info.start_ns(), trace.info.last_ns)
+            .unwrap_or(0)
+            .max(self.longest_ns);
         self.names_found.extend(filter.names.iter().filter(has_name).cloned());
         for name in filter.ranges.iter().chain(&filter.step_range) {
             if trace.ranges.iter().any(|range| steps::is_named(range, name)) {
@@ -72,7 +84,10 @@ impl FilterCheck {
                 listed(&self.streams)
             )
         } else if let Some(name) = filter.names.iter().find(|it| !self.names_found.contains(*it)) {
-            format!("no operation has {name:?} in its name")
+            format!(
+                "no operation has {name:?} in its name; the names are: {}",
+                listed(&self.some_names)
+            )
         } else if let Some(name) = ranges.find(|it| !self.ranges_found.contains(*it)) {
             format!(
                 "no range is named {name:?}; the ranges are: {}",
@@ -81,11 +96,15 @@ impl FilterCheck {
         } else if filter.picks_calls() && !self.has_calls {
             "no call is in the logs, so nothing tells what a range or step launched; record with --level standard".into()
         } else if !self.has_time {
-            "no call or operation lies in the time that was asked for".into()
+            format!(
+                "no call or operation lies in the time that was asked for; the recording lasts {:.3} s",
+                self.longest_ns as f64 / 1e9
+            )
         } else {
             match (&filter.steps, self.steps) {
                 (Some(_), None) => {
-                    "there are no steps to choose from; name the range that is one".into()
+                    "there are no steps to choose from; --step-range NAME takes a range as the step"
+                        .into()
                 }
                 (Some(asked), Some(there))
                     if asked.start() > there.end() || asked.end() < there.start() =>

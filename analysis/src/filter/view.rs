@@ -160,43 +160,47 @@ impl<'a> View<'a> {
         !self.picks_work() && self.filter.is_in_time(created_ns)
     }
 
-    /// When a device was watched: in each window, or for each chosen range, from the start of the first
-    /// operation that passes to the end of the last.
+    /// When a device was watched: in each window, from the start of the first operation that passes to the end
+    /// of the last. Chosen ranges and steps bring their time on the host, as a pause there is part of their cost.
     pub(crate) fn period_of(&self, device: DeviceId) -> Spans {
         let trace = self.trace;
-        let span_of = |operation: &Operation| {
-            let is_wanted =
-                trace.shape(operation).device == device && self.passes_at_any_time(operation);
-            operation.span().filter(|_| is_wanted)
+        let is_there = |operation: &Operation| trace.shape(operation).device == device;
+        let passes =
+            |operation: &Operation| is_there(operation) && self.passes_at_any_time(operation);
+        let with_work = |on_host: Span, calls: &mut dyn Iterator<Item = usize>| {
+            let work = calls.flat_map(|call| trace.operations_of(call)).filter(|it| passes(it));
+            work.filter_map(Operation::span).reduce(Span::hull).map(|work| [work, on_host])
         };
-        let hulls: Spans = if self.filter.ranges.is_empty() {
-            let mut by_shape = vec![None::<Span>; trace.shapes.len()];
-            for operation in &trace.operations {
-                let hull = &mut by_shape[operation.shape_index()];
-                *hull = hull.iter().copied().chain(span_of(operation)).reduce(Span::hull);
-            }
-            let mut by_window = HashMap::<_, Span>::default();
-            for (shape, span) in
-                trace.shapes.iter().zip(by_shape).filter_map(|(it, span)| Some((it, span?)))
-            {
-                by_window
-                    .entry(shape.window)
-                    .and_modify(|hull| *hull = hull.hull(span))
-                    .or_insert(span);
-            }
-            by_window.into_values().collect()
+        let chosen: Spans = if !self.filter.ranges.is_empty() {
+            let ranges = self.named_ranges();
+            ranges
+                .iter()
+                .filter_map(|it| with_work(it.span, &mut self.attribution.calls_of(it)))
+                .flatten()
+                .collect()
         } else {
-            let hull_of = |range| {
-                let operations =
-                    self.attribution.calls_of(range).flat_map(|call| trace.operations_of(call));
-                operations.filter_map(span_of).reduce(Span::hull)
-            };
-            self.named_ranges().iter().filter_map(hull_of).collect()
+            let work = self.hulls_by_window(passes);
+            let steps =
+                self.steps.iter().filter(|_| self.filter.steps.is_some() && work.total_ns() > 0);
+            work.iter().chain(steps.map(|step| step.span)).collect()
         };
-        let watched = trace.info.spans_unwatched().complement();
-        hulls
-            .intersection(&watched)
-            .pieces_within(self.filter.time.unwrap_or(Span::ALWAYS))
-            .collect()
+        let chosen = if self.filter.picks_calls() {
+            chosen.intersection(&self.hulls_by_window(is_there))
+        } else {
+            chosen
+        };
+        let watched = chosen.intersection(&trace.info.spans_unwatched().complement());
+        watched.pieces_within(self.filter.time.unwrap_or(Span::ALWAYS)).collect()
+    }
+
+    fn hulls_by_window(&self, is_wanted: impl Fn(&Operation) -> bool) -> Spans {
+        let mut hulls = HashMap::<_, Span>::default();
+        for operation in self.trace.operations.iter().filter(|it| is_wanted(it)) {
+            if let Some(span) = operation.span() {
+                let hull = hulls.entry(self.trace.shape(operation).window).or_insert(span);
+                *hull = hull.hull(span);
+            }
+        }
+        hulls.into_values().collect()
     }
 }

@@ -24,6 +24,7 @@ impl FromStr for Operand {
             |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         let typed = typed.trim();
         match typed.rsplit_once('#').filter(|(_, number)| is_number(number.trim())) {
+            Some(("", _)) => Err("a name goes before the #; an id has none"),
             Some((name, number)) => {
                 let number = number.trim().parse().map_err(|_| "launches are counted from #1")?;
                 Ok(Self::Name(name.trim().into(), number))
@@ -46,20 +47,17 @@ pub(super) struct Found<'a> {
     pub operation: &'a Operation,
 }
 
-/// The name without its template arguments and namespaces.
-fn bare(name: &str) -> &str {
-    let function = name.split('<').next().unwrap_or(name);
-    function.rsplit("::").next().unwrap_or(function)
-}
-
 fn forms_of(job: &NamedJob) -> Vec<String> {
     let short = names::shortened(&job.readable_name);
     let function = short.split('<').next().unwrap_or_default().into();
-    let mut forms = vec![job.readable_name.clone(), bare(&short).into(), function, short];
+    let mut forms = vec![job.readable_name.clone(), names::bare(&short), function, short];
     match &job.job {
         Job::Kernel(name) => forms.extend(name.as_ref().map(|name| name.to_text().into())),
-        Job::Copy { direction, .. } => {
-            forms.extend(["copy".into(), "memcpy".into(), direction.to_string()])
+        Job::Copy { direction, source, destination } => {
+            forms.extend(["copy".into(), "memcpy".into(), direction.to_string()]);
+            forms.extend(
+                [source, destination].map(|memory| format!("{} ({memory})", job.readable_name)),
+            );
         }
         Job::Memset(_) => {}
     }
@@ -84,8 +82,14 @@ impl Operand {
                 (log, Some(id), name.clone(), jobs_named(&name, &traces[log..=log])?.1)
             }
             Self::Name(ref name, _) => {
-                let (log, fitting) = jobs_named(name, traces)?;
-                (log, None, name.clone(), fitting)
+                let mut forms = traces.iter().flat_map(|trace| &trace.jobs).flat_map(forms_of);
+                let name = if forms.any(|form| names::is_typed_as(&form, name)) {
+                    name.clone()
+                } else {
+                    completed(name, traces)?
+                };
+                let (log, fitting) = jobs_named(&name, traces)?;
+                (log, None, name, fitting)
             }
         };
         let trace = &traces[log];
@@ -121,23 +125,37 @@ fn jobs_named(name: &str, traces: &[Trace]) -> Result<(usize, Vec<bool>), NoMatc
     let mut fitting: Vec<_> =
         fitting.enumerate().filter(|(_, jobs)| jobs.contains(&true)).collect();
     match fitting.len() {
-        0 | 1 => fitting.pop().ok_or_else(|| NoMatch(unknown(name, traces))),
+        1 => Ok(fitting.remove(0)),
         logs => Err(NoMatch(format!(
             "{name:?} ran in {logs} processes; choose one by its rank or file, or give an id from dump"
         ))),
     }
 }
 
-fn unknown(name: &str, traces: &[Trace]) -> String {
-    let jobs = traces.iter().flat_map(|trace| &trace.jobs);
-    let all: BTreeSet<_> =
-        jobs.map(|job| format!("{:.80}", bare(&names::shortened(&job.readable_name)))).collect();
-    let like: Vec<_> =
-        all.iter().filter(|other| other.to_lowercase().contains(&name.to_lowercase())).collect();
-    match like.is_empty() {
-        true => format!("no operation is named {name:?}; the names are: {}", listed(&all)),
-        false => format!("no operation is named {name:?}; these contain it: {}", listed(like)),
-    }
+/// The one name that contains this part.
+fn completed(part: &str, traces: &[Trace]) -> Result<String, NoMatch> {
+    let all: BTreeSet<_> = traces
+        .iter()
+        .flat_map(|trace| &trace.jobs)
+        .map(|job| names::bare(&job.readable_name))
+        .collect();
+    let wanted = part.trim_end_matches("...").to_lowercase();
+    let like: Vec<_> = all.iter().filter(|name| name.to_lowercase().contains(&wanted)).collect();
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let cuts_a_number = |name: &str| {
+        part.ends_with(is_digit)
+            && name.split_once(&wanted).is_some_and(|(_, rest)| rest.starts_with(is_digit))
+    };
+    let (opening, names) = match like[..] {
+        // `layer1` is no short form of `layer12`.
+        [only] if !cuts_a_number(&only.to_lowercase()) => return Ok(only.clone()),
+        [] => ("the names are", all.iter().collect()),
+        _ => ("these contain it", like),
+    };
+    Err(NoMatch(format!(
+        "no operation is named {part:?}; {opening}: {}",
+        listed(names.iter().map(|it| names::for_list(it)))
+    )))
 }
 
 #[cfg(test)]
@@ -152,7 +170,9 @@ mod tests {
         assert_eq!("f<{lambda()#3}>".parse(), name("f<{lambda()#3}>", 1));
         assert_eq!("17".parse(), Ok(Operand::Id(17)));
         assert!(
-            ["gemm#0", " ", "99999999999999999999"].iter().all(|it| it.parse::<Operand>().is_err())
+            ["gemm#0", "#4", " ", "99999999999999999999"]
+                .iter()
+                .all(|it| it.parse::<Operand>().is_err())
         );
     }
 }

@@ -31,8 +31,17 @@ pub struct DeviceRow {
     pub memory_and_communication_ns: u64,
     /// They add up to `idle_ns`.
     pub idle_causes_ns: BTreeMap<IdleCause, u64>,
-    /// The first part of the period, in which kernels ran for the first time. Findings leave it out.
-    pub start_up_ns: u64,
+    /// What the findings are of, if the period begins with a start-up in which kernels ran for the first time.
+    pub after_start_up: Option<Steady>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Steady {
+    pub start_ns: u64,
+    pub period_ns: u64,
+    pub busy_ns: u64,
+    pub idle_causes_ns: BTreeMap<IdleCause, u64>,
 }
 
 /// Start-up is looked for in this share of the operations, and only if that is at least so many.
@@ -98,7 +107,7 @@ impl<'a> Device<'a> {
         ]
     }
 
-    pub fn row(&self, idle: &Idle, log: usize) -> DeviceRow {
+    pub fn row(&self, [start_up, steady]: &[Idle; 2], log: usize) -> DeviceRow {
         let trace = self.view.trace;
         let [compute, memory, communication] =
             [Class::Compute, Class::Memory, Class::Communication]
@@ -121,8 +130,22 @@ impl<'a> Device<'a> {
             compute_and_memory_ns: compute.overlap_ns(&memory),
             compute_and_communication_ns: compute.overlap_ns(&communication),
             memory_and_communication_ns: memory.overlap_ns(&communication),
-            idle_causes_ns: idle.by_cause(),
-            start_up_ns: period_ns - self.steady.total_ns(),
+            idle_causes_ns: steady
+                .by_cause()
+                .into_iter()
+                .map(|(cause, time_ns)| (cause, time_ns + start_up.time_ns(cause)))
+                .collect(),
+            after_start_up: self
+                .steady
+                .iter()
+                .next()
+                .filter(|_| self.steady.total_ns() < period_ns)
+                .map(|first| Steady {
+                    start_ns: first.start_ns,
+                    period_ns: self.steady.total_ns(),
+                    busy_ns: self.busy.overlap_ns(&self.steady),
+                    idle_causes_ns: steady.by_cause(),
+                }),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::devices::Device;
 use super::idle::{Idle, IdleCause};
 use super::ranges::StepRow;
 use crate::times::sum;
-use crate::trace::{CallKind, Class, Job, Operation, Trace};
+use crate::trace::{CallKind, Class, Job, NamedJob, Operation, Trace};
 use crate::{Span, Times};
 use cuwake_format::{DeviceId, Direction};
 use foldhash::{HashMap, HashSet};
@@ -67,7 +67,7 @@ pub enum Evidence {
         outliers: u64,
         steps: u64,
     },
-    /// The device is hardly ever idle. At stake is its busy time.
+    /// The device nearly always has work that goes at its own pace. At stake is the time of that.
     GpuBound,
     /// Work that had been launched did not start.
     QueuedIdle,
@@ -116,7 +116,7 @@ pub(super) fn on_device(device: &Device, idle: &Idle, log: usize) -> Vec<Finding
     let (period_ns, busy_ns) = (device.steady.total_ns(), device.busy.overlap_ns(&device.steady));
     let search = Search { trace, device, idle, period_ns, busy_ns, calls };
     let found = [
-        reaches(busy_ns, GPU_BOUND, period_ns).then_some((busy_ns, Evidence::GpuBound)),
+        search.gpu_bound(),
         search.launch_bound(),
         search.idle_through(
             IdleCause::HostCode,
@@ -164,6 +164,17 @@ impl Search<'_> {
     fn idle_through(&self, cause: IdleCause, evidence: Evidence) -> Found {
         let idle_ns = self.idle.time_ns(cause);
         reaches(idle_ns, LARGE, self.period_ns).then_some((idle_ns, evidence))
+    }
+
+    /// A pageable copy goes at the host's pace, and a collective waits for other hosts.
+    fn gpu_bound(&self) -> Found {
+        let is_its_own = |operation: &Operation| {
+            let NamedJob { job, class, .. } = self.trace.job(operation);
+            *class != Class::Communication && !job.is_pageable_copy()
+        };
+        let own_ns = reaches(self.busy_ns, GPU_BOUND, self.period_ns)
+            .then(|| self.device.running(is_its_own).overlap_ns(&self.device.steady))?;
+        reaches(own_ns, GPU_BOUND, self.period_ns).then_some((own_ns, Evidence::GpuBound))
     }
 
     fn launch_bound(&self) -> Found {

@@ -48,6 +48,7 @@ pub struct Gap {
     pub device: DeviceId,
     #[serde(flatten)]
     pub span: Span,
+    pub in_start_up: bool,
     /// That of its longest part.
     pub cause: IdleCause,
     pub cause_ns: u64,
@@ -83,14 +84,6 @@ impl Idle {
 
     pub fn count(&self, cause: IdleCause) -> u64 {
         self.causes[cause as usize].1
-    }
-
-    pub fn and(mut self, mut other: Self) -> Self {
-        for (own, more) in self.causes.iter_mut().zip(other.causes) {
-            *own = (own.0 + more.0, own.1 + more.1);
-        }
-        self.longest.append(&mut other.longest);
-        Self { late_launches: self.late_launches + other.late_launches, ..self }
     }
 
     pub fn by_cause(&self) -> BTreeMap<IdleCause, u64> {
@@ -200,7 +193,13 @@ impl<'a> Host<'a> {
         }
     }
 
-    pub fn longest_gaps(&self, view: &View, idle: &Idle, log: usize) -> Vec<Gap> {
+    pub fn longest_gaps(
+        &self,
+        view: &View,
+        idle: &Idle,
+        in_start_up: bool,
+        log: usize,
+    ) -> Vec<Gap> {
         let describe = |&Reverse((_, span, place)): &Reverse<(u64, Span, usize)>| {
             let next = &self.trace.operations[place];
             let mut parts = Vec::new();
@@ -219,6 +218,7 @@ impl<'a> Host<'a> {
                 log,
                 device: self.trace.shape(next).device,
                 span,
+                in_start_up,
                 cause: longest.cause,
                 cause_ns: longest.span.length_ns(),
                 call: longest.call.map(|call| self.trace.caller(call).readable_name()),

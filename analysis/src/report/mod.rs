@@ -9,7 +9,7 @@ mod totals;
 mod work;
 
 pub use coverage::{Coverage, NoCall, NoOperation};
-pub use devices::DeviceRow;
+pub use devices::{DeviceRow, Steady};
 pub use findings::{Evidence, Finding};
 pub use idle::{Gap, IdleCause};
 pub(crate) use ranges::RangeTotals;
@@ -43,7 +43,7 @@ pub struct Report {
     pub ranges: Vec<RangeRow>,
     /// Log by log, in order.
     pub steps: Vec<StepRow>,
-    /// The 100 longest.
+    /// The 100 longest of start-up and the 100 longest after it, the longest first.
     pub gaps: Vec<Gap>,
     pub coverage: Coverage,
 }
@@ -77,13 +77,17 @@ impl Tally {
 
         let host = idle::Host::of(view.trace);
         for device in devices::Device::all(view) {
-            let [during_start_up, steady] = device.idle(&host);
-            report.findings.extend(findings::on_device(&device, &steady, log));
-            let idle = steady.and(during_start_up);
-            report.devices.push(device.row(&idle, log));
-            report.gaps.extend(host.longest_gaps(view, &idle, log));
+            let idle @ [start_up, steady] = &device.idle(&host);
+            report.devices.push(device.row(idle, log));
+            report.findings.extend(findings::on_device(&device, steady, log));
+            report.gaps.extend(host.longest_gaps(view, start_up, true, log));
+            report.gaps.extend(host.longest_gaps(view, steady, false, log));
             report.gaps.sort_by_key(|gap| (Reverse(gap.span.length_ns()), gap.span));
-            report.gaps.truncate(idle::MAX_GAPS);
+            let mut counts = [0; 2];
+            report.gaps.retain(|gap| {
+                counts[usize::from(gap.in_start_up)] += 1;
+                counts[usize::from(gap.in_start_up)] <= idle::MAX_GAPS
+            });
         }
         // Last, as its durations would add to the memory that the devices take.
         self.totals.add(view, log);

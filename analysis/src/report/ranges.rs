@@ -33,6 +33,8 @@ pub struct RangeRow {
     pub ended_early: Times,
     #[serde(skip)]
     pub(crate) compute: Times,
+    #[serde(skip)]
+    pub(crate) transfers: Times,
 }
 
 impl RangeRow {
@@ -66,6 +68,8 @@ pub struct StepRow {
     pub device_span_ns: Option<u64>,
     #[serde(skip)]
     pub(crate) compute_ns: u64,
+    #[serde(skip)]
+    pub(crate) transfers_ns: u64,
     /// The part of its waiting in which the work of earlier steps still ran.
     #[serde(skip)]
     behind_ns: u64,
@@ -114,6 +118,8 @@ impl RangeTotals {
             row.host.add(range.is_closed.then(|| range.span.length_ns()));
             row.device.add(is_known.then_some(work.device_ns));
             row.compute.add((is_known && range.is_closed).then_some(work.compute_ns));
+            row.transfers
+                .add((is_known && range.is_closed).then_some(work.device_ns - work.compute_ns));
             row.operations += work.operations;
             row.across_threads += work.across_threads;
             row.across_threads_ns = row.across_threads_ns.saturating_add(work.across_threads_ns);
@@ -130,8 +136,8 @@ impl RangeTotals {
 
     pub fn finish(self) -> Vec<RangeRow> {
         let finished = self.0.into_iter().map(|((name, domain), mut row)| {
-            let RangeRow { host, device, device_span, ended_early, compute, .. } = &mut row;
-            [host, device, device_span, ended_early, compute].into_iter().for_each(Times::settle);
+            let RangeRow { host, device, device_span, ended_early, .. } = &mut row;
+            [host, device, device_span, ended_early].into_iter().for_each(Times::settle);
             RangeRow { name, domain, ..row }
         });
         let mut rows: Vec<_> = finished.collect();
@@ -171,6 +177,7 @@ pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
             busy_ns: is_known.then(|| busy.total_ns()),
             device_span_ns: work.span.map(Span::length_ns).filter(|_| is_known),
             compute_ns: work.compute_ns,
+            transfers_ns: work.device_ns - work.compute_ns,
         }
     });
     rows.collect()

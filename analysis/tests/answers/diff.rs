@@ -77,3 +77,21 @@ fn a_slow_stretch_that_is_trimmed_still_widens_the_interval() {
     let [low, high] = Diff::of(&with_tail(100), &with_tail(1000)).changes[0].interval.unwrap();
     assert!(low < 0.0 && (high - 2.0).abs() < 0.01, "{low} {high}");
 }
+
+#[test]
+fn a_range_whose_copies_became_pageable_is_a_regression() {
+    let with = |memory, length| {
+        let mut program = run("k", [10, 5, 5], 20);
+        for _ in 0..20 {
+            program.range("load", |program| {
+                program.call("cudaMemcpyAsync_v3020", 5);
+                program.copy(memory, LEGACY, [program.now, program.now + length]);
+            });
+        }
+        program
+    };
+    assert_eq!(
+        regressions(&with(Memory::PINNED, 100), &with(Memory::PAGEABLE, 400)),
+        [(Topic::Range, Measure::Transfer)]
+    );
+}

@@ -77,8 +77,8 @@ fn a_blocking_copy_is_a_wait_and_only_its_own_time_is_the_pageable_memory_s() {
         })
     };
     let pageable = with(Memory::PAGEABLE);
-    assert_eq!(kinds(&pageable), ["GpuBound", "PageableCopies", "Synchronization"]);
-    assert_eq!(pageable.findings[1].at_stake_ns, 50 * 200 * US);
+    assert_eq!(kinds(&pageable), ["PageableCopies", "Synchronization"]);
+    assert_eq!(pageable.findings[0].at_stake_ns, 50 * 200 * US);
     assert_eq!(kinds(&with(Memory::PINNED)), ["GpuBound", "Synchronization"]);
 }
 
@@ -150,4 +150,21 @@ fn a_step_that_waits_for_the_ten_before_it_is_no_outlier() {
         }
     });
     assert_eq!(kinds(&report), ["GpuBound", "DominantKernel", "Synchronization"]);
+}
+
+#[test]
+fn a_step_that_is_looked_at_alone_keeps_the_pause_after_its_work() {
+    let mut program = Program::new(Level::Standard);
+    for pause in [0, 50_000, 0] {
+        program.range("step", |program| program.now = work(program, 100) + pause);
+    }
+    for (ranges, steps) in [(vec![], Some(1..=1)), (vec!["step".to_owned()], None)] {
+        let report = program.filtered(|it| {
+            (it.step_range, it.ranges, it.steps) = (Some("step".into()), ranges, steps)
+        });
+        assert_eq!(
+            (kinds(&report), report.findings[0].at_stake_ns),
+            (vec!["HostCode".into()], 50_000 * US)
+        );
+    }
 }

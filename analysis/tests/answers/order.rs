@@ -134,9 +134,13 @@ fn estimated_starts_a_set_clock_and_contradictions_prove_nothing() {
 #[test]
 fn a_name_is_found_as_people_type_it() {
     let mut program = Program::new(Level::Standard);
-    for name in
-        ["_ZN5flash6kernelIN7cutlass6half_tEEEvv", "Scale", "scale", "_ZN5flash6kernelIfEEvv"]
-    {
+    for name in [
+        "_ZN5flash6kernelIN7cutlass6half_tEEEvv",
+        "Scale",
+        "scale",
+        "block12",
+        "_ZN5flash6kernelIfEEvv",
+    ] {
         program.run(name, LEGACY, 1);
     }
     let traces = [program.trace(0)];
@@ -144,14 +148,20 @@ fn a_name_is_found_as_people_type_it() {
         Order::of(&traces, &name.parse().unwrap(), &"Scale".parse().unwrap())
             .map(|it| it.a.launch.readable_name)
     };
-    for name in ["kernel#2", "flash::kernel#2", " FLASH::Kernel<float> ", "_ZN5flash6kernelIfEEvv"]
-    {
+    for name in [
+        "kern#2",
+        "kernel#2",
+        "flash::kernel#2",
+        " FLASH::Kernel<float> ",
+        "_ZN5flash6kernelIfEEvv",
+    ] {
         assert_eq!(found(name).unwrap(), "flash::kernel<float>", "{name}");
     }
     assert_eq!(found("scale").unwrap(), "scale");
     for (name, complaint) in [
         ("kernel#3", "the last is #2"),
-        ("kern", "these contain it: kernel"),
+        ("e", "these contain it: Scale, kernel, scale"),
+        ("block1", "these contain it: block12"),
         ("Scale", "the same operation"),
         ("99", "the id 99"),
     ] {

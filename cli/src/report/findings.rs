@@ -18,8 +18,11 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
     if report.devices.is_empty() && report.findings.is_empty() {
         return;
     }
-    let start_up_ns =
-        report.devices.iter().map(|device| device.start_up_ns).max().filter(|&it| it > 0);
+    let start_ups_ns = report
+        .devices
+        .iter()
+        .filter_map(|it| Some(it.period_ns - it.after_start_up.as_ref()?.period_ns));
+    let start_up_ns = start_ups_ns.max();
     let after =
         start_up_ns.map(|it| format!("; {} of start-up is left out", time(it))).unwrap_or_default();
     let opening = if report.findings.is_empty() {
@@ -28,6 +31,13 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
         "the most time at stake first"
     };
     document.heading("Findings", format!("{opening}{after}"));
+    if report.coverage.untimed_operations > 0 {
+        document.line(" These are only of the operations that have times. `cuwake pending` shows those that did not finish.");
+    } else if report.devices.iter().any(|device| !device.complete) {
+        document.line(
+            " Some records or times are missing, so the GPU may have been busier than it looks.",
+        );
+    }
     for (finding, rank) in report.findings.iter().zip(1..) {
         let Worded { title, text, .. } = worded(finding, style);
         let Finding { at_stake_ns, of_ns, log, .. } = *finding;
@@ -50,11 +60,6 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
         ));
         document.detail(text);
     }
-    if !report.findings.is_empty() && report.devices.iter().any(|device| !device.complete) {
-        document.line(
-            " Some records or times are missing, so the GPU may have been busier than it looks.",
-        );
-    }
 }
 
 pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
@@ -71,7 +76,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
         Evidence::HostCode { pauses, .. } => (
             "Waiting for host code",
             format!(
-                "The GPU was idle through {} of 1 ms or more, in which the thread that launched next made no recorded call. \
+                "The GPU ran dry during {} of 1 ms or more on the host, in which the thread that launched next made no recorded call. \
                  The idle gaps below name the ranges that were open.",
                 counted(pauses, "pause", "pauses")
             ),
@@ -79,7 +84,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
         Evidence::SlowCalls { calls, .. } => (
             "Slow calls",
             format!(
-                "The GPU was idle through {} of 1 ms or more, as when a kernel is loaded or compiled. The idle gaps below name them.",
+                "The GPU ran dry during {} of 1 ms or more, as when a kernel is loaded or compiled. The idle gaps below name them.",
                 counted(calls, "call", "calls")
             ),
         ),
@@ -129,7 +134,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
         ),
         Evidence::GpuBound => (
             "GPU-bound",
-            format!("The GPU was idle for only {}, so a faster host would gain no more than that.", time(finding.of_ns - finding.at_stake_ns)),
+            format!("The GPU lacked work of its own for only {}, so a faster host would gain no more than that.", time(finding.of_ns - finding.at_stake_ns)),
         ),
         Evidence::QueuedIdle => (
             "Launched work did not start",

@@ -1,14 +1,15 @@
 //! `cuwake report`.
 
 mod coverage;
+mod devices;
 mod findings;
 mod page;
-mod tables;
+mod ranges;
 mod totals;
 
 use crate::document::Document;
 use crate::filters::FilterFlags;
-use crate::style::{Style, TopFlag};
+use crate::style::{MANY_ROWS, Style, TopFlag};
 use crate::text::{self, counted, number};
 use crate::{caveats, input, pending, windows};
 use anyhow::{Context, Result, ensure};
@@ -74,7 +75,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (selection, files) = (windows.selection(), find_logs(logs).0);
     let (mut tally, mut timeline, mut log) = (Tally::default(), Timeline::default(), 0);
     let mut launches = arguments.launches.then(Vec::new);
-    let most_launches = if format.json { usize::MAX } else { top.or(PAGE_ROWS) };
+    let most_launches = if format.json { usize::MAX } else { top.or(MANY_ROWS) };
     let (status, origin) = filters.read_views(logs, &selection, |view| {
         tally.add(view);
         if html.is_some() {
@@ -170,16 +171,16 @@ impl Answers {
 
     fn details(&self, style: &Style) -> Document {
         let (mut document, report) = (Document::default(), &self.report);
-        tables::add_devices(&mut document, report, style);
-        tables::add_steps(&mut document, report, style);
-        tables::add_ranges(&mut document, report, style);
+        devices::add_devices(&mut document, report, style);
+        ranges::add_steps(&mut document, report, style);
+        ranges::add_ranges(&mut document, report, style);
         totals::add_operations(&mut document, report, style);
         totals::add_stages(&mut document, report, style);
         if let Some(launches) = &self.launches {
-            tables::add_launches(&mut document, launches, report.operations, style);
+            totals::add_launches(&mut document, launches, report.operations, style);
         }
         totals::add_timers_and_calls(&mut document, report, style);
-        tables::add_gaps(&mut document, report, style);
+        devices::add_gaps(&mut document, report, style);
         coverage::add(&mut document, report);
         document
     }

@@ -35,6 +35,7 @@ pub fn render(
     format!(
         include_str!("page.html"),
         css = include_str!("page.css"),
+        source = encode_safe(&source(report)),
         opening = markup(opening),
         details = markup(details),
         // Inside a script element, only a `<` can begin markup.
@@ -42,6 +43,19 @@ pub fn render(
         script = [include_str!("canvas.js"), include_str!("timeline.js"), include_str!("plots.js")]
             .concat(),
     )
+}
+
+fn source(report: &Report) -> String {
+    let named = report.logs.iter().find_map(|log| Some((log, log.process.as_ref()?)));
+    named.map_or_else(String::new, |(log, process)| {
+        let command = label(&text::shell_words(process.command.iter().map(String::as_str)));
+        plain(format!(
+            "{command} on {}, from {}, in {}",
+            process.host,
+            text::moment(log.start_ns()),
+            log.path.display()
+        ))
+    })
 }
 
 fn markup(document: &Document) -> String {
@@ -118,7 +132,10 @@ fn timeline_data(timeline: &Timeline, report: &Report, style: &Style) -> Value {
             "These processes ran on different hosts, whose clocks are not aligned here.".into(),
         );
     }
-    json!({"tracks": tracks.collect::<Vec<_>>(), "names": names.collect::<Vec<_>>(), "notes": notes})
+    let steady_ns =
+        report.devices.iter().filter_map(|it| Some(it.after_start_up.as_ref()?.start_ns)).min();
+    let steady = steady_ns.map(|it| it.wrapping_sub(style.origin.0).cast_signed());
+    json!({"steady": steady, "tracks": tracks.collect::<Vec<_>>(), "names": names.collect::<Vec<_>>(), "notes": notes})
 }
 
 /// Where steps outnumber the points, each point is the slowest of its neighbours.

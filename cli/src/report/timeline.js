@@ -1,9 +1,9 @@
 // The zoomable timeline. Returns the function that moves it.
 const showInTimeline = (() => {
-  const ROW = 18, GUTTER = 210, NARROWEST = 200, WIDE = 3;
+  const ROW = 18, GUTTER = Math.min(210, innerWidth / 4), NARROWEST = 200, WIDE = 3;
   const section = document.getElementById("timeline");
   const [axis, canvas] = section.querySelectorAll("canvas");
-  const { tracks, names, notes } = data.timeline;
+  const { tracks, names, notes, steady } = data.timeline;
 
   function decode(numbers) {
     const slices = [];
@@ -24,7 +24,7 @@ const showInTimeline = (() => {
   }
   const first = Math.min(...rows.map((row) => row.slices[0].start));
   const last = Math.max(first + NARROWEST, ...rows.map((row) => row.slices.at(-1).end));
-  let from = first, to = last, isDrawDue = false;
+  let from = steady ?? first, to = last, isDrawDue = false;
 
   const width = () => Math.max(1, canvas.clientWidth - GUTTER);
   const timeAt = (x) => from + ((x - GUTTER) / width()) * (to - from);
@@ -54,7 +54,7 @@ const showInTimeline = (() => {
         continue;
       }
       pen.fillStyle = colors[kind];
-      pen.globalAlpha = 0.2 + 0.8 * slice.fill;
+      pen.globalAlpha = 0.3 + 0.7 * slice.fill;
       pen.fillRect(GUTTER + left, top + 1, right - left - 1, ROW - 2);
       pen.globalAlpha = 1;
       if (right - left > 36) {
@@ -65,7 +65,7 @@ const showInTimeline = (() => {
     }
     kinds.forEach((kind, x) => {
       pen.fillStyle = colors[kind];
-      pen.globalAlpha = Math.min(1, 0.2 + 0.8 * covered[x]);
+      pen.globalAlpha = Math.min(1, 0.3 + 0.7 * covered[x]);
       pen.fillRect(GUTTER + x, top + 1, 1, ROW - 2);
     });
     pen.globalAlpha = 1;

@@ -1,9 +1,9 @@
-//! The tables of kernels, copies, memsets, graphs, timers and calls.
+//! The tables of kernels, copies, memsets, graphs, launches, timers and calls.
 
 use crate::document::Document;
 use crate::style::Style;
 use crate::text::{self, duration, number, share};
-use cuwake_analysis::{CopyRow, KernelRow, Report, Stages, Times, names::UNNAMED};
+use cuwake_analysis::{CopyRow, KernelRow, Launch, Report, Stages, Times, names::UNNAMED};
 use cuwake_format::Memory;
 use std::cmp::Reverse;
 
@@ -84,6 +84,23 @@ pub fn add_stages(document: &mut Document, report: &Report, style: &Style) {
         });
     document.table(&["count", "call", "queue", "queue p99", "device", "operation"], rows);
     document.more(launched.len(), style.few_rows);
+}
+
+pub fn add_launches(document: &mut Document, launches: &[Launch], count: u64, style: &Style) {
+    document.heading("Each launch", "in order");
+    let rows = launches.iter().take(style.many_rows).map(|launch| {
+        vec![
+            launch.id.to_string(),
+            launch.start_ns.map_or("-".into(), |it| style.origin.at(it.get())),
+            duration(launch.call_ns),
+            duration(launch.queue_ns),
+            duration(launch.device_ns),
+            launch.stream.to_string(),
+            style.kernel(&launch.readable_name),
+        ]
+    });
+    document.table(&["id", "start", "call", "queue", "device", "stream", "operation"], rows);
+    document.more(count as usize, style.many_rows);
 }
 
 pub fn add_timers_and_calls(document: &mut Document, report: &Report, style: &Style) {
