@@ -2,6 +2,7 @@
 
 mod diff;
 mod findings;
+mod nonsense;
 mod order;
 mod program;
 mod ranges;
