@@ -88,6 +88,10 @@ fn add_pairs(document: &mut Document, audit: &Audit, style: &Style) {
         let calls = counted(audit.records_without_event, "call", "calls");
         document.line(format!(" {calls} recorded an event that is not in the log, as in stream capture, or where CUPTI refused."));
     }
+    let unchecked = audit.pairs.iter().filter(|pair| !pair.is_fully_checked).count() as u64;
+    if unchecked > 0 {
+        document.line(format!(" For {}, it would take too long to check whether earlier work was waited for; --from and --to pick fewer.", counted(unchecked, "pair", "pairs")));
+    }
     if audit.pairs.iter().any(|pair| !pair.span_is_exact) {
         document.line(" A span is a lower bound unless the device timed the events, which `cuwake run --event-times` asks for.");
     }

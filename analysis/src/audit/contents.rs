@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 /// Behind a kernel that runs for good, each pair would go back through all calls since its launch. So the
-/// pairs may go back through this many for each call in the log. After that, no earlier work counts as awaited.
+/// pairs may go back through this many, and so many more for each call in the log.
+const LOOKS: usize = 50_000_000;
 const LOOKS_PER_CALL: usize = 200;
 
 pub(super) struct Examiner<'a> {
@@ -38,13 +39,13 @@ impl<'a> Examiner<'a> {
             lanes: if trace.events.is_empty() { Lanes::default() } else { Lanes::of(trace) },
             uncertainty_ns: trace.clock_uncertainty_ns(),
             names: trace.jobs.iter().map(|job| job.readable_name.as_str().into()).collect(),
-            looks_left: trace.calls.len().saturating_mul(LOOKS_PER_CALL),
+            looks_left: trace.calls.len() * LOOKS_PER_CALL + LOOKS,
         }
     }
 
     pub fn examine(&mut self, pair: &Candidate) -> EventPair {
         let (trace, Candidate { queue, start, end, .. }) = (self.trace, *pair);
-        let (awaited, mut beside) = self.split_at_end(pair);
+        let (awaited, mut beside, is_fully_checked) = self.split_at_end(pair);
         let (covered, delayed_by) = self.split_at_start(pair, awaited);
         let recorded_ns = [start, end].map(|mark| trace.calls[mark.call].start_ns);
 
@@ -79,6 +80,7 @@ impl<'a> Examiner<'a> {
             followed_by_elapsed_time: pair.is_read,
             span_ns: span.length_ns(),
             span_is_exact: exact.is_some(),
+            is_fully_checked,
             busy_ns: covered.iter().filter_map(|it| it.span()).collect::<Spans>().total_ns(),
             covered: self.shares(covered, span),
             delayed_by: self.shares(delayed_by, span),
@@ -88,8 +90,8 @@ impl<'a> Examiner<'a> {
     }
 
     /// The work that was launched before the second event and may have outlasted the first: what the second
-    /// waited for, and what it did not.
-    fn split_at_end(&mut self, pair: &Candidate) -> (Vec<&'a Operation>, Vec<&'a Operation>) {
+    /// waited for, what it did not, and whether the looks that are left sufficed to tell.
+    fn split_at_end(&mut self, pair: &Candidate) -> (Vec<&'a Operation>, Vec<&'a Operation>, bool) {
         let (trace, Candidate { queue, start, end, .. }) = (self.trace, *pair);
         let called_ns = trace.calls[start.call].start_ns.saturating_sub(self.uncertainty_ns);
         let start_from_ns =
@@ -113,10 +115,11 @@ impl<'a> Examiner<'a> {
         earlier.retain(|it| it.end_ns.is_some_and(|end_ns| end_ns.get() > start_from_ns));
         let between =
             &trace.operations[trace.places_of(start.call).start..trace.places_of(end.call).start];
-        earlier
+        let (awaited, beside) = earlier
             .into_iter()
             .chain(between)
-            .partition(|it| before_end.link_from(call_of(it)).is_some())
+            .partition(|it| before_end.link_from(call_of(it)).is_some());
+        (awaited, beside, looks_left.is_some())
     }
 
     /// Into what had to wait for the first event, and what did not.

@@ -12,8 +12,9 @@ struct Lane<'a> {
     reach: Vec<Span>,
 }
 
+/// Each with the time from its first start to its last end.
 #[derive(Default)]
-pub(super) struct Lanes<'a>(BTreeMap<Queue, Lane<'a>>);
+pub(super) struct Lanes<'a>(Vec<(Queue, Span, Lane<'a>)>);
 
 impl<'a> Lanes<'a> {
     pub fn of(trace: &'a Trace) -> Self {
@@ -32,7 +33,10 @@ impl<'a> Lanes<'a> {
                 span.start_ns = earliest_ns;
             }
         }
-        Self(lanes)
+        let lanes = lanes.into_iter().filter_map(|(queue, lane)| {
+            Some((queue, lane.reach.first()?.hull(*lane.reach.last()?), lane))
+        });
+        Self(lanes.collect())
     }
 
     /// Those of other streams that were launched before a call, and ended after a time.
@@ -42,7 +46,7 @@ impl<'a> Lanes<'a> {
         call: usize,
         time_ns: u64,
     ) -> impl Iterator<Item = &'a Operation> {
-        let near = self.others(own).flat_map(move |lane| {
+        let near = self.others(own, Span::new(time_ns, u64::MAX)).flat_map(move |lane| {
             let launched = lane.launched_before(call);
             &lane.operations
                 [lane.reach[..launched].partition_point(|it| it.end_ns <= time_ns)..launched]
@@ -57,7 +61,7 @@ impl<'a> Lanes<'a> {
         call: usize,
         time_ns: u64,
     ) -> impl Iterator<Item = &'a Operation> {
-        let near = self.others(own).flat_map(move |lane| {
+        let near = self.others(own, Span::new(0, time_ns)).flat_map(move |lane| {
             let launched = lane.launched_before(call);
             &lane.operations[launched..]
                 [..lane.reach[launched..].partition_point(|it| it.start_ns < time_ns)]
@@ -65,8 +69,11 @@ impl<'a> Lanes<'a> {
         near.copied()
     }
 
-    fn others(&self, own: Queue) -> impl Iterator<Item = &Lane<'a>> {
-        self.0.iter().filter(move |(queue, _)| **queue != own).map(|(_, lane)| lane)
+    fn others(&self, own: Queue, during: Span) -> impl Iterator<Item = &Lane<'a>> {
+        self.0
+            .iter()
+            .filter(move |(queue, life, _)| *queue != own && life.overlaps(during))
+            .map(|(.., lane)| lane)
     }
 }
 

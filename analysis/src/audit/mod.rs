@@ -42,6 +42,8 @@ pub struct EventPair {
     pub span_ns: u64,
     /// Whether the device timed both events.
     pub span_is_exact: bool,
+    /// If not, the search was cut short, and work that was launched before the pair may have delayed it unseen.
+    pub is_fully_checked: bool,
     /// How long at least one of the covered operations ran.
     pub busy_ns: u64,
     /// What had to run after the first event and before the second.

@@ -167,23 +167,25 @@ impl<'a> View<'a> {
         let is_there = |operation: &Operation| trace.shape(operation).device == device;
         let passes =
             |operation: &Operation| is_there(operation) && self.passes_at_any_time(operation);
-        let with_work = |on_host: Span, calls: &mut dyn Iterator<Item = usize>| {
-            let work = calls.flat_map(|call| trace.operations_of(call)).filter(|it| passes(it));
-            work.filter_map(Operation::span).reduce(Span::hull).map(|work| [work, on_host])
-        };
-        let chosen: Spans = if !self.filter.ranges.is_empty() {
-            let ranges = self.named_ranges();
-            ranges
-                .iter()
-                .filter_map(|it| with_work(it.span, &mut self.attribution.calls_of(it)))
-                .flatten()
-                .collect()
+        let steps = self.steps.iter().map(|step| step.span);
+        let steps: Option<Spans> = self.filter.steps.as_ref().map(|_| steps.collect());
+        let (work, on_host): (Spans, _) = if self.filter.ranges.is_empty() {
+            (self.hulls_by_window(passes), steps.unwrap_or_default())
         } else {
-            let work = self.hulls_by_window(passes);
-            let steps =
-                self.steps.iter().filter(|_| self.filter.steps.is_some() && work.total_ns() > 0);
-            work.iter().chain(steps.map(|step| step.span)).collect()
+            let ranges = self.named_ranges();
+            let work_of = |range| {
+                let work =
+                    self.attribution.calls_of(range).flat_map(|call| trace.operations_of(call));
+                work.filter(|it| passes(it)).filter_map(Operation::span).reduce(Span::hull)
+            };
+            let on_host = Spans::from_iter(ranges.iter().map(|range| range.span));
+            (
+                ranges.iter().filter_map(work_of).collect(),
+                steps.iter().fold(on_host, |it, steps| it.intersection(steps)),
+            )
         };
+        let is_chosen = self.filter.devices.is_empty() || self.filter.devices.contains(&device);
+        let chosen: Spans = work.iter().chain(on_host.iter().filter(|_| is_chosen)).collect();
         let chosen = if self.filter.picks_calls() {
             chosen.intersection(&self.hulls_by_window(is_there))
         } else {

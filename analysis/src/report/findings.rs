@@ -341,15 +341,14 @@ pub(super) fn among_steps(steps: &[StepRow]) -> Option<Finding> {
     let scatter_ns =
         Times::from_iter(times.each_ns.iter().map(|it| it.abs_diff(median_ns))).median_ns?;
     let limit_ns = median_ns.saturating_add((median_ns / 2).max(scatter_ns.saturating_mul(9)));
-    let mut outliers: Vec<_> = whole.iter().filter(|step| step.time_ns() > limit_ns).collect();
+    let outliers: Vec<_> = whole.iter().filter(|step| step.time_ns() > limit_ns).collect();
     // A slow first step is expected, and must not hide a later one.
-    if outliers.iter().any(|step| step.step > 0) {
-        outliers.retain(|step| step.step > 0);
-    }
-    let worst = outliers.iter().max_by_key(|step| step.time_ns())?;
+    let is_first = |step: &StepRow| step.step <= 1 && step.span == steps[0].span;
+    let worst = outliers.iter().max_by_key(|step| (!is_first(step), step.time_ns()))?;
+    let counted = outliers.iter().filter(|step| is_first(step) == is_first(worst));
     let evidence = Evidence::OutlierStep {
         step: worst.step,
-        is_first: worst.step == 0,
+        is_first: is_first(worst),
         step_ns: worst.time_ns(),
         busy_ns: worst.busy_ns,
         median_ns,
@@ -357,7 +356,7 @@ pub(super) fn among_steps(steps: &[StepRow]) -> Option<Finding> {
         outliers: outliers.len() as u64,
         steps: times.count,
     };
-    let at_stake_ns = sum(outliers.iter().map(|step| step.time_ns() - median_ns));
+    let at_stake_ns = sum(counted.map(|step| step.time_ns() - median_ns));
     Some(Finding {
         evidence,
         at_stake_ns,

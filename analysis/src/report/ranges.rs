@@ -70,7 +70,7 @@ pub struct StepRow {
     pub(crate) compute_ns: u64,
     #[serde(skip)]
     pub(crate) transfers_ns: u64,
-    /// The part of its waiting in which the work of earlier steps still ran.
+    /// Its time in calls while the work of earlier steps still ran.
     #[serde(skip)]
     behind_ns: u64,
 }
@@ -147,7 +147,11 @@ impl RangeTotals {
 }
 
 pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
-    let (blind, mut earlier_end_ns) = (Blind::of(view), 0);
+    let (trace, blind) = (view.trace, Blind::of(view));
+    let before =
+        trace.calls_in(Span::new(0, view.steps.first().map_or(0, |step| step.span.start_ns)));
+    let earlier = before.flat_map(|call| trace.operations_of(call)).filter_map(|it| it.span());
+    let mut earlier_end_ns = earlier.map(|span| span.end_ns).max().unwrap_or(0);
     let rows = view.steps.iter().map(|step| {
         let calls = view.calls_of(step);
         let work = calls
@@ -159,8 +163,9 @@ pub(crate) fn step_rows(view: &View, log: usize) -> Vec<StepRow> {
             .filter(|it| view.passes_at_any_time(it))
             .filter_map(|it| it.span())
             .collect();
-        let behind_ns =
-            Span::new(step.span.start_ns, earlier_end_ns).length_ns().min(work.waiting_ns);
+        // A copy can block as a wait does, and so can a launch into a full queue.
+        let in_calls: Spans = calls.iter().map(|&call| trace.calls[call].span()).collect();
+        let behind_ns = in_calls.total_within(Span::new(step.span.start_ns, earlier_end_ns));
         earlier_end_ns = work.span.map_or(0, |span| span.end_ns).max(earlier_end_ns);
         let is_known = blind.knows(step.span, &work);
         StepRow {

@@ -129,7 +129,7 @@ fn an_outlier_is_found_on_the_device_though_the_host_does_not_wait() {
         );
     });
     let outlier = report.findings.iter().find(|it| it.device.is_none()).unwrap();
-    assert!(matches!(outlier.evidence, Evidence::OutlierStep { step: 31, outliers: 1, .. }));
+    assert!(matches!(outlier.evidence, Evidence::OutlierStep { step: 31, outliers: 2, .. }));
 }
 
 #[test]

@@ -192,3 +192,23 @@ fn steps_come_from_a_named_range_the_marker_or_pytorch() {
     program.window().trigger = Trigger::Code;
     assert!(!marked(&program)[0].1);
 }
+
+#[test]
+fn the_period_of_a_range_is_cut_to_the_chosen_steps_and_needs_no_work() {
+    let mut program = Program::new(Level::Standard);
+    program.range("epoch", |program| {
+        for _ in 0..10 {
+            program.range("step", |program| {
+                program.run("k", LEGACY, 1);
+                program.range("load", |program| program.now += 95);
+            });
+        }
+    });
+    for (range, period) in [("epoch", 100), ("load", 95)] {
+        let report = program.filtered(|it| {
+            (it.ranges, it.step_range, it.steps) =
+                (vec![range.into()], Some("step".into()), Some(3..=3))
+        });
+        assert_eq!(report.devices[0].period_ns, period * US);
+    }
+}

@@ -115,3 +115,24 @@ fn a_kernel_that_runs_throughout_shows_in_the_last_of_many_pairs() {
     }
     assert_eq!(names(program.audit().pairs.last().unwrap()), ["k", "", "persistent", "persistent"]);
 }
+
+#[test]
+fn a_host_that_runs_far_ahead_keeps_every_dependency() {
+    let mut program = Program::new(Level::Full);
+    let loaded = Vec::from_iter((0..500).map(|turn| {
+        program.launch("load", NON_BLOCKING[0], [100_000 + turn * 100, 100_100 + turn * 100]);
+        (turn as u32 + 10, program.record(turn as u32 + 10, NON_BLOCKING[0], 1))
+    }));
+    for (event, turn) in loaded.into_iter().zip(0..) {
+        program.record(1, NON_BLOCKING[1], 1);
+        program.call("cudaStreamWaitEvent_v3020", 1);
+        program.wait(Wait::STREAM_FOR_EVENT, NON_BLOCKING[1], Some(event), 0);
+        program.launch("use", NON_BLOCKING[1], [100_101 + turn * 100, 100_110 + turn * 100]);
+        program.record(2, NON_BLOCKING[1], 1);
+    }
+    let pairs = program.audit().pairs;
+    assert_eq!(
+        pairs.iter().filter(|it| it.is_fully_checked && names(it)[..2] == ["use", "load"]).count(),
+        500
+    );
+}

@@ -126,7 +126,7 @@ pub fn worded<'a>(finding: &'a Finding, style: &Style) -> Worded<'a> {
             "An outlier step",
             format!(
                 "Step {step} took {} against a median of {}; its work kept the GPU busy for {} against {}.{} {} of {} steps \
-                 stood out. --step {step} shows it alone.",
+                 stood out. Adding --step {step} shows it alone.",
                 time(step_ns), time(median_ns), duration(busy_ns), duration(median_busy_ns),
                 if is_first { " As the first, it may be warm-up." } else { "" },
                 number(outliers), number(steps)
