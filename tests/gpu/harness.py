@@ -47,7 +47,7 @@ def compiled(source, *flags):
     """Like any program that nvcc builds, it has the runtime linked in."""
     if not shutil.which("nvcc"):
         raise unittest.SkipTest("nvcc is not on PATH")
-    program = Path(SCRATCH.name) / source.name.replace(".", "-")
+    program = Path(tempfile.mkdtemp(dir=SCRATCH.name)) / source.stem
     execute("nvcc", "-arch=native", "-cudart=static", source, *flags, "-lcuda", "-o", program)
     return program
 
