@@ -127,15 +127,16 @@ fn a_backlog_that_outlasts_the_exit_is_never_passed_off_as_a_whole_log() {
 #[test]
 fn every_reader_tells_of_losses_before_anything_else() {
     let scene = Scene::of("streams");
-    scene.preloaded(&["cuda", "work", "die=_exit"]).env("RANK", "0").succeeds();
+    let first = Served::start(scene.preloaded(&["cuda", "work", "serve"]).env("RANK", "0"));
+    wait_until(|| scene.info_so_far()["process"].is_object());
+    first.dies_of("die=_exit");
     scene.preloaded(&[]).env("RANK", "1").env("STAND_IN_DROPPED", "1234").succeeds();
-    for command in ["report", "info", "dump", "pending"] {
+    for command in ["report", "info", "dump", "pending", "timers", "diff logs"] {
         for flags in ["", "--json"] {
             let script = format!("{} {command} {flags} logs 2>&1", BUILT.file("cuwake").display());
-            // The first log may have had no time to be written.
+
             let said = scene.command("sh").args(["-c", &script]).ends().stdout;
-            let first = said.lines().find(|line| !line.ends_with("the file is empty"));
-            assert_has(first.unwrap(), "lost 1,234 records");
+            assert_has(said.lines().next().unwrap(), "lost 1,234 records");
         }
     }
 }
