@@ -27,10 +27,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn block(piece: &[u8]) -> Option<Vec<u8>> {
     let (label, content) = piece.split_at_checked(LABEL_BYTES)?;
     // A piece of a real log is unpacked, so that such logs can seed the fuzzer.
-    let unpacked =
-        piece.get(HEADER_BYTES - SEPARATOR.len()..).map(|it| zstd::bulk::decompress(it, 1 << 20));
-    let content = unpacked.and_then(Result::ok).unwrap_or_else(|| content.into());
-    let stored = zstd::bulk::compress(&content, 1).unwrap();
+    let stored = piece.get(HEADER_BYTES - SEPARATOR.len()..).unwrap_or_default();
+    let first_bytes = zstd::zstd_safe::find_frame_compressed_size(stored).unwrap_or(0);
+    let frames = stored.split_at_checked(first_bytes).filter(|_| first_bytes > 0);
+    let unpack = |frame| zstd::bulk::decompress(frame, 1 << 20).ok();
+    let frames = frames.and_then(|(first, rest)| Some([unpack(first)?, unpack(rest)?]));
+    // Otherwise a bulk, which is the second frame, begins at the first such byte.
+    let (first, rest) =
+        content.split_at(content.iter().position(|&it| it == 0xB2).unwrap_or(content.len()));
+    let frames = frames.unwrap_or([first.into(), rest.get(1..).unwrap_or_default().into()]);
+    let stored = frames.each_ref().map(|frame| zstd::bulk::compress(frame, 1).unwrap()).concat();
+    let content = frames.concat();
     let sizes = [stored.len() as u32, content.len() as u32, crc32fast::hash(&stored)];
     let header = [SEPARATOR, label, &[0; 16], sizes.map(u32::to_le_bytes).as_flattened()].concat();
     Some([&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat())
@@ -55,13 +62,14 @@ fn read(bytes: &[u8]) {
 }
 
 fn export(files: &LogFiles) {
-    let survey = || Export::survey(files, 0, &Selection::default(), None, |bytes| bytes).unwrap();
+    let survey = || Survey::of(files, 0, &Selection::default(), None, |bytes| bytes).unwrap();
     let (filter, mut check) = (Filter::default(), FilterCheck::default());
     let mut other_check = FilterCheck::default();
     let request =
         |check| Request { filter: &filter, check, warnings: &[], origin_ns: 0, alignment: None };
     survey().to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check)).unwrap();
     survey().to_kineto(io::sink(), 0, request(&mut other_check)).unwrap();
+    Tally::default().add_survey(survey(), &filter, &mut FilterCheck::default()).unwrap();
 }
 
 fn ask(trace: Trace) {

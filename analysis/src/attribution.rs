@@ -2,10 +2,10 @@
 
 use crate::Span;
 use crate::spans::Spans;
-use crate::trace::{HostRange, Queue, Trace};
+use crate::trace::{Call, HostRange, Queue, Trace};
 use cuwake_format::{Name, ThreadId};
 use foldhash::{HashMap, HashSet};
-use std::ops;
+use std::{iter, ops};
 
 /// With ranges open on more threads than this, no call is attributed across threads.
 const MAX_HOLDERS: usize = 16;
@@ -13,7 +13,9 @@ const MAX_HOLDERS: usize = 16;
 const MAX_REMEMBERED_NAMES: usize = 4096;
 
 /// A range holds the calls that its thread makes while it is open. It also holds those of a thread that
-/// works for it, as PyTorch's autograd thread does; [`Threads::holder`] has the rule.
+/// works for it, as PyTorch's autograd thread does. The log shows no hand-over, so this goes by signs: the two
+/// are no [peers](Threads::others), and they [share](Threads::sharing) a stream or, failing that, the holder is
+/// [quiet](Threads::only_quiet). If several threads fit equally, none gets the call.
 pub(crate) struct Attribution<'a> {
     trace: &'a Trace,
     /// The calls that each thread's ranges hold, in order.
@@ -26,21 +28,39 @@ impl<'a> Attribution<'a> {
         let mut held = HashMap::<_, Vec<_>>::default();
         let threads = Threads::of(trace, habits);
         let mut coming = threads.outermost.iter().peekable();
-        let (mut open, mut first_end_ns) = (Vec::<&Outermost>::new(), u64::MAX);
-        for (index, call) in trace.calls.iter().enumerate() {
-            while let Some(range) = coming.next_if(|range| range.span.start_ns <= call.start_ns) {
-                first_end_ns = first_end_ns.min(range.span.end_ns);
-                open.push(range);
+        let (mut open, mut first) = (Vec::<&Outermost>::new(), 0);
+        // Run by run: one thread's calls, during which no outermost range begins or ends.
+        while let Some(call) = trace.calls.get(first).filter(|_| !trace.ranges.is_empty()) {
+            open.extend(iter::from_fn(|| coming.next_if(|it| it.span.start_ns <= call.start_ns)));
+            open.retain(|range| range.span.end_ns > call.start_ns);
+            let next_start_ns = coming.peek().map_or(u64::MAX, |range| range.span.start_ns);
+            let until_ns = open.iter().map(|range| range.span.end_ns).fold(next_start_ns, u64::min);
+            let thread = trace.caller(first).thread;
+            let is_in_run = |&it: &usize| {
+                trace.calls[it].start_ns < until_ns && trace.caller(it).thread == thread
+            };
+            let run =
+                first..first + 1 + (first + 1..trace.calls.len()).take_while(is_in_run).count();
+            first = run.end;
+
+            let mut hold = |holder, calls: ops::Range<usize>| {
+                held.entry(holder).or_default().extend(calls.map(|it| it as u32))
+            };
+            let own = open.iter().find(|range| range.thread == thread).map(|own| own.span);
+            if own.is_some() {
+                hold(thread, run.clone());
             }
-            if first_end_ns <= call.start_ns {
-                open.retain(|range| range.span.end_ns > call.start_ns);
-                first_end_ns = open.iter().map(|range| range.span.end_ns).min().unwrap_or(u64::MAX);
-            }
-            let thread = trace.caller(index).thread;
-            let own = open.iter().find(|range| range.thread == thread);
-            let other = threads.holder(&open, thread, own.map(|own| own.span), call.start_ns);
-            for holder in own.map(|_| thread).into_iter().chain(other) {
-                held.entry(holder).or_default().push(index as u32);
+            let others = threads.others(&open, thread);
+            match *threads.sharing(&others, thread, own) {
+                [holder] => hold(holder, run),
+                [] if own.is_none() && !others.is_empty() => {
+                    for call in run {
+                        let holder =
+                            threads.only_quiet(&others, thread, trace.calls[call].start_ns);
+                        holder.inspect(|&holder| hold(holder, call..call + 1));
+                    }
+                }
+                _ => {}
             }
         }
         Self { trace, held }
@@ -112,7 +132,8 @@ struct Thread {
 impl Thread {
     fn begin_stretch(&mut self) {
         self.earlier_launch_ns = self.launches_ns.last().copied().or(self.earlier_launch_ns);
-        (self.launches_ns, self.quiet) = Default::default();
+        self.launches_ns.clear();
+        self.quiet = Spans::default();
         if self.range_names.len() > MAX_REMEMBERED_NAMES {
             self.range_names = HashSet::default();
         }
@@ -137,13 +158,18 @@ struct Threads<'a> {
 impl<'a> Threads<'a> {
     fn of(trace: &'a Trace, Habits(by_id): &'a mut Habits) -> Self {
         by_id.values_mut().for_each(Thread::begin_stretch);
-        for operation in &trace.operations {
-            let Some(call) = operation.call() else { break };
-            let thread = by_id.entry(trace.caller(call).thread).or_default();
-            thread
-                .launches_ns
-                .extend((!trace.ranges.is_empty()).then(|| trace.calls[call].start_ns));
-            thread.queues.insert(trace.shape(operation).queue);
+        let called = trace.operations.iter().map_while(|it| Some((it, &trace.calls[it.call()?])));
+        let (mut called, mut last_queue) = (called.peekable(), None);
+        while let Some(&(_, first)) = called.peek() {
+            let thread_of = |call: &Call| trace.callers[call.caller_index()].thread;
+            let (id, thread) = (thread_of(first), by_id.entry(thread_of(first)).or_default());
+            while let Some((operation, call)) = called.next_if(|&(_, call)| thread_of(call) == id) {
+                thread.launches_ns.push(call.start_ns);
+                let queue = trace.shape(operation).queue;
+                if last_queue.replace((id, queue)) != Some((id, queue)) {
+                    thread.queues.insert(queue);
+                }
+            }
         }
         trace
             .callers
@@ -163,45 +189,31 @@ impl<'a> Threads<'a> {
         Self { by_id, outermost: outermost(&trace.ranges) }
     }
 
-    /// The other thread that a call works for. The log shows no hand-over, so this goes by signs: the two
-    /// are no peers that open the same range, and they share a stream. Failing that, the holder uses
-    /// CUDA but launches nothing in its range, and the worker's launches begin and end in such ranges. If several
-    /// threads fit equally, none is named.
-    fn holder(
-        &self,
-        open: &[&Outermost],
-        caller: ThreadId,
-        own: Option<Span>,
-        time_ns: u64,
-    ) -> Option<ThreadId> {
-        if open.len() > MAX_HOLDERS || open.len() == usize::from(own.is_some()) {
-            return None;
-        }
-        let caller_thread = self.by_id.get(&caller)?;
-        let others = open
-            .iter()
-            .filter(|range| {
-                range.thread != caller && !caller_thread.range_names.contains(range.name)
-            })
-            .map(|range| (range.thread, &self.by_id[&range.thread]));
-        let mut sharing = others.clone().filter(|(_, other)| {
-            !other.queues.is_disjoint(&caller_thread.queues)
+    /// Those with a range open that the caller never opens itself.
+    fn others(&self, open: &[&Outermost], caller: ThreadId) -> Vec<ThreadId> {
+        let open = if open.len() > MAX_HOLDERS { &[] } else { open };
+        let is_peers = |range: &Outermost| self.by_id[&caller].range_names.contains(range.name);
+        open.iter().filter(|it| it.thread != caller && !is_peers(it)).map(|it| it.thread).collect()
+    }
+
+    /// Those that launch into a stream of the caller's, but not during its own range.
+    fn sharing(&self, others: &[ThreadId], caller: ThreadId, own: Option<Span>) -> Vec<ThreadId> {
+        let shares = |other: &Thread| {
+            !other.queues.is_disjoint(&self.by_id[&caller].queues)
                 && own.is_none_or(|own| !other.launches_in(own))
-        });
-        let launches_ns = [
-            caller_thread.launches_ns.first().copied(),
-            Some(time_ns),
-            caller_thread.launches_ns.last().copied(),
-        ];
-        let mut quiet = others.filter(|(_, other)| {
-            own.is_none()
-                && other.calls_cuda
-                && launches_ns.iter().flatten().all(|&it| other.quiet.around(it).is_some())
-        });
-        let (first, second) = match sharing.next() {
-            Some(first) => (first, sharing.next()),
-            None => (quiet.next()?, quiet.next()),
         };
-        second.is_none().then_some(first.0)
+        others.iter().copied().filter(|other| shares(&self.by_id[other])).collect()
+    }
+
+    /// It uses CUDA but launches nothing in its range, and the caller's launches begin and end in such ranges.
+    fn only_quiet(&self, others: &[ThreadId], caller: ThreadId, time_ns: u64) -> Option<ThreadId> {
+        let launches_ns = &self.by_id[&caller].launches_ns;
+        let times_ns = [launches_ns.first(), Some(&time_ns), launches_ns.last()];
+        let mut quiet = others.iter().copied().filter(|other| {
+            let other = &self.by_id[other];
+            other.calls_cuda
+                && times_ns.iter().flatten().all(|&&it| other.quiet.around(it).is_some())
+        });
+        quiet.next().filter(|_| quiet.next().is_none())
     }
 }

@@ -2,15 +2,15 @@
 
 use crate::Part;
 use cuwake_format::{Activity, Correlation};
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 /// A call's window and correlation id. An operation that was launched as capture began may carry any
 /// id, so one means nothing outside its window.
 pub(crate) type Key = (Option<u32>, u64);
 
 /// Gives the records of one log the keys of their calls.
-#[derive(Default)]
-pub(crate) struct Keys(HashMap<Option<u32>, Laps>);
+#[derive(Clone, Default)]
+pub(crate) struct Keys(BTreeMap<Option<u32>, Laps>);
 
 impl Keys {
     /// The part's activities, each with its key if it comes of a call.
@@ -23,9 +23,21 @@ impl Keys {
         part.activities()
             .map(move |it| (correlation_of(it).map(|id| (window, laps.unwrap(id))), it))
     }
+
+    /// Those of the windows that can still get records in time.
+    pub fn recent(&self) -> Self {
+        Self(self.0.iter().rev().take(16).map(|(&window, &laps)| (window, laps)).collect())
+    }
+
+    /// An id without wraps that is near those of the part, be its bulk unpacked or not.
+    pub fn near(&mut self, part: &Part) -> u64 {
+        let first = part.batch.digests.first().map(|digest| digest.correlations[0]);
+        let first = first.or_else(|| part.batch.activities.iter().find_map(correlation_of));
+        first.map_or(0, |id| self.0.entry(part.batch.window).or_default().unwrap(id))
+    }
 }
 
-fn correlation_of(activity: &Activity) -> Option<Correlation> {
+pub(crate) fn correlation_of(activity: &Activity) -> Option<Correlation> {
     match activity {
         Activity::Call(call) => Some(call.correlation),
         Activity::Event(event) => Some(event.correlation),
@@ -39,18 +51,21 @@ fn correlation_of(activity: &Activity) -> Option<Correlation> {
 
 /// Gives each id the lap that puts it nearest to the highest so far. That is right for a record that
 /// comes less than 2^31 calls early or late.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Laps {
     highest: Option<u64>,
 }
 
 impl Laps {
-    pub fn unwrap(&mut self, Correlation(id): Correlation) -> u64 {
+    pub fn unwrap(&mut self, id: Correlation) -> u64 {
         // The first lap leaves room for one before it.
-        let highest = self.highest.get_or_insert(1 << 32 | u64::from(id));
-        let ahead = id.wrapping_sub(*highest as u32).cast_signed();
-        let unwrapped = highest.wrapping_add_signed(ahead.into());
+        let highest = self.highest.get_or_insert(1 << 32 | u64::from(id.0));
+        let unwrapped = nearest(id, *highest);
         *highest = unwrapped.max(*highest);
         unwrapped
     }
+}
+
+pub(crate) fn nearest(Correlation(id): Correlation, to: u64) -> u64 {
+    to.wrapping_add_signed(id.wrapping_sub(to as u32).cast_signed().into())
 }

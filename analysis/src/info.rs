@@ -193,6 +193,12 @@ impl Info {
             .collect()
     }
 
+    /// What the log can tell of these spans, within a time.
+    pub(crate) fn watched(&self, spans: &Spans, time: Option<Span>) -> Spans {
+        let watched = spans.intersection(&self.spans_unwatched().complement());
+        watched.pieces_within(time.unwrap_or(Span::ALWAYS)).collect()
+    }
+
     /// When its first window opened, be that selected or not.
     pub fn start_ns(&self) -> Timestamp {
         let first = self
@@ -261,18 +267,24 @@ impl Info {
             self.kernel_names_in_doubt_from_ns = self.unloads.add(batch);
         }
 
-        self.records += batch.activities.len() as u64;
+        let activities = batch.undigested();
+        self.records += activities.len() as u64;
         self.operations_read[0] = self.operations_read[1];
         let is_selected = self.selects(batch.window);
         if batch.provisional && is_selected {
-            self.provisional_records += batch.activities.len() as u64;
+            self.provisional_records += activities.len() as u64;
         }
-        for activity in &batch.activities {
-            let [start_ns, end_ns] = activity.times();
-            // A record that was made before the clock went back can still come after that.
-            if self.clock_steps.is_empty() {
-                self.last_ns = self.last_ns.max(end_ns);
+        for digest in &batch.digests {
+            self.records += u64::from(digest.rows);
+            self.operations_read[1] += digest.device().map_or(0, |_| u64::from(digest.rows));
+            self.reach(digest.last_end_ns.try_into().ok());
+            if is_selected {
+                self.count_more(batch.window, digest.kind(), digest.rows as usize);
             }
+        }
+        for activity in activities {
+            let [start_ns, end_ns] = activity.times();
+            self.reach(end_ns);
             if let Activity::Call(call) = activity {
                 Fault::keep_first(&mut self.fault, call);
             }
@@ -283,7 +295,7 @@ impl Info {
                 self.estimated_operations += u64::from(operation.times_estimated);
             }
         }
-        let runs = batch.activities.chunk_by(|a, b| discriminant(a) == discriminant(b));
+        let runs = activities.chunk_by(|a, b| discriminant(a) == discriminant(b));
         for run in runs.filter(|run| is_selected || run[0].is_setup()) {
             let window = batch.window.filter(|_| !run[0].is_setup());
             match run[0] {
@@ -296,6 +308,13 @@ impl Info {
                 Activity::MarkerData(_) => {}
                 ref activity => self.count_more(window, activity.kind(), run.len()),
             }
+        }
+    }
+
+    fn reach(&mut self, time_ns: Timestamp) {
+        // A record that was made before the clock went back can still come after that.
+        if self.clock_steps.is_empty() {
+            self.last_ns = self.last_ns.max(time_ns);
         }
     }
 

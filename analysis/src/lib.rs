@@ -15,7 +15,8 @@
 //! | What changed between two runs? | [`Diff::of`] | [`Diff`] |
 //! | What does it look like? | [`Timeline::add`] | [`Timeline`] |
 //!
-//! An [`Export`] writes a log for Perfetto, as torch.profiler's JSON or as Parquet, in flat memory.
+//! A [`Survey`] takes a log of any length stretch by stretch: into a [`Tally`], or out to Perfetto, as
+//! torch.profiler's JSON or as Parquet.
 //!
 //! ```
 //! use cuwake_analysis::{Filter, Log, Tally, Trace, View, find_logs};
@@ -57,6 +58,7 @@ mod schedule;
 mod selection;
 mod spans;
 mod steps;
+mod survey;
 mod timeline;
 mod times;
 mod trace;
@@ -66,7 +68,7 @@ pub use audit::{Audit, Auditor, EventPair, Share};
 pub use calls::CallMatcher;
 pub use clocks::{Bounds, Contradiction, Offset, Source, Sources, Tolerance};
 pub use diff::{Change, Diff, Difference, Measure, Presence, Topic};
-pub use export::{Alignment, Export, PerfettoTrace, Request, Written};
+pub use export::{Alignment, PerfettoTrace, Request, Written};
 pub use fault::Fault;
 pub use filter::{Filter, FilterCheck, NoMatch, View};
 pub use info::{ClockStep, Info, WindowInfo};
@@ -88,6 +90,7 @@ pub use schedule::{Proviso, Reason};
 pub use selection::{Choice, Selection};
 pub use spans::Span;
 pub use steps::StepSource;
+pub use survey::Survey;
 pub use timeline::{Place, Slice, Timeline, Track};
 pub use times::Times;
 pub use trace::{Class, Launch, Trace, operation_id};

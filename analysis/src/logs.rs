@@ -1,7 +1,9 @@
 //! Finding logs and reading them through.
 
 use crate::{Info, Selection};
-use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader, place_in_series};
+use cuwake_format::{
+    Activity, Batch, Bulk, Digest, EXTENSION, Level, Note, ReadError, Reader, place_in_series,
+};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -112,6 +114,10 @@ impl<'a> Part<'a> {
     pub fn activities(&self) -> impl Iterator<Item = &'a Activity> + use<'a> {
         let is_selected = self.info.selects(self.batch.window);
         self.batch.activities.iter().filter(move |activity| is_selected || activity.is_setup())
+    }
+
+    pub(crate) fn digests(&self) -> &'a [Digest] {
+        if self.info.selects(self.batch.window) { &self.batch.digests } else { &[] }
     }
 
     /// How many operations the log has before this part, selected or not. An operation's place is its
@@ -237,15 +243,21 @@ impl Log {
 
     /// Reads only the notes of what is left, which is quick. The result has no counts and no fault.
     pub fn skim(mut self) -> Result<Info, Error> {
-        self.reader.skip_activities();
+        self.reader.skip_activities_until(u64::MAX);
         self.finish()
     }
 
     /// Reads only as far as its process and its first window.
     pub fn head(mut self) -> Result<Info, Error> {
-        self.reader.skip_activities();
+        self.reader.skip_activities_until(u64::MAX);
         while self.info.start_ns().is_none() && self.next_part()?.is_some() {}
         Ok(self.info)
+    }
+
+    /// Reads only the notes ahead of a segment, before which the log has so many operations.
+    pub(crate) fn resume_at(&mut self, position: u64, operations: u64) {
+        self.reader.skip_activities_until(position);
+        self.info.operations_read = [operations; 2];
     }
 
     /// For before the first part is read.
@@ -254,11 +266,24 @@ impl Log {
     }
 
     pub fn next_part(&mut self) -> Result<Option<Part<'_>>, Error> {
-        let Some(batch) = self.reader.next_batch().map_err(at(&self.info.path))? else {
-            return Ok(None);
-        };
-        self.info.add(batch);
-        Ok(Some(Part { batch, info: &self.info }))
+        Self::part_of(self.reader.next_batch(), &mut self.info)
+    }
+
+    /// Without its bulk, which [`take_bulk`](Self::take_bulk) can add.
+    pub(crate) fn next_brief_part(&mut self) -> Result<Option<Part<'_>>, Error> {
+        Self::part_of(self.reader.next_brief_batch(), &mut self.info)
+    }
+
+    pub(crate) fn take_bulk(&mut self) -> Bulk {
+        self.reader.take_bulk()
+    }
+
+    fn part_of<'a>(
+        batch: io::Result<Option<&'a Batch>>,
+        info: &'a mut Info,
+    ) -> Result<Option<Part<'a>>, Error> {
+        let batch = batch.map_err(at(&info.path))?.inspect(|batch| info.add(batch));
+        Ok(batch.map(|batch| Part { batch, info }))
     }
 
     /// What is known from the parts read so far.
@@ -268,7 +293,7 @@ impl Log {
 
     /// Reads whatever is left.
     pub fn finish(mut self) -> Result<Info, Error> {
-        while self.next_part()?.is_some() {}
+        while self.next_brief_part()?.is_some() {}
         let (condition, first_block) = (self.reader.condition().clone(), self.reader.first_block());
         Ok(Info { condition, first_block, ..self.info })
     }

@@ -37,12 +37,22 @@ impl Span {
         (self.start_ns..self.end_ns).contains(&time_ns)
     }
 
+    /// Whether a time is before its end. One that has no end has seen all.
+    pub(crate) fn has_seen(self, time_ns: u64) -> bool {
+        time_ns < self.end_ns || self.end_ns == u64::MAX
+    }
+
     pub(crate) fn intersection(self, other: Self) -> Self {
         Self::new(self.start_ns.max(other.start_ns), self.end_ns.min(other.end_ns))
     }
 
     pub(crate) fn overlaps(self, other: Self) -> bool {
         self.start_ns < other.end_ns && other.start_ns < self.end_ns
+    }
+
+    /// As `overlaps`, with their ends.
+    pub(crate) fn touches(self, other: Self) -> bool {
+        self.start_ns <= other.end_ns && other.start_ns <= self.end_ns
     }
 
     /// The shortest span that holds both.
@@ -111,10 +121,6 @@ impl Spans {
         other.iter().flat_map(|span| self.pieces_within(span)).collect()
     }
 
-    pub fn overlap_ns(&self, other: &Self) -> u64 {
-        other.iter().map(|span| self.total_within(span)).sum()
-    }
-
     pub fn complement(&self) -> Self {
         let starts = [0].into_iter().chain(self.iter().map(|span| span.end_ns));
         let ends = self.iter().map(|span| span.start_ns).chain([u64::MAX]);
@@ -125,7 +131,7 @@ impl Spans {
         self.spans.partition_point(|span| span.end_ns <= time_ns)
     }
 
-    fn total_before(&self, time_ns: u64) -> u64 {
+    pub fn total_before(&self, time_ns: u64) -> u64 {
         let ended = self.ended_by(time_ns);
         let begun_ns = self.spans.get(ended).map_or(0, |it| time_ns.saturating_sub(it.start_ns));
         self.totals_ns[..ended].last().unwrap_or(&0) + begun_ns
@@ -153,7 +159,7 @@ mod tests {
             let (set_a, set_b) = (Spans::from_iter(a.clone()), Spans::from_iter(b.clone()));
             let in_both = count(&|time| has(&a, time) && has(&b, time));
             prop_assert_eq!(set_a.total_ns(), count(&|time| has(&a, time)));
-            prop_assert_eq!(set_a.overlap_ns(&set_b), in_both);
+
             prop_assert_eq!(set_a.intersection(&set_b).total_ns(), in_both);
             prop_assert_eq!(
                 set_a.complement().total_within(window),

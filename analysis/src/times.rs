@@ -1,6 +1,8 @@
 //! The statistics of durations.
 
 use serde::Serialize;
+use std::sync::Mutex;
+use std::{iter, thread};
 
 /// Durations summed up. Untimed records are counted, and left out of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -17,7 +19,7 @@ pub struct Times {
     pub max_ns: Option<u64>,
     /// In the order in which they were launched.
     #[serde(skip)]
-    pub(crate) each_ns: Vec<u64>,
+    each_ns: Packed,
 }
 
 impl Times {
@@ -27,11 +29,12 @@ impl Times {
     }
 
     /// Every duration, in the order of the launches.
-    pub fn each_ns(&self) -> &[u64] {
-        &self.each_ns
+    pub fn each_ns(&self) -> impl Iterator<Item = u64> {
+        self.each_ns.iter()
     }
 
-    /// The quantiles are out of date until [`settle`](Self::settle).
+    /// The extremes and quantiles are out of date until [`settle`](Self::settle).
+    #[inline]
     pub(crate) fn add(&mut self, duration_ns: Option<u64>) {
         self.count += 1;
         let Some(duration_ns) = duration_ns else { return self.untimed += 1 };
@@ -40,14 +43,85 @@ impl Times {
     }
 
     pub(crate) fn settle(&mut self) {
-        let mut values = self.each_ns.clone();
-        let Some(last) = values.len().checked_sub(1) else { return };
-        let p99 = (values.len() * 99).div_ceil(100) - 1;
-        (self.min_ns, self.max_ns) = (values.iter().copied().min(), values.iter().copied().max());
-        self.p99_ns = Some(*values.select_nth_unstable(p99).1);
-        let (lower, &mut upper_ns, _) = values.select_nth_unstable(last.div_ceil(2));
-        let lower_ns = lower.iter().max().filter(|_| last % 2 == 1).unwrap_or(&upper_ns);
-        self.median_ns = Some(lower_ns.midpoint(upper_ns));
+        let count = (self.count - self.untimed) as usize;
+        let Some(last) = count.checked_sub(1) else { return };
+        let ranks = [0, last / 2, count / 2, (count * 99).div_ceil(100) - 1, last];
+        let [min_ns, lower_ns, upper_ns, p99_ns, max_ns] = self.each_ns.select(ranks);
+        [self.min_ns, self.median_ns, self.p99_ns, self.max_ns] =
+            [min_ns, lower_ns.midpoint(upper_ns), p99_ns, max_ns].map(Some);
+    }
+
+    /// Settles them on two threads.
+    pub(crate) fn settle_all<'a>(all: impl IntoIterator<Item = &'a mut Self>) {
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|times| times.count);
+        let left = Mutex::new(all);
+        let settle = || iter::from_fn(|| left.lock().ok()?.pop()).for_each(Self::settle);
+        thread::scope(|scope| {
+            scope.spawn(settle);
+            settle();
+        });
+    }
+}
+
+/// Numbers in pieces of 15 bits, the lowest first. A long run has hundreds of millions, and most take one.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Packed(Vec<u16>);
+
+const GOES_ON: u16 = 1 << 15;
+
+impl Packed {
+    #[inline]
+    fn push(&mut self, mut number: u64) {
+        while number >= GOES_ON.into() {
+            self.0.push(number as u16 | GOES_ON);
+            number >>= 15;
+        }
+        self.0.push(number as u16);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = u64> {
+        let mut pieces = self.0.iter();
+        iter::from_fn(move || {
+            let (mut number, mut shift) = (0, 0);
+            loop {
+                let piece = *pieces.next()?;
+                number |= u64::from(piece & !GOES_ON) << shift;
+                if piece < GOES_ON {
+                    return Some(number);
+                }
+                shift += 15;
+            }
+        })
+    }
+
+    /// The numbers with these ranks. Many are counted by narrow classes first, so that only a few are unpacked.
+    fn select(&self, ranks: [usize; 5]) -> [u64; 5] {
+        const CLASSES: usize = 1 << 14;
+        if self.0.len() < CLASSES {
+            let mut all = Vec::from_iter(self.iter());
+            return ranks.map(|rank| *all.select_nth_unstable(rank).1);
+        }
+        // A float's first bits rise with it, 256 times for each doubling.
+        let class = |number: u64| {
+            let rough = (number >> 1 | 1).cast_signed() as f32;
+            (rough.to_bits() - 1f32.to_bits()) as usize >> 15
+        };
+        let mut counts = vec![0; CLASSES];
+        self.iter().for_each(|number| counts[class(number)] += 1);
+        let mut is_wanted = vec![false; CLASSES];
+        let places = ranks.map(|mut rank: usize| {
+            let is_passed =
+                |&&count: &&usize| rank.checked_sub(count).map(|left| rank = left).is_some();
+            let wanted = counts.iter().take_while(is_passed).count();
+            is_wanted[wanted] = true;
+            (wanted, rank)
+        });
+        let mut near = Vec::from_iter(self.iter().filter(|&number| is_wanted[class(number)]));
+        places.map(|(wanted, rank)| {
+            let lower: usize = (0..wanted).filter(|&it| is_wanted[it]).map(|it| counts[it]).sum();
+            *near.select_nth_unstable(lower + rank).1
+        })
     }
 }
 
@@ -75,6 +149,24 @@ mod tests {
         times.settle();
         assert_eq!((times.count, times.untimed, times.total_ns), (3, 1, 40));
         assert_eq!([times.min_ns, times.median_ns], [10, 20].map(Some));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn the_quantiles_are_those_of_the_sorted_durations(
+            drawn in proptest::collection::vec((0..u64::MAX, 0..64u32), 1..300),
+            least_shift in 0..64u32,
+            repeats in proptest::sample::select(&[1, 150][..]),
+        ) {
+            let mut each = Vec::from_iter(drawn.iter().map(|(bits, shift)| bits >> least_shift.max(*shift))).repeat(repeats);
+            let times = Times::from_iter(each.iter().copied());
+            assert!(times.each_ns().eq(each.iter().copied()));
+            each.sort();
+            let median = each[(each.len() - 1) / 2].midpoint(each[each.len() / 2]);
+            let p99 = each[(each.len() * 99).div_ceil(100) - 1];
+            let found = [times.min_ns, times.median_ns, times.p99_ns, times.max_ns];
+            assert_eq!(found, [each[0], median, p99, each[each.len() - 1]].map(Some));
+        }
     }
 
     #[test]

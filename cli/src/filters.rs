@@ -3,7 +3,9 @@
 use crate::{input, text, windows};
 use anyhow::{Result, bail, ensure};
 use cuwake::internal::parse_duration;
-use cuwake_analysis::{Filter, FilterCheck, Info, Log, LogFiles, Selection, Span, Trace, View};
+use cuwake_analysis::{
+    Filter, FilterCheck, Info, Log, LogFiles, Selection, Span, Survey, Tally, Trace, View,
+};
 use cuwake_format::{DeviceId, StreamId};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -117,6 +119,34 @@ impl RankFlag {
         ranks.finish()?;
         windows::check_found(selection, &infos).map(|()| status)
     }
+
+    /// Likewise the survey of each. Also returns what those logs are of.
+    pub fn survey_each(
+        &self,
+        paths: &[PathBuf],
+        selection: &Selection,
+        step_range: Option<&str>,
+        verb: &str,
+        mut take: impl FnMut(Survey) -> Result<()>,
+    ) -> Result<(ExitCode, Vec<Info>)> {
+        let (mut ranks, mut infos) = (RankCheck::new(self), Vec::new());
+        let status = input::each_log(paths, (verb, 2), |files, progress| {
+            if ranks.passes_over(files) {
+                return Ok(Ok(()));
+            }
+            let progress = progress.clone();
+            let wrap = move |bytes| progress.wrap_read(bytes);
+            match Survey::of(files, ranks.logs_seen(), selection, step_range, wrap) {
+                Ok(survey) if ranks.keeps(survey.info()) => {
+                    infos.push(survey.info().clone());
+                    take(survey).map(Ok)
+                }
+                other => Ok(other.map(drop)),
+            }
+        })?;
+        ranks.finish()?;
+        windows::check_found(selection, &infos).map(|()| (status, infos))
+    }
 }
 
 /// Picks the logs of the chosen ranks, and learns whether each of those is there.
@@ -205,6 +235,31 @@ impl FilterFlags {
         take: impl FnMut(&View),
     ) -> Result<(ExitCode, Origin)> {
         read_views(paths, selection, (&self.ranks, &self.time, self.filter()), take)
+    }
+
+    /// As [`read_views`](Self::read_views) into a tally, but without holding a log in memory.
+    pub fn tally(
+        &self,
+        paths: &[PathBuf],
+        selection: &Selection,
+        tally: &mut Tally,
+    ) -> Result<(ExitCode, Origin)> {
+        let (mut origin, mut filter, mut check) =
+            (Origin::of(paths), self.filter(), FilterCheck::default());
+        let step_range = filter.step_range.clone();
+        let (status, _) = self.ranks.survey_each(
+            paths,
+            selection,
+            step_range.as_deref(),
+            "reading",
+            |survey| {
+                filter.time =
+                    self.time.span(*origin.get_or_insert_with(|| Origin::of_log(survey.info())))?;
+                Ok(tally.add_survey(survey, &filter, &mut check)?)
+            },
+        )?;
+        check.finish(&filter)?;
+        Ok((status, origin.unwrap_or_default()))
     }
 
     pub fn narrows(&self) -> bool {

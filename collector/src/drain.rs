@@ -3,7 +3,7 @@
 use crate::buffers::{self, Buffer, DeviceClocks, Look, Placing};
 use crate::cuda::cupti::Cupti;
 use crate::current;
-use crate::decode::{Decoded, Decoder};
+use crate::decode::{Decoded, Decoder, Repeats};
 use crate::flusher::PERIOD;
 use crate::log::Log;
 use crate::worker::Worker;
@@ -61,9 +61,16 @@ impl Drain {
         let ((orders, given), (notes, noted)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker::spawn("cuwake-drain", move || {
             let last_beat = (Instant::now(), Heartbeat::default());
-            if let Err(error) =
-                (Work { cupti, decoder, log, notes: noted, last_beat, looked_ns: 0 })
-                    .run(&given, &mut DeviceClocks::default())
+            if let Err(error) = (Work {
+                cupti,
+                decoder,
+                repeats: Repeats::default(),
+                log,
+                notes: noted,
+                last_beat,
+                looked_ns: 0,
+            })
+            .run(&given, &mut DeviceClocks::default())
             {
                 messages::complain(format_args!(
                     "cannot go on with the log: {error}; the program runs on untraced"
@@ -89,6 +96,7 @@ impl Drain {
 struct Work {
     cupti: &'static Cupti,
     decoder: Decoder,
+    repeats: Repeats,
     log: Log,
     notes: Receiver<Note>,
     last_beat: (Instant, Heartbeat),
@@ -150,8 +158,13 @@ impl Work {
         self.notes.try_iter().try_for_each(|note| self.log.encoder.note(&note))
     }
 
+    fn begin_buffer(&mut self) -> io::Result<()> {
+        self.repeats.forget();
+        self.take_notes()
+    }
+
     fn take_buffer(&mut self, buffer: Buffer) -> io::Result<()> {
-        self.take_notes()?;
+        self.begin_buffer()?;
         let bytes = buffer.filled();
         tracing::trace!(bytes = bytes.len(), "buffer");
         let mut is_settled = true;
@@ -160,6 +173,7 @@ impl Work {
             match record {
                 Ok(record) => {
                     let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
+                    buffers::prefetch_beyond(record);
                     is_settled &= !buffers::is_untimed(record);
                     if let Some(placing) = buffer.placing_at(offset) {
                         self.encode(record, placing)?;
@@ -192,7 +206,19 @@ impl Work {
         }
     }
 
+    #[inline(always)]
     fn encode(&mut self, record: &[u8], placing: Placing) -> io::Result<()> {
+        if let Placing { window: Some(window), status: Status::Final, times_estimated: false } =
+            placing
+            && let Some((shape, row)) = self.repeats.find(record)
+            && self.log.push_row(window.index, shape, row)
+        {
+            return Ok(());
+        }
+        self.decode_and_encode(record, placing)
+    }
+
+    fn decode_and_encode(&mut self, record: &[u8], placing: Placing) -> io::Result<()> {
         let Placing { window, status, times_estimated } = placing;
         // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.
         match unsafe { self.decoder.decode(record, window.map(|open| open.level)) } {
@@ -200,7 +226,8 @@ impl Work {
                 if times_estimated {
                     activity.mark_times_as_estimated();
                 }
-                self.log.push(window.map(|open| open.index), &activity, status)?
+                let shape = self.log.push(window.map(|open| open.index), &activity, status)?;
+                shape.inspect(|&shape| self.repeats.remember(record, shape));
             }
             Decoded::Device(device) => self.log.encoder.note(&Note::Device(device))?,
             Decoded::Unknown => self.log.lose(LossCause::NotUnderstood, Some(1)),
@@ -214,7 +241,7 @@ impl Work {
         let mut look = Look::new(self.cupti, clocks, &closed, is_periodic);
         look.is_stale = is_overdue;
         while let Some(excerpt) = look.next_excerpt() {
-            self.take_notes()?;
+            self.begin_buffer()?;
             excerpt
                 .records()
                 .take_while(|_| !buffers::is_abandoned())

@@ -1,6 +1,7 @@
 //! What each window has put into the log, for those who ask or wait.
 
 use crate::error::{ErrorKind, Result};
+use cuwake_format::{Activity, Edge};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
@@ -17,6 +18,20 @@ pub struct Counts {
     pub memsets: u64,
     pub calls: u64,
     pub ranges: u64,
+}
+
+impl Counts {
+    #[inline]
+    pub fn add(&mut self, record: &Activity) {
+        match record {
+            Activity::Kernel(_) => self.kernels += 1,
+            Activity::Memcpy(_) => self.copies += 1,
+            Activity::Memset(_) => self.memsets += 1,
+            Activity::Call(_) => self.calls += 1,
+            Activity::Marker(marker) if marker.edge == Edge::START => self.ranges += 1,
+            _ => {}
+        }
+    }
 }
 
 impl AddAssign for Counts {

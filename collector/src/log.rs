@@ -4,7 +4,7 @@
 use crate::ledger::{Counts, Ledger};
 use crate::messages::Notice;
 use crate::writer::{Job, Jobs};
-use cuwake_format::{Activity, Edge, Encoder, Loss, LossCause, Note, Status, Timestamp};
+use cuwake_format::{Activity, Encoder, Loss, LossCause, Note, Row, ShapeId, Status, Timestamp};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -51,29 +51,35 @@ impl Log {
         window: Option<u32>,
         record: &Activity,
         status: Status,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<ShapeId>> {
         if window != self.counting.0 {
             self.update_ledger();
             self.counting.0 = window;
             self.encoder.set_window(window);
         }
-        let counts = &mut self.counting.1;
-        match record {
-            _ if matches!(status, Status::Provisional(_)) => {}
-            Activity::Kernel(_) => counts.kernels += 1,
-            Activity::Memcpy(_) => counts.copies += 1,
-            Activity::Memset(_) => counts.memsets += 1,
-            Activity::Call(_) => counts.calls += 1,
-            Activity::Marker(marker) if marker.edge == Edge::START => counts.ranges += 1,
-            _ => {}
+        if !matches!(status, Status::Provisional(_)) {
+            self.counting.1.add(record);
         }
-        self.encoder.push_as(record, status)?;
+        let shape = self.encoder.push_as(record, status)?;
         self.unshipped_bytes += record.footprint() as u64;
         if self.encoder.has_full_block() || self.unshipped_bytes / 4 > self.part_bytes {
             // Between flushes, the end of a loss is not known.
             self.ship_with_losses_until(None)?;
         }
-        Ok(())
+        Ok(shape)
+    }
+
+    /// Returns false if the record must be [pushed](Self::push) whole.
+    #[inline(always)]
+    pub fn push_row(&mut self, window: u32, shape: ShapeId, row: Row) -> bool {
+        let is_taken = self.counting.0 == Some(window)
+            && self.unshipped_bytes / 4 <= self.part_bytes
+            && self.encoder.push_row(shape, row);
+        if is_taken {
+            self.counting.1.add(self.encoder.shape(shape));
+        }
+        self.unshipped_bytes += size_of::<Activity>() as u64;
+        is_taken
     }
 
     fn update_ledger(&mut self) {

@@ -20,6 +20,10 @@ pub const FIRST_WITH_ALLOW_LIST: u32 = 23;
 /// `T` must be one of this crate's record structs, for which every bit pattern is valid.
 #[inline]
 pub unsafe fn read_record<T>(record: &[u8]) -> T {
+    if record.len() >= size_of::<T>() {
+        // SAFETY: as below. With a fixed length, only the fields that are used are read.
+        return unsafe { record.as_ptr().cast::<T>().read_unaligned() };
+    }
     let mut value = std::mem::MaybeUninit::<T>::zeroed();
     let length = record.len().min(size_of::<T>());
     // SAFETY: `length` fits both sides, and the caller vouches that any bytes make a valid `T`.

@@ -15,12 +15,14 @@ pub(crate) const MAX_PAYLOAD_BYTES: usize = 32 << 20;
 const MAX_UNPACKED_PER_BYTE: usize = 64;
 pub(crate) const MAX_ROWS_PER_BYTE: usize = 4;
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
-const ZSTD_LEVEL: i32 = 3;
+/// Most planes are noise or nearly constant, so searching harder for matches gains nothing.
+const ZSTD_LEVEL: i32 = 1;
 
 pub(crate) const NOTES: u8 = 1;
 pub(crate) const ACTIVITIES: u8 = 2;
 pub(crate) const END: u8 = 3;
 pub(crate) const CONTINUED: u8 = 4;
+pub(crate) const WITH_BULK: u8 = 5;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Label {
@@ -32,11 +34,18 @@ pub(crate) struct Label {
     pub times: [u64; 2],
 }
 
+impl Label {
+    pub fn cover(&mut self, time_ns: u64) {
+        let [earliest, latest] = self.times;
+        self.times =
+            [if earliest == 0 { time_ns } else { earliest.min(time_ns) }, latest.max(time_ns)];
+    }
+}
+
 /// A block's content before compression.
 #[derive(Default)]
 pub(crate) struct Payload {
     pub bytes: Vec<u8>,
-    pub rows: usize,
     breaks: Vec<usize>,
 }
 
@@ -60,28 +69,20 @@ impl BlockWriter {
         Self { zstd: zstd::zstd_safe::CCtx::create(), stored: Vec::new() }
     }
 
-    /// Appends one block to `out` and empties `payload`.
+    /// Appends one block to `out`, with a zstd frame for each payload, and empties those.
     pub fn write(
         &mut self,
         label: Label,
-        payload: &mut Payload,
+        payloads: &mut [Payload],
+        rows: usize,
         out: &mut Vec<u8>,
     ) -> io::Result<()> {
         self.stored.clear();
-        let mut frame = zstd::Encoder::with_context(&mut self.stored, &mut self.zstd);
-        frame.set_parameter(zstd::stream::raw::CParameter::CompressionLevel(ZSTD_LEVEL))?;
-        frame.set_pledged_src_size(Some(payload.bytes.len() as u64))?;
-        let mut start = 0;
-        for end in payload.breaks.drain(..) {
-            frame.write_all(&payload.bytes[start..end])?;
-            frame.flush()?;
-            start = end;
-        }
-        frame.write_all(&payload.bytes[start..])?;
-        frame.finish()?;
+        let unpacked_bytes: usize = payloads.iter().map(|payload| payload.bytes.len()).sum();
+        payloads.iter_mut().try_for_each(|payload| self.add_frame(payload))?;
 
-        let least = (payload.bytes.len().div_ceil(MAX_UNPACKED_PER_BYTE))
-            .max(payload.rows.div_ceil(MAX_ROWS_PER_BYTE));
+        let least =
+            unpacked_bytes.div_ceil(MAX_UNPACKED_PER_BYTE).max(rows.div_ceil(MAX_ROWS_PER_BYTE));
         if let Some(padding @ 1..) = least.checked_sub(HEADER_BYTES + self.stored.len()) {
             self.stored
                 .extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
@@ -94,11 +95,26 @@ impl BlockWriter {
         let window = label.window.map_or(0, |index| index.wrapping_add(1));
         out.extend([label.segment, label.number, window].map(u32::to_le_bytes).as_flattened());
         out.extend(label.times.map(u64::to_le_bytes).as_flattened());
-        let lengths = [self.stored.len() as u32, payload.bytes.len() as u32];
+        let lengths = [self.stored.len() as u32, unpacked_bytes as u32];
         out.extend(lengths.map(u32::to_le_bytes).as_flattened());
         out.extend(crc32fast::hash(&self.stored).to_le_bytes());
         out.extend(crc32fast::hash(&out[header_start..]).to_le_bytes());
         out.extend(&self.stored);
+        Ok(())
+    }
+
+    fn add_frame(&mut self, payload: &mut Payload) -> io::Result<()> {
+        let mut frame = zstd::Encoder::with_context(&mut self.stored, &mut self.zstd);
+        frame.set_parameter(zstd::stream::raw::CParameter::CompressionLevel(ZSTD_LEVEL))?;
+        frame.set_pledged_src_size(Some(payload.bytes.len() as u64))?;
+        let mut start = 0;
+        for end in payload.breaks.drain(..) {
+            frame.write_all(&payload.bytes[start..end])?;
+            frame.flush()?;
+            start = end;
+        }
+        frame.write_all(&payload.bytes[start..])?;
+        frame.finish()?;
         payload.bytes.clear();
         Ok(())
     }
@@ -123,7 +139,7 @@ impl Header {
             segment: input.u32()?,
             number: input.u32()?,
             window: input.u32()?.checked_sub(1),
-            times: [input.array()?, input.array()?].map(u64::from_le_bytes),
+            times: [input.u64()?, input.u64()?],
         };
         let header = Self {
             label,

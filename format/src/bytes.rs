@@ -23,6 +23,10 @@ impl<'a> Cursor<'a> {
         self.array().map(u32::from_le_bytes)
     }
 
+    pub fn u64(&mut self) -> Result<u64, Malformed> {
+        self.array().map(u64::from_le_bytes)
+    }
+
     pub fn length(&mut self) -> Result<usize, Malformed> {
         Ok(self.u32()? as usize)
     }

@@ -2,13 +2,16 @@
 
 use crate::activity::{Activity, Status};
 use crate::block::{self, BlockWriter, Label, Payload};
+use crate::bulk::{BulkWriter, Row, ShapeId};
+use crate::digest::Digest;
 use crate::name::NameNumbers;
 use crate::note::Note;
-use crate::row::RowWriter;
 use crate::standing::Standing;
-use crate::table::{MAX_ROWS, TableWriter};
+use crate::table::{MAX_ROWS, Tables};
 use std::{io, mem};
 
+/// Fewer than a reader accepts, so that they stay in the cache.
+const BLOCK_ROWS: usize = MAX_ROWS / 2;
 const SEGMENT_BLOCKS: u32 = 256;
 const SEGMENT_ROWS: usize = 1 << 20;
 const BLOCK_NOTE_BYTES: usize = 1 << 20;
@@ -29,11 +32,11 @@ pub struct Encoder {
     /// What the next block will be labelled with.
     label: Label,
     notes: Payload,
-    /// Indexed by table number, less one.
-    tables: Vec<TableWriter>,
+    tables: Tables,
+    bulk: BulkWriter,
     rows: usize,
-    row_scratch: Vec<u64>,
-    payload_scratch: Payload,
+    /// For the tables, and for the bulk.
+    payloads: [Payload; 2],
     blocks: BlockWriter,
     sealed: Chunk,
 }
@@ -59,13 +62,10 @@ impl Encoder {
             segment: Segment::default(),
             label: Label::default(),
             notes: Payload::default(),
-            tables: Activity::TABLES
-                .iter()
-                .map(|&table| TableWriter::new(table, Activity::codings(table)))
-                .collect(),
+            tables: Tables::new(),
+            bulk: BulkWriter::default(),
             rows: 0,
-            row_scratch: Vec::new(),
-            payload_scratch: Payload::default(),
+            payloads: Default::default(),
             blocks: BlockWriter::new(),
             sealed: Chunk::default(),
         }
@@ -77,14 +77,37 @@ impl Encoder {
     }
 
     pub fn push(&mut self, activity: &Activity) -> io::Result<()> {
-        self.push_as(activity, Status::Final)
+        self.push_as(activity, Status::Final).map(drop)
     }
 
-    pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+    /// Gives the shape of a routine record, for [`push_row`](Self::push_row).
+    pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<Option<ShapeId>> {
         self.label_with(self.window)?;
         self.start_segment_if_due()?;
+        if status == Status::Final
+            && let Some(shape) = self.bulk.push(activity, &mut self.segment.names)
+        {
+            return self.count_row().map(|()| Some(shape));
+        }
         self.standing.see(activity, status, self.window);
-        self.add_activity(activity, status, self.window)
+        self.add_activity(activity, status, self.window).map(|()| None)
+    }
+
+    /// The quick way for a record that has the shape of an earlier one. Returns false if it must be
+    /// pushed whole after all.
+    #[inline(always)]
+    pub fn push_row(&mut self, shape: ShapeId, row: Row) -> bool {
+        let is_taken = self.label.window == self.window
+            && self.rows + 1 < BLOCK_ROWS
+            && self.bulk.push_row(shape, row);
+        self.rows += usize::from(is_taken);
+        is_taken
+    }
+
+    /// A record of this shape, which [`push_row`](Self::push_row) has just taken.
+    #[inline]
+    pub fn shape(&self, shape: ShapeId) -> &Activity {
+        self.bulk.shape(shape)
     }
 
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
@@ -125,7 +148,7 @@ impl Encoder {
     /// The last chunk of a file that another will follow. What comes next starts a segment.
     pub fn end_file(&mut self) -> io::Result<Chunk> {
         self.seal()?;
-        self.write_block(block::CONTINUED, &mut Payload::default(), [0; 2])?;
+        self.write_block(block::CONTINUED, &mut [Payload::default()], [0; 2])?;
         let last = mem::take(&mut self.sealed);
         self.start_segment()?;
         Ok(last)
@@ -134,7 +157,7 @@ impl Encoder {
     /// The last chunk, which ends with the mark of a clean end.
     pub fn finish(mut self) -> io::Result<Chunk> {
         self.seal()?;
-        self.write_block(block::END, &mut Payload::default(), [0; 2])?;
+        self.write_block(block::END, &mut [Payload::default()], [0; 2])?;
         Ok(self.sealed)
     }
 
@@ -170,36 +193,28 @@ impl Encoder {
         window: Option<u32>,
     ) -> io::Result<()> {
         self.label_with(window)?;
-        self.row_scratch.clear();
-        let table = activity
-            .write(&mut RowWriter { words: &mut self.row_scratch, names: &mut self.segment.names });
-        self.tables[usize::from(table) - 1].push(&self.row_scratch, status);
+        self.tables.push(activity, status, &mut self.segment.names);
+        activity.times().into_iter().flatten().for_each(|time| self.label.cover(time.get()));
+        self.count_row()
+    }
 
-        for time in activity.times().into_iter().flatten().map(|time| time.get()) {
-            let [earliest, latest] = self.label.times;
-            self.label.times =
-                [if earliest == 0 { time } else { earliest.min(time) }, latest.max(time)];
-        }
+    fn count_row(&mut self) -> io::Result<()> {
         self.rows += 1;
-        if self.rows == MAX_ROWS || self.segment.names.fills_block() { self.seal() } else { Ok(()) }
+        if self.rows == BLOCK_ROWS || self.segment.names.fills_block() {
+            self.seal()
+        } else {
+            Ok(())
+        }
     }
 
     /// Turns whatever is pending into blocks.
     fn seal(&mut self) -> io::Result<()> {
         if !self.notes.bytes.is_empty() {
-            let mut notes = mem::take(&mut self.notes);
-            self.write_block(block::NOTES, &mut notes, [0; 2])?;
+            let notes = mem::take(&mut self.notes);
+            self.write_block(block::NOTES, &mut [notes], [0; 2])?;
         }
         if self.rows > 0 {
-            let mut payload = mem::take(&mut self.payload_scratch);
-            self.segment.names.write_new(&mut payload.bytes);
-            payload.statistics_change();
-            self.tables.iter_mut().for_each(|table| table.write(&mut payload));
-            payload.rows = self.rows;
-            let times = mem::take(&mut self.label.times);
-            self.write_block(block::ACTIVITIES, &mut payload, times)?;
-            self.payload_scratch = payload;
-
+            self.write_activities()?;
             let rows = mem::take(&mut self.rows);
             self.segment.rows += rows;
             if !self.label.restates {
@@ -209,13 +224,38 @@ impl Encoder {
         Ok(())
     }
 
-    fn write_block(&mut self, kind: u8, payload: &mut Payload, times: [u64; 2]) -> io::Result<()> {
-        let window = self.label.window.filter(|_| kind == block::ACTIVITIES);
-        self.blocks.write(
-            Label { kind, times, window, ..self.label },
-            payload,
-            &mut self.sealed.bytes,
-        )?;
+    fn write_activities(&mut self) -> io::Result<()> {
+        let mut payloads = mem::take(&mut self.payloads);
+        let ([tables, bulk], digests) = (&mut payloads, self.bulk.digests());
+        let (kind, frames) =
+            if digests.is_empty() { (block::ACTIVITIES, 1) } else { (block::WITH_BULK, 2) };
+        self.segment.names.write_new(&mut tables.bytes);
+        tables.statistics_change();
+        if kind == block::WITH_BULK {
+            Digest::write_all(digests, &mut tables.bytes);
+        }
+        for digest in digests {
+            self.label.cover(digest.first_start_ns);
+            self.label.cover(digest.last_end_ns);
+        }
+        self.tables.write(tables);
+        self.bulk.write(&mut self.tables, &mut self.segment.names, bulk);
+        let times = mem::take(&mut self.label.times);
+        self.write_block(kind, &mut payloads[..frames], times)?;
+        self.payloads = payloads;
+        Ok(())
+    }
+
+    fn write_block(
+        &mut self,
+        kind: u8,
+        payloads: &mut [Payload],
+        times: [u64; 2],
+    ) -> io::Result<()> {
+        let has_rows = matches!(kind, block::ACTIVITIES | block::WITH_BULK);
+        let (window, rows) = if has_rows { (self.label.window, self.rows) } else { (None, 0) };
+        let label = Label { kind, times, window, ..self.label };
+        self.blocks.write(label, payloads, rows, &mut self.sealed.bytes)?;
         self.label.number = self.label.number.wrapping_add(1);
         self.segment.blocks += 1;
         Ok(())

@@ -21,10 +21,13 @@
 
 mod activity;
 mod block;
+mod bulk;
 mod bytes;
+mod digest;
 mod encoder;
 mod name;
 mod note;
+mod planes;
 mod reader;
 mod row;
 mod scanner;
@@ -35,6 +38,8 @@ mod values;
 
 pub use activity::*;
 pub use block::{FILE_HEADER, FORMAT_VERSION};
+pub use bulk::{Bulk, Row, ShapeId};
+pub use digest::Digest;
 pub use encoder::{Chunk, Encoder};
 pub use name::Name;
 pub use note::*;

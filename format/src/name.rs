@@ -35,6 +35,7 @@ impl Name {
         }))
     }
 
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         self.0.content.as_ref().map_or_else(|bytes| &**bytes, |text| text.as_bytes())
     }

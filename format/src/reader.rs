@@ -2,11 +2,13 @@
 
 use crate::activity::{Activity, Status};
 use crate::block::{self, FILE_HEADER, FORMAT_VERSION, HEADER_BYTES, Header, Label, MAGIC};
+use crate::bulk::Bulk;
 use crate::bytes::{Cursor, Malformed};
+use crate::digest::Digest;
 use crate::name::NameList;
 use crate::note::Note;
-use crate::scanner::Scanner;
-use crate::table::read_tables;
+use crate::scanner::{Frames, Scanner};
+use crate::table::{MAX_ROWS, read_tables};
 use crate::values::Ticket;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -37,6 +39,14 @@ pub enum ReadError {
 pub struct Batch {
     pub notes: Vec<Note>,
     pub activities: Vec<Activity>,
+    /// Of its bulk, whether that is among the activities or not.
+    pub digests: Vec<Digest>,
+    /// How many of the activities, at their end, are the bulk.
+    pub digested: usize,
+    /// How many blocks were read up to and including its own. It goes on rising in the last batches.
+    pub position: u64,
+    /// The position ahead of its segment.
+    pub segment_position: u64,
     /// The index of the window that the activities belong to.
     pub window: Option<u32>,
     /// True for the last batches of a log in which some provisional records were never superseded.
@@ -49,7 +59,14 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The activities that no digest counts.
+    pub fn undigested(&self) -> &[Activity] {
+        &self.activities[..self.activities.len().saturating_sub(self.digested)]
+    }
+
     fn clear(&mut self) {
+        self.digests.clear();
+        self.digested = 0;
         self.notes.clear();
         self.activities.clear();
         self.announced.clear();
@@ -57,7 +74,7 @@ impl Batch {
     }
 
     fn is_empty(&self) -> bool {
-        self.notes.is_empty() && self.activities.is_empty() && self.announced.is_empty()
+        self.notes.len() + self.activities.len() + self.digests.len() + self.announced.len() == 0
     }
 }
 
@@ -82,7 +99,8 @@ pub struct Condition {
 
 pub struct Reader<R> {
     blocks: Scanner<R>,
-    skips_activities: bool,
+    /// Of the blocks up to this position, only the notes are read.
+    skipped_position: u64,
     first_block: u32,
     last: Option<Label>,
     /// Blocks are missing, so what the next segment restates is news.
@@ -91,6 +109,8 @@ pub struct Reader<R> {
     /// By window, which a record keeps in all its versions.
     provisional: BTreeMap<Option<u32>, BTreeMap<Ticket, Activity>>,
     batch: Batch,
+    /// The block whose bulk has yet to be unpacked.
+    packed: Option<Header>,
     condition: Condition,
 }
 
@@ -112,20 +132,21 @@ impl<R: Read> Reader<R> {
         }
         Ok(Self {
             blocks,
-            skips_activities: false,
+            skipped_position: 0,
             first_block: 0,
             last: None,
             behind: false,
             names: NameList::default(),
             provisional: BTreeMap::new(),
             batch: Batch::default(),
+            packed: None,
             condition: Condition::default(),
         })
     }
 
-    /// From now on only notes are read, which is far quicker. Checksums are still checked.
-    pub fn skip_activities(&mut self) {
-        self.skips_activities = true;
+    /// Reads only notes up to this [position](Batch::segment_position), which is far quicker. Checksums are still checked.
+    pub fn skip_activities_until(&mut self, position: u64) {
+        self.skipped_position = position;
     }
 
     pub fn condition(&self) -> &Condition {
@@ -140,17 +161,44 @@ impl<R: Read> Reader<R> {
     /// The next records, or `None` at the end. Each record comes once, except that a device, a
     /// stream or the like can come again after missing blocks.
     pub fn next_batch(&mut self) -> io::Result<Option<&Batch>> {
+        if self.next_brief_batch()?.is_none() {
+            return Ok(None);
+        }
+        let bulk = self.take_bulk();
+        self.batch.digested = bulk.calls.len() + bulk.operations.len();
+        self.batch.activities.extend(bulk.activities());
+        Ok(Some(&self.batch))
+    }
+
+    /// The bulk of the [brief batch](Self::next_brief_batch) that was read last.
+    pub fn take_bulk(&mut self) -> Bulk {
+        let Some(header) = self.packed.take() else { return Bulk::default() };
+        let content = self.blocks.unpack(&header, Frames::Rest).ok_or(Malformed);
+        let bulk =
+            content.and_then(|it| Bulk::read(&mut Cursor(it), &self.batch.digests, &self.names));
+        bulk.inspect_err(|_| self.count_as_damage(&header)).unwrap_or_default()
+    }
+
+    fn count_as_damage(&mut self, header: &Header) {
+        self.condition.damaged_bytes += (HEADER_BYTES + header.stored_bytes) as u64;
+        self.behind = true;
+    }
+
+    /// As [`next_batch`](Self::next_batch), but of the bulk it has only the digests. That is far quicker.
+    pub fn next_brief_batch(&mut self) -> io::Result<Option<&Batch>> {
+        self.packed = None;
         while let Some(header) = self.blocks.next()? {
             self.condition.damaged_bytes += mem::take(&mut self.blocks.skipped_bytes);
             self.batch.clear();
             self.batch.window = header.label.window;
             let is_news = self.follow(header.label);
+            self.batch.position += 1;
             match self.read_block(&header) {
-                Err(Malformed) => {
-                    self.condition.damaged_bytes += (HEADER_BYTES + header.stored_bytes) as u64;
-                    self.behind = true;
+                Err(Malformed) => self.count_as_damage(&header),
+                Ok(()) if is_news && !self.batch.is_empty() => {
+                    self.packed = Some(header).filter(|_| !self.batch.digests.is_empty());
+                    return Ok(Some(&self.batch));
                 }
-                Ok(()) if is_news && !self.batch.is_empty() => return Ok(Some(&self.batch)),
                 Ok(()) => {}
             }
         }
@@ -161,7 +209,9 @@ impl<R: Read> Reader<R> {
             return Ok(None);
         };
         let (activities, announced) = (left.values().cloned().collect(), Vec::from_iter(left));
-        self.batch = Batch { activities, announced, window, provisional: true, ..Batch::default() };
+        self.batch.clear();
+        let (position, rest) = (self.batch.position + 1, mem::take(&mut self.batch));
+        self.batch = Batch { activities, announced, window, provisional: true, position, ..rest };
         Ok(Some(&self.batch))
     }
 
@@ -181,6 +231,7 @@ impl<R: Read> Reader<R> {
         }
         if last.is_some_and(|last| last.segment != label.segment) {
             self.names = NameList::default();
+            self.batch.segment_position = self.batch.position;
             // The missing blocks may have superseded any of them. The others are restated now.
             if self.behind && label.restates {
                 self.provisional.clear();
@@ -194,7 +245,7 @@ impl<R: Read> Reader<R> {
         let Self { blocks, names, provisional, batch, condition, .. } = self;
         match header.label.kind {
             block::NOTES => {
-                let lines = blocks.unpack(header).ok_or(Malformed)?;
+                let lines = blocks.unpack(header, Frames::All).ok_or(Malformed)?;
                 for line in lines.split_inclusive(|&byte| byte == b'\n') {
                     match serde_json::from_slice(line) {
                         Ok(note) => batch.notes.push(note),
@@ -203,11 +254,16 @@ impl<R: Read> Reader<R> {
                     }
                 }
             }
-            block::ACTIVITIES if self.skips_activities => {}
-            block::ACTIVITIES => {
-                let mut input = Cursor(blocks.unpack(header).ok_or(Malformed)?);
+            block::ACTIVITIES | block::WITH_BULK if batch.position <= self.skipped_position => {}
+            kind @ (block::ACTIVITIES | block::WITH_BULK) => {
+                let frames = if kind == block::WITH_BULK { Frames::First } else { Frames::All };
+                let mut input = Cursor(blocks.unpack(header, frames).ok_or(Malformed)?);
                 names.read_new(&mut input)?;
-                let max_rows = (HEADER_BYTES + header.stored_bytes) * block::MAX_ROWS_PER_BYTE;
+                let mut max_rows =
+                    MAX_ROWS.min((HEADER_BYTES + header.stored_bytes) * block::MAX_ROWS_PER_BYTE);
+                if kind == block::WITH_BULK {
+                    batch.digests = Digest::read_all(&mut input, &mut max_rows)?;
+                }
                 let deliver = |activity, status| match status {
                     Status::Final => batch.activities.push(activity),
                     Status::Provisional(ticket) => batch.announced.push((ticket, activity)),
@@ -245,7 +301,7 @@ mod tests {
             let mut payload = Payload::default();
             payload.bytes.extend(content.as_bytes());
             let label = Label { kind, number: number as u32, ..Label::default() };
-            BlockWriter::new().write(label, &mut payload, &mut log).unwrap();
+            BlockWriter::new().write(label, &mut [payload], 0, &mut log).unwrap();
         }
 
         let mut reader = Reader::new(log.as_slice()).unwrap();

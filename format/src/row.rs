@@ -135,8 +135,40 @@ macro_rules! activities {
 
             /// The value of `kind` in JSON.
             pub fn kind(&self) -> &'static str {
+                Self::kind_of_table(self.table())
+            }
+
+            pub(crate) fn table(&self) -> u8 {
                 match self {
-                    $(Self::$record(_) => $kind,)*
+                    $(Self::$record(_) => $number,)*
+                }
+            }
+
+            pub(crate) fn kind_of_table(table: u8) -> &'static str {
+                match table {
+                    $($number => $kind,)*
+                    _ => "unknown",
+                }
+            }
+
+            #[inline]
+            pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+                match (self, other) {
+                    $((Self::$record(one), Self::$record(other)) => {
+                        $((Coding::$coding != Coding::Shape || one.$field == other.$field))&&*
+                    })*
+                    _ => false,
+                }
+            }
+
+            #[inline]
+            pub(crate) fn hash_shape(&self, state: &mut impl std::hash::Hasher) {
+                match self {
+                    $(Self::$record(record) => {$(
+                        if Coding::$coding == Coding::Shape {
+                            std::hash::Hash::hash(&record.$field, state);
+                        }
+                    )*})*
                 }
             }
 
@@ -149,12 +181,10 @@ macro_rules! activities {
                 codings
             }
 
-            /// Writes the row and returns its table.
-            pub(crate) fn write(&self, row: &mut RowWriter) -> u8 {
+            pub(crate) fn write(&self, row: &mut RowWriter) {
                 match self {
                     $(Self::$record(record) => {
                         $(record.$field.write(row);)*
-                        $number
                     })*
                 }
             }

@@ -3,6 +3,14 @@
 use crate::block::{FILE_HEADER, HEADER_BYTES, Header, MAX_PAYLOAD_BYTES};
 use foldhash::HashSet;
 use std::io::{self, Read};
+use zstd::zstd_safe::find_frame_compressed_size;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Frames {
+    All,
+    First,
+    Rest,
+}
 
 pub(crate) struct Scanner<R> {
     source: R,
@@ -78,11 +86,18 @@ impl<R: Read> Scanner<R> {
     }
 
     /// The content of the block that `next` last returned.
-    pub fn unpack(&mut self, header: &Header) -> Option<&[u8]> {
+    pub fn unpack(&mut self, header: &Header, frames: Frames) -> Option<&[u8]> {
         let stored = &self.window[self.position - header.stored_bytes..self.position];
-        self.payload.resize(header.unpacked_bytes, 0);
-        let length = self.zstd.decompress_to_buffer(stored, self.payload.as_mut_slice()).ok()?;
-        (length == header.unpacked_bytes).then_some(&self.payload)
+        let halves = || stored.split_at_checked(find_frame_compressed_size(stored).ok()?);
+        let stored = match frames {
+            Frames::All => stored,
+            Frames::First => halves()?.0,
+            Frames::Rest => halves()?.1,
+        };
+        self.payload.resize(self.payload.len().max(header.unpacked_bytes), 0);
+        let room = &mut self.payload[..header.unpacked_bytes];
+        let length = self.zstd.decompress_to_buffer(stored, room).ok()?;
+        (length == room.len() || frames != Frames::All).then_some(&room[..length])
     }
 
     fn is_intact(&mut self, header: &Header) -> io::Result<bool> {

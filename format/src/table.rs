@@ -3,8 +3,9 @@
 use crate::activity::{Activity, Status};
 use crate::block::Payload;
 use crate::bytes::{Cursor, Malformed};
-use crate::name::NameList;
-use crate::row::RowReader;
+use crate::name::{NameList, NameNumbers};
+use crate::planes::{self, Planes, unzigzag, zigzag};
+use crate::row::{RowReader, RowWriter};
 use foldhash::HashMap;
 
 /// The most rows in one block, over all its tables.
@@ -73,21 +74,43 @@ impl Predictor {
     }
 
     fn store(&mut self, column: &mut Column, shape: usize, value: u64) {
-        let miss = value.wrapping_sub(self.predict(column, shape)) as i64;
-        column.values.push(((miss << 1) ^ (miss >> 63)) as u64);
+        column.values.push(zigzag(value.wrapping_sub(self.predict(column, shape))));
         self.learn(column, shape, value);
     }
 
     fn load(&mut self, column: &mut Column, shape: usize, row: usize) -> u64 {
-        let zigzag = column.values[row];
-        let miss = (zigzag >> 1) ^ (zigzag & 1).wrapping_neg();
-        let value = self.predict(column, shape).wrapping_add(miss);
+        let value = self.predict(column, shape).wrapping_add(unzigzag(column.values[row]));
         self.learn(column, shape, value);
         value
     }
 }
 
-pub(crate) struct TableWriter {
+/// A writer for each table.
+pub(crate) struct Tables {
+    /// Indexed by table number, less one.
+    writers: Vec<TableWriter>,
+    words: Vec<u64>,
+}
+
+impl Tables {
+    pub fn new() -> Self {
+        let writer = |&table| TableWriter::new(table, Activity::codings(table));
+        Self { writers: Activity::TABLES.iter().map(writer).collect(), words: Vec::new() }
+    }
+
+    pub fn push(&mut self, activity: &Activity, status: Status, names: &mut NameNumbers) {
+        self.words.clear();
+        activity.write(&mut RowWriter { words: &mut self.words, names });
+        self.writers[usize::from(activity.table()) - 1].push(&self.words, status);
+    }
+
+    /// Writes the rows pushed so far, and forgets them.
+    pub fn write(&mut self, out: &mut Payload) {
+        self.writers.iter_mut().for_each(|table| table.write(out));
+    }
+}
+
+struct TableWriter {
     number: u8,
     shapes: HashMap<Box<[u64]>, usize>,
     shape_of_row: Vec<u64>,
@@ -98,7 +121,7 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
-    pub fn new(number: u8, codings: Vec<Coding>) -> Self {
+    fn new(number: u8, codings: Vec<Coding>) -> Self {
         Self {
             number,
             shapes: HashMap::default(),
@@ -110,7 +133,7 @@ impl TableWriter {
         }
     }
 
-    pub fn push(&mut self, row: &[u64], status: Status) {
+    fn push(&mut self, row: &[u64], status: Status) {
         self.shape_scratch.clear();
         let in_shape =
             self.columns.iter().zip(row).filter(|(column, _)| column.coding == Coding::Shape);
@@ -134,8 +157,7 @@ impl TableWriter {
         }
     }
 
-    /// Writes the rows pushed so far, if any, and forgets them.
-    pub fn write(&mut self, out: &mut Payload) {
+    fn write(&mut self, out: &mut Payload) {
         if self.shape_of_row.is_empty() {
             return;
         }
@@ -157,31 +179,10 @@ impl TableWriter {
 
 /// Empties `values`.
 fn write_planes(values: &mut Vec<u64>, out: &mut Payload) {
-    let used_bits = values.iter().fold(0, |bits, value| bits | value);
-    let width = (u64::BITS - used_bits.leading_zeros()).div_ceil(8);
-    out.bytes.push(width as u8);
-    for plane in 0..width {
-        out.bytes.extend(values.iter().map(|value| (value >> (8 * plane)) as u8));
-        out.statistics_change();
-    }
+    let mut column = planes::Column::default();
+    column.add(values);
+    column.write(out);
     values.clear();
-}
-
-fn take_planes<'a>(input: &mut Cursor<'a>, count: usize) -> Result<&'a [u8], Malformed> {
-    match input.u8()? {
-        width @ 0..=8 => input.take(usize::from(width) * count),
-        _ => Err(Malformed),
-    }
-}
-
-fn join_planes(planes: &[u8], count: usize) -> Vec<u64> {
-    let mut values = vec![0; count];
-    for (index, plane) in planes.chunks(count).enumerate() {
-        for (value, &byte) in values.iter_mut().zip(plane) {
-            *value |= u64::from(byte) << (8 * index);
-        }
-    }
-    values
 }
 
 /// Reads the tables that fill the rest of a block. Returns how many rows it had to skip because a
@@ -192,7 +193,7 @@ pub(crate) fn read_tables(
     max_rows: usize,
     mut deliver: impl FnMut(Activity, Status),
 ) -> Result<u64, Malformed> {
-    let (mut rows_left, mut skipped) = (max_rows.min(MAX_ROWS), 0);
+    let (mut rows_left, mut skipped) = (max_rows, 0);
     while !input.0.is_empty() {
         let (number, column_count) = (input.u8()?, usize::from(input.u8()?));
         let (rows, shapes) = (input.length()?, input.length()?);
@@ -201,20 +202,19 @@ pub(crate) fn read_tables(
         }
         rows_left -= rows;
 
-        let shape_of_row = join_planes(take_planes(input, rows)?, rows);
-        let status = join_planes(take_planes(input, rows)?, rows);
+        let shape_of_row = Planes::take(input, rows)?.join();
+        let status = Planes::take(input, rows)?.join();
         let mut status = Column { values: status, ..Column::new(Coding::Delta) };
         let known_columns = Activity::codings(number).len();
         let mut columns = Vec::new();
         for index in 0..column_count {
             let coding = Coding::from_byte(input.u8()?);
             let count = if coding == Some(Coding::Shape) { shapes } else { rows };
-            let planes = take_planes(input, count)?;
+            let planes = Planes::take(input, count)?;
             if index < known_columns {
-                columns.push(coding.map(|coding| Column {
-                    values: join_planes(planes, count),
-                    ..Column::new(coding)
-                }));
+                columns.push(
+                    coding.map(|coding| Column { values: planes.join(), ..Column::new(coding) }),
+                );
             }
         }
         let Some(mut columns) = columns.into_iter().collect::<Option<Vec<_>>>() else {

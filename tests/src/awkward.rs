@@ -198,6 +198,6 @@ impl Script {
             0 => ([231_000, 232_000].map(at), Status::Final),
             _ => ([None; 2], Status::Provisional(Ticket(1))),
         };
-        self.encoder.push_as(&self.kernel(b"last", times).into(), status)
+        self.encoder.push_as(&self.kernel(b"last", times).into(), status).map(drop)
     }
 }

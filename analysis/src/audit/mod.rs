@@ -101,7 +101,7 @@ impl Auditor {
         }
         audit.uncertainty_ns =
             audit.uncertainty_ns.max(trace.clock_uncertainty_ns(Default::default()));
-        audit.logs.push(trace.info.clone());
+        audit.logs.push(trace.info().clone());
         self.ranges.add(view);
     }
 

@@ -150,7 +150,7 @@ impl Diff {
 /// Kernels go by their readable names, as a mangled one can hold a hash of the build.
 fn series_of(report: &Report) -> AllSeries {
     let mut all = AllSeries::new();
-    let mut add = |topic, name: &str, measure, count, each_ns: &[u64]| {
+    let mut add = |topic, name: &str, measure, count, each_ns: &mut dyn Iterator<Item = u64>| {
         let series = all.entry((topic, name.into(), measure)).or_default();
         series.count += count;
         series.each_ns.extend(each_ns);
@@ -163,13 +163,13 @@ fn series_of(report: &Report) -> AllSeries {
             if row.class == Class::Communication { Measure::Transfer } else { Measure::Device };
         let (name, times) =
             (row.readable_name.as_deref().unwrap_or(names::UNNAMED), &row.times.device);
-        add(Topic::Kernel, name, measure, times.count, &times.each_ns);
+        add(Topic::Kernel, name, measure, times.count, &mut times.each_ns());
     }
     for CopyRow { direction, source, destination, times: Stages { device, .. }, .. } in
         &report.copies
     {
         let name = format!("{} ({source} to {destination})", names::of_copy(*direction));
-        add(Topic::Memory, &name, Measure::Transfer, device.count, &device.each_ns);
+        add(Topic::Memory, &name, Measure::Transfer, device.count, &mut device.each_ns());
     }
     for MemsetRow { memory, times: Stages { device, .. }, .. } in &report.memsets {
         add(
@@ -177,7 +177,7 @@ fn series_of(report: &Report) -> AllSeries {
             &format!("memset ({memory})"),
             Measure::Transfer,
             device.count,
-            &device.each_ns,
+            &mut device.each_ns(),
         );
     }
     for row in &report.ranges {
@@ -186,15 +186,15 @@ fn series_of(report: &Report) -> AllSeries {
             (Measure::Device, &row.compute),
             (Measure::Transfer, &row.transfers),
         ] {
-            add(Topic::Range, &row.readable_name(), measure, row.host.count, &times.each_ns);
+            add(Topic::Range, &row.readable_name(), measure, row.host.count, &mut times.each_ns());
         }
     }
     for row in report.steps.iter().filter(|row| !row.partial) {
-        add(Topic::Step, "step", Measure::Host, 1, &[row.host_ns]);
+        add(Topic::Step, "step", Measure::Host, 1, &mut [row.host_ns].into_iter());
         for (measure, time_ns) in
             [(Measure::Device, row.compute_ns), (Measure::Transfer, row.transfers_ns)]
         {
-            add(Topic::Step, "step", measure, 1, row.busy_ns.map(|_| time_ns).as_slice());
+            add(Topic::Step, "step", measure, 1, &mut row.busy_ns.map(|_| time_ns).into_iter());
         }
     }
     all

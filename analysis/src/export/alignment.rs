@@ -1,8 +1,8 @@
 //! Puts the logs of several hosts on the clock of the lowest rank, and says how far off that may be.
 
-use super::survey::Outline;
 use crate::clocks::{Clocks, Interval, Tolerance};
 use crate::ranks::{Member, Method, World, lowest_rank};
+use crate::survey::Outline;
 use crate::{Contradiction, Info, Span};
 use cuwake_format::Process;
 use std::collections::HashMap;
@@ -23,7 +23,7 @@ pub struct Alignment {
 
 /// One log's part of that.
 #[derive(Clone)]
-pub(super) struct Placement {
+pub(crate) struct Placement {
     clocks: Rc<Clocks>,
     pub reference: Process,
     log: usize,
@@ -32,7 +32,7 @@ pub(super) struct Placement {
 }
 
 /// The bounds in one stretch of a log.
-pub(super) struct Bounded {
+pub(crate) struct Bounded {
     pub span: Span,
     /// Its clock minus the reference. Absent if nothing relates them.
     pub offset_ns: Option<Interval>,

@@ -4,9 +4,9 @@ use super::Ending;
 use super::alignment::Placement;
 use super::notices::{self, Topic};
 use super::rows::{CallRow, OperationRow, RangeRow, Rows};
-use super::stretches::Marked;
-use super::survey::Outline;
 use crate::steps::{PROFILER_STEP, Step, StepSource};
+use crate::survey::Marked;
+use crate::survey::Outline;
 use crate::trace::Job;
 use crate::{Span, names};
 use cuwake_format::{Activity, Api, DeviceId, Direction, Memory, Object, StreamId, ThreadId};
@@ -185,7 +185,7 @@ impl<W: Write> Writer<W> {
         self.job_names.resize(self.job_names.len().max(row.job_number + 1), None);
         let name =
             self.job_names[row.job_number].take().unwrap_or_else(|| quoted(&name_of(&row.job.job)));
-        let category = match row.record.activity {
+        let category = match *row.shape {
             // Analyses know no other category that keeps a device busy.
             Activity::Kernel(_) | Activity::Replay(_) => "kernel",
             Activity::Memcpy(_) => "gpu_memcpy",
@@ -202,7 +202,7 @@ impl<W: Write> Writer<W> {
             out,
             "\"device\": {device}, \"context\": {context}, \"stream\": {stream}, \"correlation\": {correlation}, "
         )?;
-        match row.record.activity {
+        match *row.shape {
             Activity::Kernel(ref kernel) => {
                 let shared =
                     u64::from(kernel.static_shared_bytes) + u64::from(kernel.dynamic_shared_bytes);
@@ -225,7 +225,7 @@ impl<W: Write> Writer<W> {
         if times_estimated {
             write!(out, "\"times estimated\": true, ")?;
         }
-        self.end_event(format_args!("\"cuwake id\": {}", row.record.id))?;
+        self.end_event(format_args!("\"cuwake id\": {}", row.id))?;
         match row.span.filter(|_| row.drawn_call().is_some()) {
             Some(span) => {
                 self.add_flow("\"ph\": \"f\", \"bp\": \"e\"", correlation.0, place, span.start_ns)

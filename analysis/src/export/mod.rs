@@ -1,8 +1,7 @@
 //! Writes a log in the formats of other tools, in memory that does not grow with its records.
 //!
-//! A log is read twice. The `survey` finds where it can be cut into `stretches` that each hold their calls
-//! together with all that those launched. Each stretch then goes through the same [`View`](crate::View) as a
-//! report, and becomes `rows` for the writers.
+//! Each stretch of a [`Survey`] goes through the same [`View`](crate::View) as a report, and becomes `rows` for
+//! the writers.
 
 mod alignment;
 mod kineto;
@@ -11,29 +10,18 @@ mod parquet;
 mod perfetto;
 mod projection;
 mod rows;
-mod stretches;
-mod survey;
 #[cfg(test)]
 mod tests;
 
 pub use alignment::Alignment;
+pub(crate) use alignment::Placement;
 pub use perfetto::PerfettoTrace;
 
-use crate::logs::Again;
-use crate::{Error, Filter, FilterCheck, Info, Log, LogFiles, Selection, Span};
-use alignment::Placement;
+use crate::survey::Outline;
+use crate::{Error, Filter, FilterCheck, Span, Survey};
 use rows::{RowMaker, Rows};
 use std::fs::File;
-use std::io::{self, Read, Write};
-use stretches::Stretches;
-use survey::{Outline, Plan};
-
-/// A log that has been surveyed, and is ready to be written in one format.
-pub struct Export {
-    outline: Outline,
-    plan: Plan,
-    again: Again,
-}
+use std::io::{self, Write};
 
 /// What to write of a log.
 pub struct Request<'a> {
@@ -66,31 +54,7 @@ impl std::ops::AddAssign for Written {
     }
 }
 
-impl Export {
-    /// Reads the log for the first time. What its process writes from now on is left out. `number` is as for
-    /// [`Trace::read`](crate::Trace::read), and `wrap` as for [`Log::open_through`]; it is called for each reading.
-    pub fn survey<R: Read + 'static>(
-        files: &LogFiles,
-        number: usize,
-        selection: &Selection,
-        step_range: Option<&str>,
-        wrap: impl Fn(Box<dyn Read>) -> R + 'static,
-    ) -> Result<Self, Error> {
-        let (log, again) = Log::open_twice(files, wrap)?;
-        let (outline, plan) =
-            survey::of(log.select(selection.clone()), number, step_range, survey::ROUND)?;
-        Ok(Self { outline, plan, again })
-    }
-
-    pub fn info(&self) -> &Info {
-        &self.outline.info
-    }
-
-    /// A name that no other recorded process has, and that is fit for a file.
-    pub fn process_name(&self) -> String {
-        self.outline.process_name()
-    }
-
+impl Survey {
     pub fn to_perfetto(
         self,
         trace: &mut PerfettoTrace<impl Write>,
@@ -122,7 +86,7 @@ impl Export {
         request: Request,
         begin: impl FnOnce(&Outline) -> io::Result<W>,
     ) -> Result<Written, Error> {
-        let Self { mut outline, plan, again } = self;
+        let Self { mut outline, rest } = self;
         let mut filter = request.filter.clone();
         if let Some(alignment) = request.alignment {
             let (info, whole) = (&outline.info, outline.info.recorded());
@@ -139,11 +103,11 @@ impl Export {
             outline.placement = alignment.placement(info, focus);
             filter.time = outline.placement.as_ref().and_then(in_time).or(filter.time);
         }
-        let log = again.open()?.select(outline.info.selection.clone());
+        request.check.add_outline(&outline, &filter);
+        let mut stretches = rest.stretches(&outline, &filter)?;
         let mut writer = begin(&outline).map_err(Error::Unwritable)?;
         let (mut maker, mut written) = (RowMaker::new(&outline, &filter), Written::default());
-        let mut stretches = Stretches::new(log, plan, &outline);
-        while let Some(stretch) = stretches.next()? {
+        while let Some(stretch) = stretches.next(0)? {
             let take = |rows: &Rows| {
                 written += rows.counts();
                 writer.add(&outline, rows)

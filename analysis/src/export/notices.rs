@@ -2,8 +2,8 @@
 
 use super::Ending;
 use super::alignment::{Bounded, Placement};
-use super::survey::Outline;
 use crate::steps::Step;
+use crate::survey::Outline;
 use crate::{Filter, Info, Span};
 use cuwake_format::{Loss, LossCause, Timestamp, Window};
 use serde_json::{Map, Value, json};
@@ -92,8 +92,7 @@ pub(super) fn of(outline: &Outline, ending: &Ending) -> Vec<Notice> {
         .flat_map(|it| it.stretches(shown).into_iter().map(move |stretch| of_clock(it, stretch)));
     let all =
         warnings.chain(clocks).chain(windows).chain(losses).chain(fault).chain(steps).chain(end);
-    let touching =
-        all.filter(|it| it.span.start_ns <= shown.end_ns && shown.start_ns <= it.span.end_ns);
+    let touching = all.filter(|it| it.span.touches(shown));
     let mut notices: Vec<_> =
         touching.map(|it| Notice { span: it.span.intersection(shown), ..it }).collect();
     notices.sort_by_key(|notice| notice.span.start_ns);

@@ -1,6 +1,6 @@
 //! Follows the open ranges from stretch to stretch, and adds up the device work that each launches.
 
-use super::stretches::Marked;
+use crate::survey::Marked;
 use crate::{Span, View};
 use cuwake_format::{DeviceId, MarkerId, StreamId, ThreadId};
 use std::collections::BTreeMap;
@@ -70,6 +70,9 @@ impl Stack {
     }
 
     fn close_until(&mut self, time_ns: u64, closed: &mut Vec<Projected>) {
+        if self.0.last().is_none_or(|open| open.first_end_ns > time_ns) {
+            return;
+        }
         let first = self.0.partition_point(|open| open.first_end_ns > time_ns);
         let (mut since, mut handed_down, mut still_open) =
             (Launched::default(), Launched::default(), Vec::new());

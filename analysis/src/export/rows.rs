@@ -2,19 +2,20 @@
 
 use super::Written;
 use super::projection::{Projected, Projector};
-use super::stretches::{Marked, Record, Stretch};
-use super::survey::Outline;
 use crate::attribution::Habits;
 use crate::correlations::Key;
 use crate::spans::Spans;
 use crate::steps::Step;
-use crate::trace::{Call, Caller, HostRange, Loader, NamedJob, Trace};
+use crate::survey::Outline;
+use crate::survey::{Detail, Marked, Stretch};
+use crate::trace::{Block, Call, Caller, HostRange, Loader, NamedJob, Trace};
 use crate::{Filter, FilterCheck, Info, Span, View};
 use cuwake_format::{Activity, Operation, ThreadId};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use std::cell::LazyCell;
+use std::num::NonZeroU64;
+use std::ops;
 use std::rc::Rc;
-use std::{mem, ops};
 
 #[derive(Default)]
 pub(super) struct Rows<'a> {
@@ -41,7 +42,13 @@ pub(super) struct CallRow<'a> {
 }
 
 pub(super) struct OperationRow<'a> {
-    pub record: &'a Record,
+    pub id: u64,
+    pub window: Option<u32>,
+    /// It was unfinished where the log ends.
+    pub provisional: bool,
+    /// A record like it, but for its times, correlation and node.
+    pub shape: &'a Activity,
+    pub graph_node: Option<NonZeroU64>,
     pub operation: Operation,
     pub span: Option<Span>,
     pub queue_ns: Option<u64>,
@@ -64,7 +71,7 @@ pub(super) struct MarkRow<'a> {
 }
 
 pub(super) struct DetailRow<'a> {
-    pub record: &'a Record,
+    pub record: &'a Detail,
     pub step: Option<u64>,
 }
 
@@ -79,7 +86,17 @@ impl CallRow<'_> {
     }
 }
 
+impl DetailRow<'_> {
+    pub fn activity(&self) -> &Activity {
+        &self.record.activity
+    }
+}
+
 impl OperationRow<'_> {
+    pub fn activity(&self) -> &Activity {
+        self.shape
+    }
+
     pub fn step(&self) -> Option<u64> {
         self.call?.step
     }
@@ -94,7 +111,7 @@ impl OperationRow<'_> {
     pub fn as_mark(&self, info: &Info) -> (u64, &'static str) {
         let launched_ns = self.call.and_then(CallRow::span).map(|span| span.end_ns);
         let known_ns = self.operation.start_ns.or(self.operation.end_ns).or(info.last_ns);
-        let state = if self.record.provisional { "unfinished" } else { "untimed" };
+        let state = if self.provisional { "unfinished" } else { "untimed" };
         (launched_ns.unwrap_or(known_ns.map_or(0, u64::from)), state)
     }
 }
@@ -107,11 +124,13 @@ impl Rows<'_> {
     }
 
     fn extent(&self) -> Option<Span> {
-        let calls = self.calls.iter().filter_map(|row| row.span());
-        let operations = self.operations.iter().filter_map(|row| row.span);
-        let ranges = self.ranges.iter().map(|row| row.range.marked.host.span);
-        let marks = self.marks.iter().map(|row| row.mark.host.span);
-        calls.chain(operations).chain(ranges).chain(marks).reduce(Span::hull)
+        let extents = [
+            self.calls.iter().filter_map(|row| row.span()).reduce(Span::hull),
+            self.operations.iter().filter_map(|row| row.span).reduce(Span::hull),
+            self.ranges.iter().map(|row| row.range.marked.host.span).reduce(Span::hull),
+            self.marks.iter().map(|row| row.mark.host.span).reduce(Span::hull),
+        ];
+        extents.into_iter().flatten().reduce(Span::hull)
     }
 }
 
@@ -121,13 +140,7 @@ pub(super) struct RowMaker<'a> {
     blind: Spans,
     habits: Habits,
     projector: Projector,
-    /// These two are lent to each stretch's trace.
-    info: Info,
-    jobs: Vec<NamedJob>,
-    start_ns: u64,
-    /// The steps that reach into the stretch, and those after them.
-    steps: Vec<Step>,
-    coming_steps: &'a [Step],
+    loader: Loader,
     /// From the first time in the rows so far to the last.
     pub extent: Option<Span>,
 }
@@ -140,11 +153,7 @@ impl<'a> RowMaker<'a> {
             blind: outline.info.spans_blind(),
             habits: Habits::default(),
             projector: Projector::default(),
-            info: outline.info.clone(),
-            jobs: Vec::new(),
-            start_ns: 0,
-            steps: Vec::new(),
-            coming_steps: &outline.steps,
+            loader: Loader::default(),
             extent: None,
         }
     }
@@ -155,53 +164,45 @@ impl<'a> RowMaker<'a> {
         check: &mut FilterCheck,
         take: impl FnOnce(&Rows) -> T,
     ) -> T {
-        let Stretch { records, marked, end_ns, is_last } = stretch;
+        let is_last = stretch.is_last();
+        let Stretch { blocks, details, marked, steps, span, .. } = stretch;
         let (marks, ranges): (Vec<_>, Vec<_>) =
             marked.into_iter().map(Rc::new).partition(|it| it.is_mark);
-        self.follow_steps(end_ns);
-        let trace = self.trace_of(&records, &ranges);
-        let view = View::of_stretch(&trace, self.filter, self.steps.clone(), &mut self.habits);
+        let trace = self.trace_of(&blocks, &ranges);
+        let view = View::of_stretch(&trace, self.filter, steps.clone(), &mut self.habits);
         check.add(&view);
 
         let call_names: Vec<_> = trace.callers.iter().map(Caller::readable_name).collect();
-        let innermost = self.projector.add(&view, &ranges, end_ns);
-        let calls = self.call_rows(&view, &call_names, innermost);
+        let innermost = self.projector.add(&view, &ranges, span.end_ns);
+        let calls = Self::call_rows(&view, &steps, &call_names, innermost);
         let rows = Rows {
             calls: calls.iter().filter(|row| row.is_written).collect(),
-            operations: operation_rows(&view, &records, &calls),
+            operations: operation_rows(&view, &blocks, &calls),
             // Waiting for one stretch lets an outer range close, and so go ahead of those inside it.
-            ranges: self.range_rows(if is_last { u64::MAX } else { self.start_ns }),
+            ranges: self.range_rows(if is_last { u64::MAX } else { span.start_ns }),
             marks: self.mark_rows(&view, &marks),
-            details: self.detail_rows(&view, &records, &calls),
+            details: self.detail_rows(&view, &details, &calls),
         };
         self.extent = self.extent.into_iter().chain(rows.extent()).reduce(Span::hull);
-        let taken = take(&rows);
-        (self.info, self.jobs, self.start_ns) = (trace.info, trace.jobs, end_ns);
-        taken
+        take(&rows)
     }
 
-    fn follow_steps(&mut self, end_ns: u64) {
-        self.steps.retain(|step| step.span.end_ns > self.start_ns);
-        let begun = self.coming_steps.partition_point(|step| step.span.start_ns < end_ns);
-        self.steps.extend(self.coming_steps.split_off(..begun).unwrap_or_default());
-    }
-
-    /// The id of an operation in it is a place among the records.
-    fn trace_of(&mut self, records: &[Record], new_ranges: &[Rc<Marked>]) -> Trace {
-        let mut loader = Loader::after(mem::take(&mut self.jobs));
-        for (record, place) in records.iter().zip(0..) {
-            record.key.inspect(|&key| loader.add(&record.activity, key, place));
+    /// The id of an operation in it is the place of its block in the high half, and its own in the low.
+    fn trace_of(&mut self, blocks: &[Block], new_ranges: &[Rc<Marked>]) -> Trace {
+        self.loader.reserve(blocks);
+        for (block, place) in blocks.iter().zip(0..) {
+            self.loader.add_block(block, place << 32..);
         }
         let mut ranges: Vec<_> =
             self.projector.open().chain(new_ranges).map(|it| it.host.clone()).collect();
         ranges.sort_by_key(HostRange::order);
-        loader.finish(mem::take(&mut self.info), ranges)
+        self.loader.finish(self.outline.info.clone(), ranges)
     }
 
     /// One for each call of the trace.
     fn call_rows<'r>(
-        &self,
         view: &View<'r>,
+        steps: &[Step],
         names: &'r [String],
         innermost: Vec<Option<Rc<Marked>>>,
     ) -> Vec<CallRow<'r>> {
@@ -224,7 +225,7 @@ impl<'a> RowMaker<'a> {
         });
         let mut rows: Vec<_> = rows.collect();
         view.calls().for_each(|call| rows[call].is_written = true);
-        for step in &self.steps {
+        for step in steps {
             for call in view.calls_of(step) {
                 if rows[call].step.is_none() || rows[call].caller.thread == step.thread {
                     rows[call].step = Some(step.number);
@@ -266,17 +267,16 @@ impl<'a> RowMaker<'a> {
     fn detail_rows<'r>(
         &self,
         view: &View,
-        records: &'r [Record],
+        details: &'r [Detail],
         calls: &[CallRow],
     ) -> Vec<DetailRow<'r>> {
         let by_key: LazyCell<HashMap<Key, _>, _> = LazyCell::new(|| {
+            let wanted: HashSet<_> = details.iter().filter_map(|detail| detail.key).collect();
             let outermost = calls.iter().filter(|row| !row.caller.is_nested);
-            outermost.map(|row| ((row.caller.window, row.call.correlation), row)).collect()
+            let keyed = outermost.map(|row| ((row.caller.window, row.call.correlation), row));
+            keyed.filter(|(key, _)| wanted.contains(key)).collect()
         });
-        let details = records.iter().filter(|it| {
-            !matches!(it.activity, Activity::Call(_)) && it.activity.operation().is_none()
-        });
-        let rows = details.filter_map(|record| {
+        let rows = details.iter().filter_map(|record| {
             let time_ns = record.activity.times()[0].map(u64::from);
             let call = record.key.and_then(|key| by_key.get(&key));
             let (passes, step) = match (call, &record.activity, time_ns) {
@@ -295,15 +295,24 @@ impl<'a> RowMaker<'a> {
 
 fn operation_rows<'r>(
     view: &View<'r>,
-    records: &'r [Record],
+    blocks: &'r [Block],
     calls: &'r [CallRow<'r>],
 ) -> Vec<OperationRow<'r>> {
     let trace = view.trace;
     let rows = view.operations().filter_map(|operation| {
-        let record = &records[operation.id as usize];
+        let (block, place) = (&blocks[(operation.id >> 32) as usize], operation.id as u32 as usize);
+        let row = &block.operations[place];
+        let shape = &block.shapes[row.shape as usize];
+        let mut common = shape.operation()?;
+        (common.start_ns, common.end_ns, common.correlation) =
+            (operation.start_ns, operation.end_ns, row.correlation);
         Some(OperationRow {
-            record,
-            operation: record.activity.operation()?,
+            id: block.ids[place],
+            window: block.window,
+            provisional: block.provisional,
+            shape,
+            graph_node: NonZeroU64::new(row.graph_node),
+            operation: common,
             span: operation.span(),
             queue_ns: trace.queue_ns(operation),
             job: trace.job(operation),
@@ -311,5 +320,7 @@ fn operation_rows<'r>(
             call: operation.call().map(|call| &calls[call]),
         })
     });
-    rows.collect()
+    let mut all = Vec::with_capacity(trace.operations.len());
+    all.extend(rows);
+    all
 }

@@ -1,6 +1,7 @@
 //! Tells a filter that fits nothing from a run that did nothing.
 
 use super::{Filter, View, is_named};
+use crate::survey::Outline;
 use crate::trace::Operation;
 use crate::{Span, names, steps};
 use cuwake_format::{DeviceId, StreamId, duration_ns};
@@ -67,6 +68,11 @@ impl FilterCheck {
         self.has_time |= filter.time.is_none()
             || !trace.calls_in(time).is_empty()
             || trace.operations.iter().filter_map(Operation::span).any(|span| span.overlaps(time));
+    }
+
+    /// For a log of which only some stretches will be seen.
+    pub(crate) fn add_outline(&mut self, outline: &Outline, filter: &Filter) {
+        self.ranges_found.extend(filter.step_range.clone().filter(|_| !outline.steps.is_empty()));
     }
 
     pub fn finish(self, filter: &Filter) -> Result<(), NoMatch> {

@@ -37,6 +37,10 @@ impl Filter {
         self.picks_operations() || self.picks_calls() || self.time.is_some()
     }
 
+    pub(crate) fn picks_work(&self) -> bool {
+        self.picks_operations() || self.picks_calls()
+    }
+
     fn picks_operations(&self) -> bool {
         self.devices.len() + self.streams.len() + self.names.len() > 0
     }

@@ -124,20 +124,27 @@ impl<'a> View<'a> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn is_in_scope(&self, call: Option<usize>) -> bool {
         self.scope.as_ref().is_none_or(|scope| call.is_some_and(|call| scope[call]))
     }
 
     /// A range that started in time keeps the work that ran after it.
+    #[inline(always)]
     pub(crate) fn passes_at_any_time(&self, operation: &Operation) -> bool {
         self.shapes_pass[operation.shape_index()] && self.is_in_scope(operation.call())
     }
 
     /// An untimed operation goes by the time of its call.
+    #[inline(always)]
     pub(crate) fn passes(&self, operation: &Operation) -> bool {
         let called_ns = || operation.call().map(|call| self.trace.calls[call].start_ns);
         self.passes_at_any_time(operation)
-            && self.filter.is_in_time(operation.start_ns.map(NonZeroU64::get).or_else(called_ns))
+            && !self.trace.shape(operation).is_carried
+            && (self.filter.time.is_none()
+                || self
+                    .filter
+                    .is_in_time(operation.start_ns.map(NonZeroU64::get).or_else(called_ns)))
     }
 
     pub(crate) fn operations(&self) -> impl Iterator<Item = &'a Operation> {
@@ -151,11 +158,21 @@ impl<'a> View<'a> {
 
     /// A filter on operations leaves only the calls that launched them.
     pub(crate) fn calls(&self) -> impl Iterator<Item = usize> {
+        self.calls_where(|_| true)
+    }
+
+    pub(crate) fn calls_where(
+        &self,
+        is_such: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = usize> {
+        let picks_operations = self.filter.picks_operations();
         let in_time =
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
-        in_time.filter(|&call| {
-            self.is_in_scope(Some(call))
-                && (!self.filter.picks_operations()
+        in_time.filter(move |&call| {
+            is_such(call)
+                && self.is_in_scope(Some(call))
+                && !self.trace.caller(call).is_carried
+                && (!picks_operations
                     || self
                         .trace
                         .operations_of(call)
@@ -164,13 +181,9 @@ impl<'a> View<'a> {
         })
     }
 
-    pub(crate) fn picks_work(&self) -> bool {
-        self.filter.picks_operations() || self.filter.picks_calls()
-    }
-
     /// Timers belong to no call or operation, so only a filter on time leaves any.
     pub(crate) fn keeps_timer(&self, created_ns: Option<u64>) -> bool {
-        !self.picks_work() && self.filter.is_in_time(created_ns)
+        !self.filter.picks_work() && self.filter.is_in_time(created_ns)
     }
 
     /// When a device was watched: in each window, from the start of the first operation that passes to the end
@@ -205,8 +218,7 @@ impl<'a> View<'a> {
         } else {
             chosen
         };
-        let watched = chosen.intersection(&trace.info.spans_unwatched().complement());
-        watched.pieces_within(self.filter.time.unwrap_or(Span::ALWAYS)).collect()
+        trace.info.watched(&chosen, self.filter.time)
     }
 
     fn hulls_by_window(&self, is_wanted: impl Fn(&Operation) -> bool) -> Spans {

@@ -120,7 +120,8 @@ impl Operand {
                 (log, Some(id), name.clone(), jobs_named(&name, &traces[log..=log])?.1)
             }
             Self::Name(ref name, _) => {
-                let mut forms = traces.iter().flat_map(|trace| &trace.jobs).flat_map(forms_of);
+                let mut forms =
+                    traces.iter().flat_map(|trace| trace.jobs.iter()).flat_map(forms_of);
                 let name = if forms.any(|form| names::is_typed_as(&form, name)) {
                     name.clone()
                 } else {
@@ -174,7 +175,7 @@ fn jobs_named(name: &str, traces: &[&Trace]) -> Result<(usize, Vec<bool>), NoMat
 fn completed(part: &str, traces: &[&Trace]) -> Result<String, NoMatch> {
     let all: BTreeSet<_> = traces
         .iter()
-        .flat_map(|trace| &trace.jobs)
+        .flat_map(|trace| trace.jobs.iter())
         .map(|job| names::bare(&job.readable_name))
         .collect();
     let wanted = part.trim_end_matches("...").to_lowercase();

@@ -40,7 +40,7 @@ impl Member {
     /// For questions about clocks alone.
     pub fn of_collectives(trace: &Trace) -> Self {
         Self {
-            info: trace.info.clone(),
+            info: trace.info().clone(),
             collectives: Collectives::of(trace),
             device_error_ns: trace.device_error_ns,
             used_devices: trace.shapes.iter().map(|shape| shape.device).collect(),

@@ -1,8 +1,8 @@
 //! What the logs do not show.
 
-use crate::View;
-use crate::times;
-use crate::trace::{CallKind, Trace};
+use crate::spans::Spans;
+use crate::trace::CallKind;
+use crate::{Info, View, times};
 use cuwake_format::{Level, Trigger};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -58,53 +58,49 @@ impl Coverage {
         Self { lost_records: Some(0), ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, view: &View) {
-        let info = &view.trace.info;
+    pub(super) fn add(&mut self, view: &View, captures: &Spans, uncalled: &mut Uncalled) {
+        let (trace, info) = (view.trace, view.trace.info());
+        let has_such =
+            info.untimed_operations + info.estimated_operations + info.provisional_records > 0;
+        for operation in has_such.then(|| view.operations()).into_iter().flatten() {
+            self.untimed_operations += u64::from(operation.span().is_none());
+            self.estimated_operations += u64::from(trace.shape(operation).times_estimated);
+        }
+        uncalled.add(view);
+        self.add_calls(view, captures);
+    }
+
+    pub(super) fn end_log(&mut self, info: &Info, uncalled: Uncalled) {
         self.levels.extend(info.windows.iter().map(|info| info.window.level));
         self.losses += info.losses.len() as u64;
         let counts = info.losses.iter().map(|loss| loss.records).chain([self.lost_records]);
         self.lost_records =
             counts.collect::<Option<Vec<_>>>().filter(|_| !info.has_holes()).map(times::sum);
-        self.add_operations(view);
-        self.add_calls(view);
-    }
-
-    fn add_operations(&mut self, view: &View) {
-        let trace = view.trace;
-        let called = std::cell::LazyCell::new(|| correlations_called(trace));
-        for operation in view.operations() {
-            let shape = trace.shape(operation);
-            self.untimed_operations += u64::from(operation.span().is_none());
-            self.estimated_operations += u64::from(shape.times_estimated);
-            if operation.call().is_some() {
-                continue;
+        for (index, window) in uncalled.0 {
+            let trigger = index.and_then(|index| Some(info.window(index)?.window.trigger));
+            let is_whole_run = trigger == Some(Trigger::Run) && info.windows.len() == 1;
+            let is_at_edge =
+                |id: &&u64| window.called.is_none_or(|[first, last]| !(first..=last).contains(id));
+            let outside =
+                window.ids.iter().filter(|id| !is_whole_run && is_at_edge(id)).count() as u64;
+            let may_be_lost =
+                info.lacks_records() || info.condition.starts_late || !info.condition.ended_cleanly;
+            let why = if may_be_lost { NoCall::MaybeLost } else { NoCall::Unexplained };
+            for (why, count) in [
+                (NoCall::Level, window.by_level),
+                (NoCall::OutsideCapture, outside),
+                (why, window.ids.len() as u64 - outside),
+            ] {
+                if count > 0 {
+                    *self.operations_without_call.entry(why).or_default() += count;
+                }
             }
-            let window = shape.window.and_then(|index| Some(&trace.info.window(index)?.window));
-            let is_whole_run = window.is_some_and(|it| it.trigger == Trigger::Run)
-                && trace.info.windows.len() == 1;
-            let is_at_edge = called
-                .get(&shape.window)
-                .is_none_or(|&(first, last)| !(first..=last).contains(&operation.correlation));
-            let why = if trace.level(shape.window) == Some(Level::Gpu) {
-                NoCall::Level
-            } else if is_at_edge && !is_whole_run {
-                NoCall::OutsideCapture
-            } else if trace.info.lacks_records()
-                || trace.info.condition.starts_late
-                || !trace.info.condition.ended_cleanly
-            {
-                NoCall::MaybeLost
-            } else {
-                NoCall::Unexplained
-            };
-            *self.operations_without_call.entry(why).or_default() += 1;
         }
     }
 
-    fn add_calls(&mut self, view: &View) {
+    fn add_calls(&mut self, view: &View, captures: &Spans) {
         let trace = view.trace;
-        let captures = trace.captures();
-        for call in view.calls().filter(|&call| trace.places_of(call).is_empty()) {
+        for call in view.calls_where(|call| trace.places_of(call).is_empty()) {
             let caller = trace.caller(call);
             let why = if !caller.kind.gives_work() || caller.return_code != 0 || caller.is_nested {
                 continue;
@@ -128,13 +124,43 @@ impl Coverage {
     }
 }
 
-/// For each window, the lowest and highest id of an operation that has its call.
-fn correlations_called(trace: &Trace) -> HashMap<Option<u32>, (u64, u64)> {
-    let mut called = HashMap::default();
-    for operation in trace.operations.iter().filter(|operation| operation.call().is_some()) {
-        let id = operation.correlation;
-        let (first, last) = called.entry(trace.shape(operation).window).or_insert((id, id));
-        (*first, *last) = (id.min(*first), id.max(*last));
+/// A log's operations without a call, by window. Why they have none shows only at its end.
+#[derive(Default)]
+pub(super) struct Uncalled(HashMap<Option<u32>, InWindow>);
+
+#[derive(Default)]
+struct InWindow {
+    /// How many, at level `gpu`.
+    by_level: u64,
+    /// Their correlation ids, at the other levels.
+    ids: Vec<u64>,
+    /// The lowest and highest id of an operation that has its call.
+    called: Option<[u64; 2]>,
+}
+
+impl Uncalled {
+    fn add(&mut self, view: &View) {
+        let trace = view.trace;
+        let (called, uncalled) =
+            trace.operations.split_at(trace.operations.partition_point(|it| it.call().is_some()));
+        let mut by_shape = vec![[u64::MAX, 0]; trace.shapes.len()];
+        for operation in called {
+            let ([first, last], id) =
+                (&mut by_shape[operation.shape_index()], operation.correlation);
+            (*first, *last) = (id.min(*first), id.max(*last));
+        }
+        for (shape, ids) in trace.shapes.iter().zip(by_shape).filter(|(_, ids)| ids.is_sorted()) {
+            let called = &mut self.0.entry(shape.window).or_default().called;
+            *called =
+                Some(called.map_or(ids, |[first, last]| [first.min(ids[0]), last.max(ids[1])]));
+        }
+        for operation in uncalled.iter().filter(|it| view.passes(it)) {
+            let index = trace.shape(operation).window;
+            let window = self.0.entry(index).or_default();
+            match trace.level(index) {
+                Some(Level::Gpu) => window.by_level += 1,
+                _ => window.ids.push(operation.correlation),
+            }
+        }
     }
-    called
 }

@@ -1,9 +1,13 @@
 //! How busy a device was, and with what.
 
-use super::idle::{Host, Idle, IdleCause};
+use super::Gap;
+use super::busy::{Period, Union};
+use super::findings::{self, Finding};
+use super::idle::{Host, Idle, IdleCause, Timed};
+use super::symptoms::Symptoms;
 use crate::spans::Spans;
-use crate::trace::{Class, Operation};
-use crate::{Span, View};
+use crate::trace::{Class, Trace};
+use crate::{Filter, Info, Span, View};
 use cuwake_format::{DeviceId, Trigger};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -45,128 +49,156 @@ pub struct Steady {
 }
 
 /// Start-up is looked for in this share of the operations, and only if that is at least so many.
-const START_UP_SHARE: usize = 10;
-const MIN_START_UP_OPERATIONS: usize = 10;
+const START_UP_SHARE: u64 = 10;
+const MIN_START_UP_OPERATIONS: u64 = 10;
 
-pub(super) struct Device<'a> {
-    pub view: &'a View<'a>,
-    pub id: DeviceId,
-    /// Its operations that have times, by their start, each with its place in the trace.
-    pub timed: Vec<(Span, usize)>,
-    pub period: Spans,
-    /// The period after start-up.
-    pub steady: Spans,
-    /// Inside and outside the period.
-    pub busy: Spans,
+/// Adds up one device, stretch by stretch.
+pub(super) struct Device {
+    id: DeviceId,
+    period: Period,
+    /// How many more operations may be part of start-up.
+    early_left: u64,
+    has_run: Vec<bool>,
+    /// Where start-up ends, as far as is known.
+    steady_ns: u64,
+    busy: Union,
+    /// By class: when it ran, and for how long the two others ran at once.
+    running: [Union; 3],
+    others_overlap_ns: [u64; 3],
+    chosen: Union,
+    /// In start-up, and after it.
+    idle: [Idle; 2],
+    symptoms: Symptoms,
 }
 
-impl<'a> Device<'a> {
-    /// Those that have a period.
-    pub fn all(view: &'a View<'a>) -> impl Iterator<Item = Self> {
-        let mut by_id = BTreeMap::<_, Vec<_>>::new();
-        for (place, operation) in view.trace.operations.iter().enumerate() {
-            let timed = by_id.entry(view.trace.shape(operation).device).or_default();
-            timed.extend(operation.span().map(|span| (span, place)));
+impl Device {
+    /// `timed` is how many of its operations have times.
+    pub fn new(id: DeviceId, period: Spans, timed: u64, info: &Info, filter: &Filter) -> Self {
+        let first_window = info.window(0).filter(|_| !info.condition.starts_late);
+        // Whoever chooses a time or a step gets all of it.
+        let has_start_up = first_window.is_some_and(|info| info.window.trigger == Trigger::Run)
+            && timed / START_UP_SHARE >= MIN_START_UP_OPERATIONS
+            && filter.time.is_none()
+            && filter.steps.is_none();
+        Self {
+            id,
+            period: Period(period),
+            early_left: if has_start_up { timed / START_UP_SHARE } else { 0 },
+            has_run: Vec::new(),
+            steady_ns: 0,
+            busy: Union::default(),
+            running: Default::default(),
+            others_overlap_ns: [0; 3],
+            chosen: Union::default(),
+            idle: Default::default(),
+            symptoms: Symptoms::default(),
         }
-        let devices = by_id.into_iter().map(move |(id, mut timed)| {
-            timed.sort_unstable();
-            let period = view.period_of(id);
-            let steady =
-                period.pieces_within(Span::new(end_of_start_up(view, &timed), u64::MAX)).collect();
-            Self {
-                view,
-                id,
-                busy: timed.iter().map(|&(span, _)| span).collect(),
-                timed,
-                period,
-                steady,
+    }
+
+    /// Counts what starts in `time`.
+    pub fn add(&mut self, view: &View, host: &Host, mut time: Span, log: usize) {
+        let timed = &self.timed(view.trace, time);
+        let before = |time_ns| timed.partition_point(|it| it.span.start_ns < time_ns);
+        let mut first = before(time.start_ns);
+        let mut first_gap = first;
+        self.add_classes(view, &timed[first..]);
+        self.symptoms.add_launchers(view.trace, self.id);
+        if let Some(steady_ns) = self.find_start_up(view, &timed[first..]) {
+            let steady = before(steady_ns);
+            // With the operation that ends its last gap.
+            self.idle[1].add(view, host, &timed[..=steady], first, &self.period.0, log);
+            let so_far = std::mem::take(&mut self.idle[1]);
+            self.idle[0].add_start_up(so_far);
+            self.symptoms.restart(view, &timed[first..steady], &self.period, steady_ns);
+            (self.steady_ns, time.start_ns, first, first_gap) =
+                (steady_ns, steady_ns, steady, steady + 1);
+        }
+        self.idle[1].add(view, host, timed, first_gap, &self.period.0, log);
+        self.symptoms.add(view, &timed[first..], &self.period, time);
+    }
+
+    /// Those of its operations that start by the end of `time`, in that order.
+    fn timed<'a>(&self, trace: &'a Trace, time: Span) -> Vec<Timed<'a>> {
+        let (mut timed, mut map) =
+            (Vec::with_capacity(trace.operations.len()), self.period.mapping());
+        for operation in trace.operations.iter().filter(|it| trace.shape(it).device == self.id) {
+            if let Some(span) = operation.span().filter(|it| time.has_seen(it.start_ns)) {
+                timed.push(Timed { span, in_period: map(span), operation });
             }
-        });
-        devices.filter(|device| device.period.total_ns() > 0)
+        }
+        if !timed.is_sorted_by_key(|it| it.span) {
+            timed.sort_by_key(|it| it.span);
+        }
+        timed
     }
 
-    pub fn operations(&self) -> impl Iterator<Item = (Span, &'a Operation)> {
-        self.timed.iter().map(|&(span, place)| (span, &self.view.trace.operations[place]))
+    fn add_classes(&mut self, view: &View, timed: &[Timed]) {
+        let picks_work = view.filter.picks_work();
+        for &Timed { in_period: span, operation, .. } in timed {
+            let class = view.trace.shape(operation).class as usize;
+            if self.busy.overlap_ns(span) > 0 {
+                let (new, [one, other]) =
+                    (self.running[class].beyond(span), [(class + 1) % 3, (class + 2) % 3]);
+                self.others_overlap_ns[one] += self.running[other].overlap_ns(new);
+                self.others_overlap_ns[other] += self.running[one].overlap_ns(new);
+            }
+            self.running[class].add(span);
+            self.busy.add(span);
+            if picks_work && view.passes_at_any_time(operation) {
+                self.chosen.add(span);
+            }
+        }
     }
 
-    /// When such an operation ran, inside the period.
-    pub fn running(&self, is_such: impl Fn(&Operation) -> bool) -> Spans {
-        let such = self.operations().filter(|(_, operation)| is_such(operation));
-        such.flat_map(|(span, _)| self.period.pieces_within(span)).collect()
+    /// A kernel's first run loads it, and its library. That says nothing about the loop, so start-up lasts
+    /// until the last new kernel among the first operations.
+    fn find_start_up(&mut self, view: &View, timed: &[Timed]) -> Option<u64> {
+        let early = &timed[..timed.len().min(self.early_left as usize)];
+        self.early_left -= early.len() as u64;
+        self.has_run.resize(view.trace.jobs.len(), false);
+        let is_new = |it: &&Timed| {
+            !std::mem::replace(&mut self.has_run[view.trace.shape(it.operation).job as usize], true)
+        };
+        early.iter().filter(is_new).last().map(|it| it.span.start_ns)
     }
 
-    /// During start-up, and after it.
-    pub fn idle(&self, host: &Host) -> [Idle; 2] {
-        let start_up = self.period.intersection(&self.steady.complement());
-        let end_ns = start_up.iter().last().map_or(0, |span| span.end_ns);
-        // With the operation that ends its last gap.
-        let count = self.timed.partition_point(|(span, _)| span.start_ns < end_ns) + 1;
-        [
-            host.idle(&self.timed[..count.min(self.timed.len())], &start_up),
-            host.idle(&self.timed, &self.steady),
-        ]
-    }
-
-    pub fn row(&self, [start_up, steady]: &[Idle; 2], log: usize) -> DeviceRow {
-        let trace = self.view.trace;
-        let [compute, memory, communication] =
-            [Class::Compute, Class::Memory, Class::Communication]
-                .map(|class| self.running(|operation| trace.job(operation).class == class));
-        let (period_ns, busy_ns) = (self.period.total_ns(), self.busy.overlap_ns(&self.period));
-        let chosen =
-            || self.running(|operation| self.view.passes_at_any_time(operation)).total_ns();
-        DeviceRow {
+    pub fn finish(self, view: &View, log: usize) -> (DeviceRow, Vec<Finding>, Vec<Gap>) {
+        let (info, [start_up, steady]) = (&view.trace.info, self.idle);
+        let time_ns = |class: Class| self.running[class as usize].total_ns;
+        let all_but_ns = |class: Class| self.others_overlap_ns[class as usize];
+        let (period_ns, busy_ns) = (self.period.0.total_ns(), self.busy.total_ns);
+        let steady_period_ns = period_ns - self.period.at(self.steady_ns);
+        let first_steady = self.period.0.pieces_within(Span::new(self.steady_ns, u64::MAX)).next();
+        let row = DeviceRow {
             log,
             device: self.id,
             period_ns,
             busy_ns,
             idle_ns: period_ns - busy_ns,
-            complete: !trace.info.lacks_records()
-                && trace.info.untimed_operations + trace.info.provisional_records == 0,
-            chosen_ns: self.view.picks_work().then(chosen),
-            compute_ns: compute.total_ns(),
-            memory_ns: memory.total_ns(),
-            communication_ns: communication.total_ns(),
-            compute_and_memory_ns: compute.overlap_ns(&memory),
-            compute_and_communication_ns: compute.overlap_ns(&communication),
-            memory_and_communication_ns: memory.overlap_ns(&communication),
+            complete: !info.lacks_records()
+                && info.untimed_operations + info.provisional_records == 0,
+            chosen_ns: view.filter.picks_work().then_some(self.chosen.total_ns),
+            compute_ns: time_ns(Class::Compute),
+            memory_ns: time_ns(Class::Memory),
+            communication_ns: time_ns(Class::Communication),
+            compute_and_memory_ns: all_but_ns(Class::Communication),
+            compute_and_communication_ns: all_but_ns(Class::Memory),
+            memory_and_communication_ns: all_but_ns(Class::Compute),
             idle_causes_ns: steady
                 .by_cause()
                 .into_iter()
                 .map(|(cause, time_ns)| (cause, time_ns + start_up.time_ns(cause)))
                 .collect(),
-            after_start_up: self
-                .steady
-                .iter()
-                .next()
-                .filter(|_| self.steady.total_ns() < period_ns)
-                .map(|first| Steady {
+            after_start_up: first_steady.filter(|_| steady_period_ns < period_ns).map(|first| {
+                Steady {
                     start_ns: first.start_ns,
-                    period_ns: self.steady.total_ns(),
-                    busy_ns: self.busy.overlap_ns(&self.steady),
+                    period_ns: steady_period_ns,
+                    busy_ns: self.symptoms.busy.total_ns,
                     idle_causes_ns: steady.by_cause(),
-                }),
-        }
+                }
+            }),
+        };
+        let found = findings::on_device(view.trace, self.symptoms, &steady, steady_period_ns, &row);
+        (row, found, [start_up.longest, steady.longest].concat())
     }
-}
-
-/// A kernel's first run loads it, and its library. That says nothing about the loop, so start-up lasts
-/// until the last new kernel among the first operations. Whoever chooses a time or a step gets all of it.
-fn end_of_start_up(view: &View, timed: &[(Span, usize)]) -> u64 {
-    let View { trace, filter, .. } = view;
-    let early = &timed[..timed.len() / START_UP_SHARE];
-    let first_window = trace.info.window(0).filter(|_| !trace.info.condition.starts_late);
-    let is_from_start = first_window.is_some_and(|info| info.window.trigger == Trigger::Run);
-    if !is_from_start
-        || early.len() < MIN_START_UP_OPERATIONS
-        || filter.time.is_some()
-        || filter.steps.is_some()
-    {
-        return 0;
-    }
-    let mut has_run = vec![false; trace.jobs.len()];
-    let is_new = |&&(_, place): &&(Span, usize)| {
-        !std::mem::replace(&mut has_run[trace.shape(&trace.operations[place]).job as usize], true)
-    };
-    early.iter().filter(is_new).last().map_or(0, |(span, _)| span.start_ns)
 }

@@ -4,16 +4,16 @@ use crate::spans::Spans;
 use crate::trace::{CallKind, Operation, Trace};
 use crate::{Launch, Span, View};
 use cuwake_format::{DeviceId, ThreadId};
-use foldhash::HashMap;
+use indexmap::IndexSet;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 /// A pause or a call that is shorter is part of launching one thing after another.
-pub(super) const LONG_NS: u64 = 1_000_000;
+pub(crate) const LONG_NS: u64 = 1_000_000;
 /// A launch takes a few microseconds to reach an idle device. That is the launch's cost, and no queue wait.
 const LAUNCH_LATENCY_NS: u64 = 20_000;
-pub(super) const MAX_GAPS: usize = 100;
+const MAX_GAPS: usize = 100;
 const MAX_RANGES_SHOWN: usize = 8;
 
 /// Why a device was idle. All but the last two say what the thread that launched the next operation was doing.
@@ -73,11 +73,86 @@ pub(super) struct Idle {
     causes: [(u64, u64); CAUSES.len()],
     /// The operations that found the device idle because they were launched too late.
     pub late_launches: u64,
-    /// Each with the place of the operation that ended it.
-    longest: BinaryHeap<Reverse<(u64, Span, usize)>>,
+    /// The longest first.
+    pub longest: Vec<Gap>,
+}
+
+/// An operation that has times.
+#[derive(Clone, Copy)]
+pub(super) struct Timed<'a> {
+    pub span: Span,
+    /// On the clock of its device's period.
+    pub in_period: Span,
+    pub operation: &'a Operation,
+}
+
+/// The longest first, and of equal ones the earlier.
+fn rank(gap: Span) -> (Reverse<u64>, Span) {
+    (Reverse(gap.length_ns()), gap)
+}
+
+/// Keeps the longest in start-up, and the longest after it.
+pub(super) fn keep_longest(gaps: &mut Vec<Gap>) {
+    gaps.sort_by_key(|gap| rank(gap.span));
+    let mut counts = [0; 2];
+    gaps.retain(|gap| {
+        counts[usize::from(gap.in_start_up)] += 1;
+        counts[usize::from(gap.in_start_up)] <= MAX_GAPS
+    });
 }
 
 impl Idle {
+    /// Adds the gaps that the operations from `first` on end. `timed` has a device's, by their start.
+    pub fn add(
+        &mut self,
+        view: &View,
+        host: &Host,
+        timed: &[Timed],
+        first: usize,
+        period: &Spans,
+        log: usize,
+    ) {
+        let mut busy_until_ns = timed[..first].iter().map(|it| it.span.end_ns).max();
+        let mut to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
+        let mut longest = BinaryHeap::new();
+        for (place, &Timed { span, operation, .. }) in timed.iter().enumerate().skip(first) {
+            let whole = Span::new(busy_until_ns.unwrap_or(u64::MAX), span.start_ns);
+            busy_until_ns = busy_until_ns.max(Some(span.end_ns));
+            if whole.length_ns() == 0 {
+                continue;
+            }
+            for gap in period.pieces_within(whole) {
+                let mut is_late = false;
+                host.split(gap, operation, |Part { span, cause, .. }| {
+                    let (time_ns, count) = &mut self.causes[cause as usize];
+                    (*time_ns, *count) = (*time_ns + span.length_ns(), *count + 1);
+                    is_late |= cause < IdleCause::Queued;
+                });
+                self.late_launches += u64::from(is_late && gap.end_ns == whole.end_ns);
+                if gap.length_ns() > to_beat_ns {
+                    longest.push((rank(gap), place));
+                    let dropped = (longest.len() > MAX_GAPS).then(|| longest.pop()).flatten();
+                    to_beat_ns =
+                        dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
+                }
+            }
+        }
+        let described = longest
+            .iter()
+            .filter_map(|&((_, gap), place)| host.describe(view, gap, timed[place].operation, log));
+        self.longest.extend(described);
+        keep_longest(&mut self.longest);
+    }
+
+    /// For what has turned out to be part of start-up.
+    pub fn add_start_up(&mut self, more: Self) {
+        for (sums, more) in self.causes.iter_mut().zip(more.causes) {
+            *sums = (sums.0 + more.0, sums.1 + more.1);
+        }
+        self.longest.extend(more.longest.into_iter().map(|gap| Gap { in_start_up: true, ..gap }));
+        keep_longest(&mut self.longest);
+    }
+
     pub fn time_ns(&self, cause: IdleCause) -> u64 {
         self.causes[cause as usize].0
     }
@@ -101,39 +176,22 @@ pub(super) struct Host<'a> {
 
 impl<'a> Host<'a> {
     pub fn of(trace: &'a Trace) -> Self {
-        let mut latest = HashMap::<ThreadId, u32>::default();
-        let previous = (0..trace.calls.len() as u32)
-            .map(|call| latest.insert(trace.caller(call as usize).thread, call).unwrap_or(call));
+        let threads = IndexSet::<ThreadId>::from_iter(trace.callers.iter().map(|it| it.thread));
+        let places =
+            Vec::from_iter(trace.callers.iter().filter_map(|it| threads.get_index_of(&it.thread)));
+        let mut latest = vec![None; threads.len()];
+        let previous = trace.calls.iter().zip(0..).map(|(call, index)| {
+            let last = latest[places[call.caller_index()]].get_or_insert((index, 0));
+            let previous = last.0;
+            // A call inside another does not end that one.
+            *last = if call.end_ns >= last.1 { (index, call.end_ns) } else { *last };
+            previous
+        });
         Self { trace, previous: previous.collect(), in_doubt: trace.info.spans_in_doubt() }
     }
 
-    /// `timed` has all of the device's operations that have times, by their start.
-    pub fn idle(&self, timed: &[(Span, usize)], period: &Spans) -> Idle {
-        let (mut idle, mut busy_until_ns) = (Idle::default(), u64::MAX);
-        for (count, &(span, place)) in timed.iter().enumerate() {
-            let whole = Span::new(busy_until_ns, span.start_ns);
-            busy_until_ns = if count == 0 { span.end_ns } else { busy_until_ns.max(span.end_ns) };
-            for gap in period.pieces_within(whole).filter(|gap| gap.length_ns() > 0) {
-                let mut is_late = false;
-                self.split(gap, &self.trace.operations[place], |Part { span, cause, .. }| {
-                    let (time_ns, count) = &mut idle.causes[cause as usize];
-                    (*time_ns, *count) = (*time_ns + span.length_ns(), *count + 1);
-                    is_late |= cause < IdleCause::Queued;
-                });
-                idle.late_launches += u64::from(is_late && gap.end_ns == whole.end_ns);
-                if idle.longest.len() < MAX_GAPS {
-                    idle.longest.push(Reverse((gap.length_ns(), gap, place)));
-                } else if let Some(mut shortest) =
-                    idle.longest.peek_mut().filter(|it| it.0.0 < gap.length_ns())
-                {
-                    shortest.0 = (gap.length_ns(), gap, place);
-                }
-            }
-        }
-        idle
-    }
-
     /// Goes through a gap from its end to its start.
+    #[inline]
     fn split(&self, gap: Span, next: &Operation, mut take: impl FnMut(Part)) {
         let mut left = gap;
         let mut back_to = |start_ns: u64, cause, call| {
@@ -180,8 +238,9 @@ impl<'a> Host<'a> {
         }
     }
 
+    #[inline]
     fn cause_in(&self, call: usize) -> IdleCause {
-        let is_pageable = |operation| self.trace.job(operation).job.is_pageable_copy();
+        let is_pageable = |operation| self.trace.shape(operation).is_pageable_copy;
         match self.trace.caller(call).kind {
             CallKind::Allocate | CallKind::Free => IdleCause::Allocating,
             kind if kind.waits() => IdleCause::Synchronizing,
@@ -193,39 +252,26 @@ impl<'a> Host<'a> {
         }
     }
 
-    pub fn longest_gaps(
-        &self,
-        view: &View,
-        idle: &Idle,
-        in_start_up: bool,
-        log: usize,
-    ) -> Vec<Gap> {
-        let describe = |&Reverse((_, span, place)): &Reverse<(u64, Span, usize)>| {
-            let next = &self.trace.operations[place];
-            let mut parts = Vec::new();
-            self.split(span, next, |part| parts.push(part));
-            let longest = parts.into_iter().max_by_key(|part| part.span.length_ns())?;
-            let middle_ns = longest.span.start_ns.midpoint(longest.span.end_ns);
-            let begun =
-                self.trace.ranges.iter().take_while(|range| range.span.start_ns <= middle_ns);
-            let open = begun.filter(|range| {
-                range.span.holds(middle_ns)
-                    && next
-                        .call()
-                        .is_some_and(|call| view.attribution.answers_for(range.thread, call))
-            });
-            Some(Gap {
-                log,
-                device: self.trace.shape(next).device,
-                span,
-                in_start_up,
-                cause: longest.cause,
-                cause_ns: longest.span.length_ns(),
-                call: longest.call.map(|call| self.trace.caller(call).readable_name()),
-                ranges: open.take(MAX_RANGES_SHOWN).map(|range| range.readable_name()).collect(),
-                ended_by: self.trace.describe(next),
-            })
-        };
-        idle.longest.iter().filter_map(describe).collect()
+    fn describe(&self, view: &View, span: Span, next: &Operation, log: usize) -> Option<Gap> {
+        let mut parts = Vec::new();
+        self.split(span, next, |part| parts.push(part));
+        let longest = parts.into_iter().max_by_key(|part| part.span.length_ns())?;
+        let middle_ns = longest.span.start_ns.midpoint(longest.span.end_ns);
+        let begun = self.trace.ranges.iter().take_while(|range| range.span.start_ns <= middle_ns);
+        let open = begun.filter(|range| {
+            range.span.holds(middle_ns)
+                && next.call().is_some_and(|call| view.attribution.answers_for(range.thread, call))
+        });
+        Some(Gap {
+            log,
+            device: self.trace.shape(next).device,
+            span,
+            in_start_up: false,
+            cause: longest.cause,
+            cause_ns: longest.span.length_ns(),
+            call: longest.call.map(|call| self.trace.caller(call).readable_name()),
+            ranges: open.take(MAX_RANGES_SHOWN).map(|range| range.readable_name()).collect(),
+            ended_by: self.trace.describe(next),
+        })
     }
 }

@@ -25,6 +25,7 @@ pub struct Stages {
 }
 
 impl Stages {
+    #[inline(always)]
     fn add_launch(&mut self, view: &View, operation: &Operation) {
         if let Some(call) = operation.call() {
             self.call.add(view.trace.calls[call].duration_ns());
@@ -32,9 +33,8 @@ impl Stages {
         }
     }
 
-    fn settled(mut self) -> Self {
-        [&mut self.call, &mut self.queue, &mut self.device].into_iter().for_each(Times::settle);
-        self
+    fn all(&mut self) -> [&mut Times; 3] {
+        [&mut self.call, &mut self.queue, &mut self.device]
     }
 }
 
@@ -157,6 +157,9 @@ impl Totals {
     }
 
     fn add_replays(&mut self, view: &View, log: usize) {
+        if view.trace.shapes.iter().all(|shape| shape.graph.is_none()) {
+            return;
+        }
         for launched in view.trace.operations.chunk_by(|a, b| a.correlation == b.correlation) {
             let Some(graph) = view.trace.shape(&launched[0]).graph else { continue };
             let nodes: Vec<_> = launched.iter().filter(|node| view.passes(node)).collect();
@@ -185,12 +188,21 @@ impl Totals {
         }
     }
 
-    pub fn finish(self, report: &mut Report) {
+    pub fn finish(mut self, report: &mut Report) {
+        let stages = self.jobs.values_mut().map(|it| &mut it.times);
+        let stages = stages.chain(self.graphs.values_mut().map(|it| &mut it.times));
+        let others = self
+            .calls
+            .values_mut()
+            .map(|it| &mut it.0)
+            .chain(self.timers.values_mut().map(|it| &mut it.times));
+        Times::settle_all(stages.flat_map(Stages::all).chain(others));
+
         let jobs = self.jobs.into_iter().filter(|(_, sums)| sums.times.device.count > 0);
         for (job, JobSums { times, bytes, timed_bytes }) in
             longest_first(jobs, |it| &it.1.times.device)
         {
-            let (times, readable_name) = (times.settled(), job.readable_name());
+            let readable_name = job.readable_name();
             let class = job.class(&readable_name);
             report.operations += times.device.count;
             match job {
@@ -215,18 +227,20 @@ impl Totals {
                 Job::Memset(memory) => report.memsets.push(MemsetRow { memory, bytes, times }),
             }
         }
-        let graphs =
-            self.graphs.into_values().map(|row| GraphRow { times: row.times.settled(), ..row });
-        report.graphs = longest_first(graphs, |row| &row.times.device);
+        report.graphs = longest_first(self.graphs.into_values(), |row| &row.times.device);
         let calls = self.calls.into_iter().filter(|(_, (times, _))| times.count > 0);
-        let calls = calls.map(|((name, api), (mut times, failed))| {
-            times.settle();
-            CallRow { readable_name: name.as_ref().map(names::call), name, api, failed, times }
+        let calls = calls.map(|((name, api), (times, failed))| CallRow {
+            readable_name: name.as_ref().map(names::call),
+            name,
+            api,
+            failed,
+            times,
         });
         report.calls = longest_first(calls, |row| &row.times);
-        let timers = self.timers.into_iter().map(|((name, in_window), mut row)| {
-            row.times.settle();
-            TimerRow { name, in_window, ..row }
+        let timers = self.timers.into_iter().map(|((name, in_window), row)| TimerRow {
+            name,
+            in_window,
+            ..row
         });
         report.timers = longest_first(timers, |row| &row.times);
     }

@@ -22,30 +22,32 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    pub fn of(view: &View, call: usize, holder: ThreadId) -> Self {
+    #[inline]
+    pub fn add(&mut self, view: &View, call: usize, holder: ThreadId) {
         let (trace, caller) = (view.trace, view.trace.caller(call));
+        if caller.is_carried {
+            return;
+        }
         let is_across = caller.thread != holder;
-        let is_waiting =
-            caller.kind.waits() && !caller.is_nested && !is_across && view.is_in_scope(Some(call));
-        let waiting_ns = trace.calls[call].duration_ns().filter(|_| is_waiting).unwrap_or(0);
-        let operations = trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
-        operations.fold(Self { waiting_ns, ..Self::default() }, |sum, operation| {
-            let device_ns = operation.duration_ns().unwrap_or(0);
-            sum.and(Self {
-                operations: 1,
-                untimed: operation.span().is_none().into(),
-                device_ns,
-                compute_ns: if trace.job(operation).class == Class::Compute {
-                    device_ns
-                } else {
-                    0
-                },
-                across_threads: is_across.into(),
-                across_threads_ns: if is_across { device_ns } else { 0 },
-                waiting_ns: 0,
-                span: operation.span(),
-            })
-        })
+        if caller.kind.waits() && !caller.is_nested && !is_across && view.is_in_scope(Some(call)) {
+            self.waiting_ns =
+                self.waiting_ns.saturating_add(trace.calls[call].duration_ns().unwrap_or(0));
+        }
+        for operation in trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it)) {
+            self.operations += 1;
+            self.across_threads += u64::from(is_across);
+            let Some(span) = operation.span() else {
+                self.untimed += 1;
+                continue;
+            };
+            let add = |sum_ns: &mut u64, counts| {
+                *sum_ns = sum_ns.saturating_add(if counts { span.length_ns() } else { 0 })
+            };
+            add(&mut self.device_ns, true);
+            add(&mut self.compute_ns, trace.shape(operation).class == Class::Compute);
+            add(&mut self.across_threads_ns, is_across);
+            self.span = Some(self.span.unwrap_or(span).hull(span));
+        }
     }
 
     /// Whether it is all that was launched in this span, and all timed.
@@ -106,10 +108,13 @@ impl<'a> HeldWork<'a> {
     }
 
     fn one_by_one(&self, tier: usize, places: ops::Range<usize>) -> Work {
-        let at = |place: usize| match tier {
-            0 => Work::of(self.view, self.calls[place] as usize, self.thread),
-            _ => self.tiers[tier - 1][place],
-        };
-        places.map(at).fold(Work::default(), Work::and)
+        let mut sum = Work::default();
+        match tier {
+            0 => self.calls[places]
+                .iter()
+                .for_each(|&call| sum.add(self.view, call as usize, self.thread)),
+            _ => sum = self.tiers[tier - 1][places].iter().copied().fold(sum, Work::and),
+        }
+        sum
     }
 }

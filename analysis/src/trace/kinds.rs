@@ -52,6 +52,11 @@ impl CallKind {
         BEGINNINGS.iter().find(fits).map_or(Self::Other, |&(kind, _)| kind)
     }
 
+    pub fn is_capture(name: Option<&Name>) -> bool {
+        name.is_some_and(|name| name.to_text().contains("Capture"))
+            && matches!(Self::of(name), Self::BeginCapture | Self::EndCapture)
+    }
+
     pub fn gives_work(self) -> bool {
         matches!(
             self,

@@ -1,54 +1,61 @@
 //! Reads a log into a [`Trace`].
 
 use super::sieve::Sieve;
+use super::{Block, Trace, operation_id};
 use super::{Call, CallKind, Caller, HostRange, Job, NO_CALL, NamedJob, Operation, Queue, Shape};
-use super::{Trace, operation_id};
-use crate::correlations::{Key, Keys};
+use crate::correlations::{Key, Keys, correlation_of};
 use crate::ranks::collectives::is_nccl_domain;
 use crate::{Error, Info, Log, Nvtx, RangeJoiner, Span, steps};
-use cuwake_format::{self as format, Activity};
+use cuwake_format::{self as format, Activity, Row};
 use foldhash::HashMap;
 use indexmap::IndexSet;
+use std::mem;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 type Numbered<T> = IndexSet<T, foldhash::fast::RandomState>;
 
 impl Trace {
     /// `number` is the log's among those given, from 0; the [ids](operation_id) of its operations hold it.
-    pub fn read(log: Log, number: usize) -> Result<Self, Error> {
-        Self::read_through(log, number, None)
+    pub fn read(mut log: Log, number: usize) -> Result<Self, Error> {
+        let (mut loader, mut keys) = (Loader::default(), Keys::default());
+        let (mut joiner, mut ranges) = (RangeJoiner::default(), Vec::new());
+        while let Some(part) = log.next_brief_part()? {
+            let block = Block::of(&part, &mut keys, number);
+            for activity in part.activities() {
+                let key = correlation_of(activity).map_or((block.window, 0), |id| block.key(id));
+                loader.add_detail(activity, key);
+            }
+            ranges.extend(host_ranges(joiner.add(part.batch), part.info));
+            let bulk = (!part.digests().is_empty()).then(|| block.followed_by(log.take_bulk()));
+            for block in [block].iter().chain(&bulk) {
+                loader.add_block(block, block.ids.iter().copied());
+            }
+        }
+        let info = log.finish()?;
+        ranges.extend(host_ranges(joiner.finish(), &info));
+        Ok(loader.finish_log(info, ranges))
     }
 
     /// Keeps only NCCL's kernels, calls and ranges, which is all that a log adds to what is known of clocks.
-    pub fn read_collectives(log: Log, number: usize) -> Result<Self, Error> {
-        Self::read_through(log, number, Some(Sieve::default()))
-    }
-
-    fn read_through(mut log: Log, number: usize, mut sieve: Option<Sieve>) -> Result<Self, Error> {
-        let keeps_all = sieve.is_none();
-        let is_kept = |(range, _): &(HostRange, _)| keeps_all || is_nccl_domain(&range.domain);
-        let (mut loader, mut keys) = (Loader::default(), Keys::default());
+    pub fn read_collectives(mut log: Log, number: usize) -> Result<Self, Error> {
+        let is_nccl = |(range, _): &(HostRange, _)| is_nccl_domain(&range.domain);
+        let (mut loader, mut keys, mut sieve) =
+            (Loader::default(), Keys::default(), Sieve::default());
         let (mut joiner, mut ranges) = (RangeJoiner::default(), Vec::new());
         while let Some(part) = log.next_part()? {
             let (window, mut id) =
                 (part.batch.window, operation_id(number, part.operations_before()));
             for (key, activity) in keys.of(&part) {
-                let key = key.unwrap_or((window, 0));
-                match &mut sieve {
-                    None => loader.add(activity, key, id),
-                    Some(sieve) => sieve.add(&mut loader, activity, key, id),
-                }
+                sieve.add(&mut loader, activity, key.unwrap_or((window, 0)), id);
                 id += u64::from(activity.operation().is_some());
             }
-            ranges.extend(host_ranges(joiner.add(part.batch), part.info).filter(is_kept));
+            ranges.extend(host_ranges(joiner.add(part.batch), part.info).filter(is_nccl));
         }
         let info = log.finish()?;
-        sieve.into_iter().for_each(|sieve| sieve.finish(&mut loader));
-        ranges.extend(host_ranges(joiner.finish(), &info).filter(is_kept));
-        let mut ranges: Vec<_> =
-            ranges.into_iter().map(|(range, window)| range.ended(window, &info)).collect();
-        ranges.sort_by_key(HostRange::order);
-        Ok(loader.finish(info, ranges))
+        sieve.finish(&mut loader);
+        ranges.extend(host_ranges(joiner.finish(), &info).filter(is_nccl));
+        Ok(loader.finish_log(info, ranges))
     }
 }
 
@@ -61,13 +68,30 @@ fn host_ranges(joined: Vec<Nvtx>, info: &Info) -> impl Iterator<Item = (HostRang
     })
 }
 
+/// They keep their numbers from one stretch of a log to the next, and are demangled once.
+#[derive(Default)]
+struct Jobs {
+    numbers: Numbered<Job>,
+    named: Arc<Vec<NamedJob>>,
+}
+
+impl Jobs {
+    fn number(&mut self, job: Job) -> u32 {
+        self.numbers.get_index_of(&job).unwrap_or_else(|| {
+            let readable_name = job.readable_name();
+            let named =
+                NamedJob { class: job.class(&readable_name), readable_name, job: job.clone() };
+            Arc::make_mut(&mut self.named).push(named);
+            self.numbers.insert_full(job).0
+        }) as u32
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Loader {
     operations: Vec<Operation>,
     shapes: Numbered<Shape>,
-    jobs: Numbered<Job>,
-    /// The first of the jobs, as an earlier trace named them.
-    named_jobs: Vec<NamedJob>,
+    jobs: Jobs,
     calls: Vec<Call>,
     /// Their kinds are filled in at the end.
     callers: Numbered<Caller>,
@@ -82,38 +106,84 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    /// For the next stretch of a log. Jobs keep their numbers, and are not demangled again.
-    pub fn after(named_jobs: Vec<NamedJob>) -> Self {
-        Self {
-            jobs: named_jobs.iter().map(|it| it.job.clone()).collect(),
-            named_jobs,
-            ..Self::default()
+    /// The id counts only for an operation.
+    pub fn add(&mut self, activity: &Activity, key @ (window, correlation): Key, id: u64) {
+        let Some(row) = Row::of(activity, 0) else { return self.add_detail(activity, key) };
+        let number = self.number_of(activity, window);
+        match activity {
+            Activity::Call(_) => self.calls.push(call_of(&row, correlation, number)),
+            _ => self.operations.push(operation_of(&row, correlation, number, id)),
         }
     }
 
-    /// The id counts only for an operation.
-    pub fn add(&mut self, activity: &Activity, key @ (window, correlation): Key, id: u64) {
-        if let Some(operation @ format::Operation { start_ns, end_ns, .. }) = activity.operation() {
-            let shape = self.shape_of(activity, &operation, window);
-            self.operations.push(Operation {
-                start_ns,
-                end_ns,
-                id,
-                correlation,
-                shape,
-                call: NO_CALL,
-            });
-        }
-        match activity {
-            Activity::Call(call) => {
-                let format::Call { api, thread, return_code, .. } = *call;
-                let (name, kind) = (call.name.clone(), CallKind::Other);
-                let caller =
-                    Caller { name, kind, api, thread, return_code, window, is_nested: false };
+    pub fn reserve(&mut self, blocks: &[Block]) {
+        self.calls.reserve(blocks.iter().map(|block| block.calls.len()).sum());
+        self.operations.reserve(blocks.iter().map(|block| block.operations.len()).sum());
+    }
+
+    pub fn add_block(&mut self, block: &Block, ids: impl Iterator<Item = u64>) {
+        let mut numbers = vec![None; block.shapes.len()];
+        let (mut calls, mut operations) =
+            (mem::take(&mut self.calls), mem::take(&mut self.operations));
+        let mut number = |row: &Row| {
+            let place = row.shape as usize;
+            *numbers[place]
+                .get_or_insert_with(|| self.number_of(&block.shapes[place], block.window))
+        };
+        calls.extend(block.calls.iter().map(|row| call_of(row, block.key_of(row).1, number(row))));
+        let rows = block.operations.iter().zip(ids);
+        operations
+            .extend(rows.map(|(row, id)| operation_of(row, block.key_of(row).1, number(row), id)));
+        (self.calls, self.operations) = (calls, operations);
+    }
+
+    /// Takes over from the trace that it made last each call or operation that has not ended before this
+    /// time, with the others of its launch. Returns how many.
+    pub fn carry(&mut self, trace: &Trace, from_ns: u64) -> usize {
+        let lasts = |operation: &Operation| operation.end_ns.is_some_and(|it| it.get() >= from_ns);
+        let mut carry = |operation: &Operation| {
+            let shape = Shape { is_carried: true, ..*trace.shape(operation) };
+            let shape = self.shapes.insert_full(shape).0 as u32;
+            self.operations.push(Operation { shape, call: NO_CALL, ..*operation });
+        };
+        for (index, call) in trace.calls.iter().enumerate() {
+            let launched = trace.operations_of(index);
+            if call.span().end_ns >= from_ns || launched.iter().any(lasts) {
+                let caller = Caller { is_carried: true, ..trace.caller(index).clone() };
                 let caller = self.callers.insert_full(caller).0 as u32;
-                let [start_ns, end_ns] = activity.times().map(|it| it.map_or(0, NonZeroU64::get));
-                self.calls.push(Call { start_ns, end_ns, correlation, caller, operations_end: 0 });
+                self.calls.push(Call { caller, operations_end: 0, ..*call });
+                launched.iter().for_each(&mut carry);
             }
+        }
+        let called = trace.operations.partition_point(|it| it.call().is_some());
+        trace.operations[called..].iter().filter(|it| lasts(it)).for_each(carry);
+        self.calls.len() + self.operations.len()
+    }
+
+    /// For right after [`carry`](Self::carry).
+    pub fn carries_call_in(&self, span: Span) -> bool {
+        let first = self.calls.partition_point(|call| call.start_ns < span.start_ns);
+        self.calls.get(first).is_some_and(|call| span.holds(call.start_ns))
+    }
+
+    /// Of a call's caller, or an operation's shape.
+    #[inline(never)]
+    fn number_of(&mut self, activity: &Activity, window: Option<u32>) -> u32 {
+        if let Some(operation) = activity.operation() {
+            return self.shape_of(activity, &operation, window);
+        }
+        let Activity::Call(format::Call { ref name, api, thread, return_code, .. }) = *activity
+        else {
+            unreachable!("a row is a call's or an operation's")
+        };
+        let (name, kind, is_nested, is_carried) = (name.clone(), CallKind::Other, false, false);
+        let caller = Caller { name, kind, api, thread, return_code, window, is_nested, is_carried };
+        self.callers.insert_full(caller).0 as u32
+    }
+
+    /// Passes over a call or an operation.
+    pub fn add_detail(&mut self, activity: &Activity, key @ (window, _): Key) {
+        match activity {
             Activity::Event(event) => self.events.push((key, event.clone())),
             Activity::Synchronization(wait) => self.waits.push((key, wait.clone())),
             Activity::Step(step) => self.step_marks.push((step.clone(), window)),
@@ -153,30 +223,64 @@ impl Loader {
             _ => unreachable!("every operation is one of these"),
         };
         let format::Operation { device, context, stream, graph, times_estimated, .. } = *operation;
-        let (job, queue) = (self.jobs.insert_full(job).0 as u32, Queue(context, stream));
-        let shape = Shape { job, device, queue, graph, bytes, window, async_call, times_estimated };
+        let is_pageable_copy = job.is_pageable_copy();
+        let (job, queue) = (self.jobs.number(job), Queue(context, stream));
+        let class = self.jobs.named[job as usize].class;
+        let shape = Shape {
+            job,
+            class,
+            is_pageable_copy,
+            device,
+            queue,
+            graph,
+            bytes,
+            window,
+            async_call,
+            times_estimated,
+            is_carried: false,
+        };
         self.shapes.insert_full(shape).0 as u32
     }
 
-    /// The ranges must be [in order](HostRange::order).
-    pub fn finish(self, info: Info, ranges: Vec<HostRange>) -> Trace {
+    fn finish_log(mut self, info: Info, ranges: Vec<(HostRange, Option<u32>)>) -> Trace {
+        let mut ranges: Vec<_> =
+            ranges.into_iter().map(|(range, window)| range.ended(window, &info)).collect();
+        ranges.sort_by_key(HostRange::order);
+        self.finish(info.into(), ranges)
+    }
+
+    /// The ranges must be [in order](HostRange::order). It is left ready for the next stretch of the log.
+    pub fn finish(&mut self, info: Arc<Info>, ranges: Vec<HostRange>) -> Trace {
+        let (jobs, next) = (
+            Arc::clone(&self.jobs.named),
+            Self { jobs: mem::take(&mut self.jobs), ..Self::default() },
+        );
+        mem::replace(self, next).into_trace(info, jobs, ranges)
+    }
+
+    fn into_trace(
+        self,
+        info: Arc<Info>,
+        jobs: Arc<Vec<NamedJob>>,
+        ranges: Vec<HostRange>,
+    ) -> Trace {
         let Self {
             mut operations,
             mut calls,
             mut step_marks,
             mut stream_modes,
             mut collectives,
-            named_jobs: mut jobs,
             ..
         } = self;
         let shapes = Vec::from_iter(self.shapes);
         let caller = |caller: Caller| Caller { kind: CallKind::of(caller.name.as_ref()), ..caller };
         let mut callers: Numbered<_> = self.callers.into_iter().map(caller).collect();
 
-        calls.sort_by_key(|call| call.start_ns);
-        let key_of = |call: &Call| (callers[call.caller_index()].window, call.correlation);
+        sort(&mut calls, |call| call.start_ns);
+        let windows = Vec::from_iter(callers.iter().map(|caller| caller.window));
+        let key_of = |call: &Call| (windows[call.caller_index()], call.correlation);
         let mut keys: Vec<(Key, u32)> = calls.iter().map(key_of).zip(0..).collect();
-        keys.sort();
+        sort(&mut keys, |&(key, _)| key);
 
         // Of the calls that share an id, the outermost began first.
         keys.dedup_by(|inner, outer| {
@@ -190,17 +294,22 @@ impl Loader {
 
         let key_of =
             |operation: &Operation| (shapes[operation.shape_index()].window, operation.correlation);
-        operations.sort_by_key(key_of);
-        let mut later_keys = keys.iter().peekable();
+        sort(&mut operations, |operation| (key_of(operation), operation.start_ns));
+        let mut later_keys = &keys[..];
         for operation in &mut operations {
             let key = key_of(operation);
-            while later_keys.next_if(|(other, _)| *other < key).is_some() {}
-            if let Some(&&(_, call)) = later_keys.peek().filter(|(other, _)| *other == key) {
-                operation.call = call;
-                calls[call as usize].operations_end += 1;
+            while let [(other, call), rest @ ..] = later_keys
+                && *other <= key
+            {
+                if *other == key {
+                    operation.call = *call;
+                    calls[*call as usize].operations_end += 1;
+                    break;
+                }
+                later_keys = rest;
             }
         }
-        operations.sort_by_key(|operation| (operation.call, key_of(operation), operation.start_ns));
+        sort(&mut operations, |operation| operation.call);
         let mut total = 0;
         for call in &mut calls {
             total += call.operations_end;
@@ -214,11 +323,6 @@ impl Loader {
         devices_of_contexts.extend(shapes.iter().map(|shape| (shape.queue.0, shape.device)));
         step_marks.sort_by_key(|(mark, _)| mark.step);
         collectives.sort_by_key(|it| (it.time_ns, it.sequence));
-        let named = |job: Job| {
-            let readable_name = job.readable_name();
-            NamedJob { class: job.class(&readable_name), readable_name, job }
-        };
-        jobs.extend(self.jobs.into_iter().skip(jobs.len()).map(named));
         let has_no_call = |key: &Key| keys.binary_search_by_key(key, |&(key, _)| key).is_err();
         let polls =
             self.waits.iter().filter(|(key, wait)| wait.return_code == Some(0) && has_no_call(key));
@@ -244,6 +348,22 @@ impl Loader {
         };
         Trace { device_error_ns: trace.find_device_error_ns(), ..trace }
     }
+}
+
+/// Stable. Most are in order already, and then need no room to be sorted in.
+fn sort<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
+    if !items.is_sorted_by_key(&key) {
+        items.sort_by_key(key);
+    }
+}
+
+fn call_of(&Row { start_ns, end_ns, .. }: &Row, correlation: u64, caller: u32) -> Call {
+    Call { start_ns, end_ns, correlation, caller, operations_end: 0 }
+}
+
+fn operation_of(row: &Row, correlation: u64, shape: u32, id: u64) -> Operation {
+    let [start_ns, end_ns] = [row.start_ns, row.end_ns].map(NonZeroU64::new);
+    Operation { start_ns, end_ns, id, correlation, shape, call: NO_CALL }
 }
 
 /// Without its call, nothing tells when a record entered its stream.

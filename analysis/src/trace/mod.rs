@@ -1,9 +1,11 @@
 //! One process's records in memory, with each operation joined to its call.
 
+mod block;
 mod kinds;
 mod load;
 mod sieve;
 
+pub(crate) use block::Block;
 pub use kinds::Class;
 pub(crate) use kinds::{CallKind, Job};
 pub(crate) use load::Loader;
@@ -15,6 +17,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::ops;
+use std::sync::Arc;
 
 /// The id that `cuwake dump` prints for an operation: its log's number among those given times 10^12, plus
 /// its [place](crate::Part::operations_before) in that log.
@@ -26,11 +29,11 @@ pub(crate) const IDS_PER_LOG: u64 = 1_000_000_000_000;
 
 /// The selected windows of one log, which is what the analyses ask their questions of.
 pub struct Trace {
-    pub(crate) info: Info,
+    pub(crate) info: Arc<Info>,
     /// In the order of their calls, and those of one call by their start. Those without a call come last.
     pub(crate) operations: Vec<Operation>,
     pub(crate) shapes: Vec<Shape>,
-    pub(crate) jobs: Vec<NamedJob>,
+    pub(crate) jobs: Arc<Vec<NamedJob>>,
     /// By their start.
     pub(crate) calls: Vec<Call>,
     pub(crate) callers: Vec<Caller>,
@@ -57,6 +60,7 @@ pub struct Trace {
 pub(crate) struct Queue(pub ContextId, pub StreamId);
 
 /// A kernel, copy or memset. What many have in common is in their [`Shape`], to save memory.
+#[derive(Clone, Copy)]
 pub(crate) struct Operation {
     pub start_ns: Timestamp,
     pub end_ns: Timestamp,
@@ -72,6 +76,9 @@ const NO_CALL: u32 = u32::MAX;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub job: u32,
+    /// These two are its job's.
+    pub class: Class,
+    pub is_pageable_copy: bool,
     pub device: DeviceId,
     pub queue: Queue,
     pub graph: Option<GraphId>,
@@ -79,14 +86,18 @@ pub(crate) struct Shape {
     pub window: Option<u32>,
     pub async_call: bool,
     pub times_estimated: bool,
+    /// An earlier stretch had it too, and counted it.
+    pub is_carried: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct NamedJob {
     pub job: Job,
     pub readable_name: String,
     pub class: Class,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Call {
     pub start_ns: u64,
     pub end_ns: u64,
@@ -108,6 +119,8 @@ pub(crate) struct Caller {
     pub window: Option<u32>,
     /// Made inside another call, whose correlation id it has.
     pub is_nested: bool,
+    /// As in a [`Shape`].
+    pub is_carried: bool,
 }
 
 /// An NVTX range whose start is in the log.
@@ -220,13 +233,15 @@ impl Trace {
     }
 
     pub fn into_info(self) -> Info {
-        self.info
+        Arc::unwrap_or_clone(self.info)
     }
 
+    #[inline]
     pub(crate) fn shape(&self, operation: &Operation) -> &Shape {
         &self.shapes[operation.shape_index()]
     }
 
+    #[inline]
     pub(crate) fn job(&self, operation: &Operation) -> &NamedJob {
         &self.jobs[self.shape(operation).job as usize]
     }
@@ -236,16 +251,19 @@ impl Trace {
         self.shape(operation).graph.is_some() && !matches!(self.job(operation).job, Job::Graph(_))
     }
 
+    #[inline]
     pub(crate) fn caller(&self, call: usize) -> &Caller {
         &self.callers[self.calls[call].caller_index()]
     }
 
     /// Where a call's operations are among all.
+    #[inline]
     pub(crate) fn places_of(&self, call: usize) -> ops::Range<usize> {
         let start = self.calls[..call].last().map_or(0, |earlier| earlier.operations_end);
         start as usize..self.calls[call].operations_end as usize
     }
 
+    #[inline]
     pub(crate) fn operations_of(&self, call: usize) -> &[Operation] {
         &self.operations[self.places_of(call)]
     }
@@ -257,10 +275,12 @@ impl Trace {
     }
 
     /// Absent also where the start is only an estimate.
+    #[inline]
     pub(crate) fn exact_span(&self, operation: &Operation) -> Option<Span> {
         operation.span().filter(|_| !self.shape(operation).times_estimated)
     }
 
+    #[inline]
     pub(crate) fn queue_ns(&self, operation: &Operation) -> Option<u64> {
         let call = &self.calls[operation.call()?];
         call.duration_ns()?;
@@ -273,9 +293,12 @@ impl Trace {
     }
 
     fn find_device_error_ns(&self) -> u64 {
-        let lead_ns = |operation| {
-            let span = self.exact_span(operation).filter(|&span| !self.info.was_clock_set(span))?;
-            self.calls[operation.call()?].start_ns.checked_sub(span.start_ns)
+        let lead_ns = |operation: &Operation| {
+            let lead_ns =
+                self.calls[operation.call()?].start_ns.checked_sub(operation.start_ns?.get())?;
+            self.exact_span(operation)
+                .filter(|&span| !self.info.was_clock_set(span))
+                .map(|_| lead_ns)
         };
         self.operations.iter().filter_map(lead_ns).max().unwrap_or(0)
     }

@@ -190,10 +190,16 @@ proptest! {
         _ = Order::of(&both, &"0:step".parse().unwrap(), &"1:step#2".parse().unwrap(), Tolerance::default());
         let (alignment, filter) = (Alignment::of(members(), Tolerance::default()), Filter::default());
         let request = Request { filter: &filter, check: &mut FilterCheck::default(), warnings: &[], origin_ns: 0, alignment: alignment.as_ref() };
-        Export::survey(&logs[1].1, 0, &Selection::default(), None, |bytes| bytes).unwrap().to_kineto(std::io::sink(), 0, request).unwrap();
+        Survey::of(&logs[1].1, 0, &Selection::default(), None, |bytes| bytes).unwrap().to_kineto(std::io::sink(), 0, request).unwrap();
 
         let (_file, files) = program.log();
-        let survey = || Export::survey(&files, 0, &Selection::default(), None, |bytes| bytes).unwrap();
+        let survey = || Survey::of(&files, 0, &Selection::default(), None, |bytes| bytes).unwrap();
+        for time in [None, Some(span([100, 2000]))] {
+            let (mut filter, mut tally) = (Filter::default(), Tally::default());
+            filter.time = time;
+            tally.add_survey(survey(), &filter, &mut FilterCheck::default()).unwrap();
+            prop_assert_eq!(tally.finish().operations, program.filtered(|it| it.time = time).operations);
+        }
         let (filter, mut json) = (Filter::default(), Vec::new());
         for format in 0..3 {
             let request = Request { filter: &filter, check: &mut FilterCheck::default(), warnings: &[], origin_ns: START_NS, alignment: None };

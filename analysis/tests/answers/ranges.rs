@@ -124,7 +124,7 @@ fn work_that_is_untimed_or_may_be_lost_leaves_the_device_time_unknown() {
     }
     program.lose(LossCause::DiskBehind, [5_200_000, 5_300_000]);
     let report = program.filtered(|filter| filter.step_range = Some("step".into()));
-    assert_eq!(report.ranges[0].device.each_ns(), [7 * US]);
+    assert_eq!(Vec::from_iter(report.ranges[0].device.each_ns()), [7 * US]);
     assert_eq!(
         Vec::from_iter(report.steps.iter().map(|it| it.busy_ns)),
         [None, None, Some(7 * US)]

@@ -70,7 +70,7 @@ fn a_launch_has_three_times() {
     program.launch("k", LEGACY, [40, 49]);
     let Stages { call, queue, device, .. } = &program.report().kernels[0].times;
     assert_eq!(
-        [call, queue, device].map(|it| it.each_ns().to_vec()),
+        [call, queue, device].map(|it| Vec::from_iter(it.each_ns())),
         [[5 * US, 5 * US], [0, 30 * US], [7 * US, 9 * US]]
     );
 }
@@ -99,6 +99,18 @@ fn a_gap_names_what_the_launching_thread_was_doing() {
         gaps.collect::<Vec<_>>(),
         expected.map(|(cause, a, b, c)| (cause, a.into(), b.into(), c.into()))
     );
+}
+
+#[test]
+fn the_end_of_a_nested_call_is_not_the_start_of_a_pause() {
+    let mut program = Program::new(Level::Standard);
+    program.run("first", LEGACY, 10);
+    let start = program.now;
+    program.call("cuMemAlloc_v2", 10);
+    program.now = start - 1;
+    program.call("cudaMalloc_v3020", 9000);
+    program.run("after_malloc", LEGACY, 10);
+    assert_eq!(program.report().gaps[0].cause, IdleCause::Allocating);
 }
 
 #[test]

@@ -33,9 +33,7 @@ const TABLES: [(&str, &str); 12] = [
 pub fn write(source: &Source, output: &mut Output) -> Result<Exported> {
     let mut tally = Tally::default();
     let (status, origin) =
-        source
-            .filters
-            .read_views(&source.logs, &source.windows.selection(), |view| tally.add(view))?;
+        source.filters.tally(&source.logs, &source.windows.selection(), &mut tally)?;
     let report = tally.finish();
     source.tell_caveats(&report.logs);
 

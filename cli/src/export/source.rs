@@ -7,7 +7,7 @@ use crate::windows::{self, WindowFlags};
 use crate::{caveats, input};
 use anyhow::Result;
 use cuwake_analysis::{
-    Alignment, Export, FilterCheck, Info, Log, Member, Method, Request, Selection, Trace, Written,
+    Alignment, FilterCheck, Info, Log, Member, Method, Request, Selection, Survey, Trace, Written,
 };
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,69 +35,45 @@ impl Source {
     /// Hands each log to `write`, and says on stderr what they lack. Fails if a filter fits none of them.
     pub fn export_each(
         &self,
-        mut write: impl FnMut(Export, Request) -> Result<Written>,
+        mut write: impl FnMut(Survey, Request) -> Result<Written>,
     ) -> Result<Exported> {
         let (selection, mut filter) = (self.windows.selection(), self.filters.filter());
         let (alignment, mut check) = (self.align()?, FilterCheck::default());
         let mut origin =
             alignment.as_ref().map(|it| Origin(it.origin_ns())).or_else(|| Origin::of(&self.logs));
-        let (mut ranks, mut logs, mut written) =
-            (RankCheck::new(&self.filters.ranks), Vec::new(), Written::default());
+        let mut written = Written::default();
         let is_assumed =
             alignment.as_ref().and_then(Alignment::method) == Some(Method::OrderAssumed);
         let assumed = is_assumed.then(|| caveats::COMMUNICATOR_ASSUMED.to_owned());
         let mut of_clocks = Vec::from_iter(assumed.clone());
-        let status = input::each_log(&self.logs, ("exporting", 2), |files, progress| {
-            if ranks.passes_over(files) {
-                return Ok(Ok(()));
-            }
-            let progress = progress.clone();
-            let wrap = move |bytes| progress.wrap_read(bytes);
-            let export = match Export::survey(
-                files,
-                ranks.logs_seen(),
-                &selection,
-                filter.step_range.as_deref(),
-                wrap,
-            ) {
-                Ok(export) => export,
-                Err(error) => return Ok(Err(error)),
+        let step_range = filter.step_range.clone();
+        let export = |survey: Survey| {
+            let origin = *origin.get_or_insert_with(|| Origin::of_log(survey.info()));
+            filter.time = self.filters.time.span(origin)?;
+            let unaligned = alignment.as_ref().and_then(|it| why_unaligned(it, survey.info()));
+            of_clocks.extend(
+                unaligned.iter().map(|it| format!("{}: {it}", survey.info().path.display())),
+            );
+            let mut warnings = caveats::of(survey.info());
+            warnings.extend(assumed.clone().into_iter().chain(unaligned));
+            let (origin_ns, alignment) = (origin.0, alignment.as_ref());
+            let request = Request {
+                filter: &filter,
+                check: &mut check,
+                warnings: &warnings,
+                origin_ns,
+                alignment,
             };
-            if ranks.keeps(export.info()) {
-                let origin = *origin.get_or_insert_with(|| Origin::of_log(export.info()));
-                filter.time = self.filters.time.span(origin)?;
-                logs.push(export.info().clone());
-                let mut warnings = caveats::of(export.info());
-                warnings.extend(assumed.clone());
-                if let Some(Err(contradiction)) =
-                    alignment.as_ref().map(|it| it.check(export.info()))
-                {
-                    let why = contradiction.map_or(
-                        "nothing relates it to the first rank's".into(),
-                        tolerance::contradiction,
-                    );
-                    warnings.push(format!(
-                        "its times stay on its own clock, which may be off by any amount: {why}"
-                    ));
-                    of_clocks.extend(
-                        warnings.last().map(|it| format!("{}: {it}", export.info().path.display())),
-                    );
-                }
-                written += write(
-                    export,
-                    Request {
-                        filter: &filter,
-                        check: &mut check,
-                        warnings: &warnings,
-                        origin_ns: origin.0,
-                        alignment: alignment.as_ref(),
-                    },
-                )?;
-            }
-            Ok(Ok(()))
-        })?;
-        ranks.finish()?;
-        windows::check_found(&selection, &logs)?;
+            written += write(survey, request)?;
+            Ok(())
+        };
+        let (status, logs) = self.filters.ranks.survey_each(
+            &self.logs,
+            &selection,
+            step_range.as_deref(),
+            "exporting",
+            export,
+        )?;
         check.finish(&filter)?;
         self.tell_caveats(&logs);
         of_clocks.into_iter().for_each(text::tell);
@@ -132,6 +108,14 @@ impl Source {
         caveats::mixture(logs).into_iter().for_each(text::tell);
         windows::warmup_left_out(&self.windows.selection(), logs).into_iter().for_each(text::tell);
     }
+}
+
+fn why_unaligned(alignment: &Alignment, log: &Info) -> Option<String> {
+    let why = alignment
+        .check(log)
+        .err()?
+        .map_or("nothing relates it to the first rank's".into(), tolerance::contradiction);
+    Some(format!("its times stay on its own clock, which may be off by any amount: {why}"))
 }
 
 impl Exported {

@@ -14,7 +14,7 @@ use crate::text::{self, counted, number};
 use crate::{caveats, input, pending, windows};
 use anyhow::{Context, Result, ensure};
 use cuwake_analysis::{
-    Fault, Launch, Pending, Report, Selection, Suspect, Tally, Timeline, find_logs,
+    Fault, Launch, Pending, Report, Selection, Suspect, Tally, Timeline, View, find_logs,
 };
 use cuwake_format::{EXTENSION, Trigger};
 use serde::Serialize;
@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (mut tally, mut timeline, mut log) = (Tally::default(), Timeline::default(), 0);
     let mut launches = arguments.launches.then(Vec::new);
     let most_launches = if format.json { usize::MAX } else { top.or(MANY_ROWS) };
-    let (status, origin) = filters.read_views(logs, &selection, |view| {
+    let add_whole = |view: &View| {
         tally.add(view);
         if html.is_some() {
             timeline.add(view, log, page::slices_for_each_of(files.len()));
@@ -85,15 +85,21 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
             launches.extend(view.launches().take(most_launches - launches.len()));
         }
         log += 1;
-    })?;
+    };
+    let (status, origin) = if html.is_some() || arguments.launches {
+        filters.read_views(logs, &selection, add_whole)?
+    } else {
+        filters.tally(logs, &selection, &mut tally)?
+    };
     let report = tally.finish();
+    let has_logs = !report.logs.is_empty();
     let has_fault = |path| report.logs.iter().any(|log| log.fault.is_some() && log.path == path);
     let again = files.iter().filter(|files| has_fault(files.path())).filter_map(input::reopen);
     let faulted = again.map(Pending::of).collect::<Result<_, _>>()?;
     let style = Style::new(top, arguments.names.full_names, origin, &report.logs);
     let answers = Answers { report, selection, is_filtered: filters.narrows(), faulted, launches };
 
-    if let Some(path) = html.as_ref().filter(|_| log > 0) {
+    if let Some(path) = html.as_ref().filter(|_| has_logs) {
         let mut style = style.clone();
         (style.rows, style.few_rows) = (top.or(PAGE_ROWS), top.or(PAGE_ROWS / 5));
         let page = page::render(
@@ -109,7 +115,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     if format.json {
         caveats::tell_losses(&answers.report.logs);
         answers.write_json(out, &style)?;
-    } else if log > 0 {
+    } else if has_logs {
         let whole = Document(
             [answers.opening(&style), answers.details(&style)]
                 .into_iter()

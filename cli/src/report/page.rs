@@ -168,7 +168,7 @@ fn histograms(report: &Report, style: &Style) -> Vec<Value> {
 fn histogram(name: &str, times: &Times) -> Option<Value> {
     let (low, high) = (times.min_ns?.max(1) as f64 * 0.98, times.max_ns?.max(1) as f64 * 1.02);
     let mut counts = [0u64; BINS];
-    for &time_ns in times.each_ns() {
+    for time_ns in times.each_ns() {
         let position = (time_ns as f64 / low).ln() / (high / low).ln();
         counts[((position * BINS as f64) as usize).min(BINS - 1)] += 1;
     }

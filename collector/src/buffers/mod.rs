@@ -8,7 +8,7 @@ mod record;
 mod stamps;
 
 pub use in_place::{Look, Placing, cut_all, unfinished_operations};
-pub use record::is_untimed;
+pub use record::{is_untimed, prefetch_beyond};
 pub use stamps::{DeviceClocks, sample_stamps};
 
 use crate::cuda::cupti::{Cupti, CuptiError};
@@ -65,6 +65,7 @@ impl Buffer {
     }
 
     /// For the record at this offset. `None` if it was read in place.
+    #[inline]
     pub fn placing_at(&self, offset: usize) -> Option<Placing> {
         let status = self.contents.status_at(self.slot, offset)?;
         Some(Placing {

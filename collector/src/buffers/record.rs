@@ -69,6 +69,17 @@ pub fn is_untimed(record: &[u8]) -> bool {
     fields.is_some_and(|it| record.get(it.times..it.times + 8) == Some(&[0; 8]))
 }
 
+/// Each record's place follows from the one before, so the processor would wait for every one.
+#[inline]
+pub fn prefetch_beyond(_record: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 32..35 {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: it is only a hint, and any address will do.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(_record.as_ptr().wrapping_add(64 * line).cast()) };
+    }
+}
+
 impl<'a> Record<'a> {
     pub fn at(cupti: &Cupti, slot: &'a Slot, start: usize) -> Option<Self> {
         let flagged = slot.field_at(start).filter(|&kind| kind != 0)?;

@@ -3,6 +3,7 @@
 use super::cupti::Cupti;
 use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
 use cuwake_format::Name;
+use std::borrow::Cow;
 
 /// CUPTI has no way to ask for the highest id. That of 13.5 is below 900.
 const ID_LIMIT: u32 = 2048;
@@ -32,11 +33,13 @@ const BEGINNINGS: &[&str] = &[
     "ModuleUnload", "LibraryUnload",
 ];
 
+#[derive(Default)]
 pub struct Calls {
     driver: Domain,
     runtime: Domain,
 }
 
+#[derive(Default)]
 struct Domain {
     names: Vec<Option<Name>>,
     that_matter: Vec<u32>,
@@ -58,6 +61,11 @@ impl Calls {
 
     pub fn name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&Name> {
         self.domain(domain).names.get(id as usize)?.as_ref()
+    }
+
+    /// Each with its id.
+    pub fn of_driver(&self) -> impl Iterator<Item = (u32, Cow<'_, str>)> {
+        (0..).zip(&self.driver.names).filter_map(|(id, name)| Some((id, name.as_ref()?.to_text())))
     }
 
     /// In order.

@@ -4,19 +4,21 @@ use crate::{log_of, read};
 use cuwake_format::*;
 
 const ACTIVITIES: u8 = 2;
+const WITH_BULK: u8 = 5;
+const HEADER_BYTES: usize = 50;
 
 /// A block whose header passes its checksum, whatever it claims.
-fn block(stored: &[u8], stored_bytes: usize, unpacked_bytes: usize) -> Vec<u8> {
+fn block(kind: u8, stored: &[u8], stored_bytes: usize, unpacked_bytes: usize) -> Vec<u8> {
     let sizes = [stored_bytes as u32, unpacked_bytes as u32, crc32fast::hash(stored)];
     let header =
-        [&b"\xB1\x0CCW"[..], &[ACTIVITIES], &[0; 29], sizes.map(u32::to_le_bytes).as_flattened()]
+        [&b"\xB1\x0CCW"[..], &[kind], &[0; 29], sizes.map(u32::to_le_bytes).as_flattened()]
             .concat();
     [&header[..], &crc32fast::hash(&header).to_le_bytes(), stored].concat()
 }
 
 fn log_with(content: &[u8]) -> Vec<u8> {
     let stored = zstd::bulk::compress(content, 3).unwrap();
-    [&FILE_HEADER[..], &block(&stored, stored.len(), content.len())].concat()
+    [&FILE_HEADER[..], &block(ACTIVITIES, &stored, stored.len(), content.len())].concat()
 }
 
 fn kernels(count: usize) -> Vec<u8> {
@@ -59,7 +61,7 @@ fn the_writer_pads_what_is_too_regular_for_those_limits() {
 /// Checksumming all that these claim would take hours.
 #[test]
 fn headers_that_claim_large_payloads_do_not_hide_what_follows() {
-    let decoys = block(b"", 16 << 20, 0).repeat(500_000);
+    let decoys = block(ACTIVITIES, b"", 16 << 20, 0).repeat(500_000);
     let contents = read(&[&FILE_HEADER[..], &decoys, &kernels(3)[FILE_HEADER.len()..]].concat());
     assert_eq!(
         (contents.activities.len(), contents.condition.damaged_bytes),
@@ -74,5 +76,35 @@ fn damage_to_the_files_header_costs_no_block() {
         log[place] ^= 0x40;
         let contents = read(&log);
         assert_eq!((contents.activities.len(), contents.condition.damaged_bytes), (3, 12));
+    }
+}
+
+#[test]
+fn no_changed_byte_in_a_bulk_or_its_digests_makes_the_reader_panic_or_multiply_rows() {
+    let mut encoder = Encoder::new();
+    for time in 1..4u64 {
+        let (start_ns, end_ns) = ((time * 1000).try_into().ok(), (time * 1100).try_into().ok());
+        encoder.push(&Call { start_ns, end_ns, ..Call::default() }.into()).unwrap();
+        encoder.push(&Kernel { start_ns, end_ns, ..Kernel::default() }.into()).unwrap();
+    }
+    let stored = encoder.cut().unwrap().bytes.split_off(HEADER_BYTES);
+    let (first, second) =
+        stored.split_at(zstd::zstd_safe::find_frame_compressed_size(&stored).unwrap());
+    let frames = [first, second].map(|frame| zstd::decode_all(frame).unwrap());
+    let rows_in = |frames: &[Vec<u8>; 2]| {
+        let stored =
+            frames.each_ref().map(|frame| zstd::bulk::compress(frame, 1).unwrap()).concat();
+        let block = block(WITH_BULK, &stored, stored.len(), frames.concat().len());
+        read(&[&FILE_HEADER[..], &block].concat()).activities.len()
+    };
+    assert_eq!(rows_in(&frames), 6);
+    for (frame, place) in
+        (0..2).flat_map(|frame| (0..frames[frame].len()).map(move |place| (frame, place)))
+    {
+        for byte in [0, 1, 2, 4, 8, 9, 0x7f, 0xff] {
+            let mut changed = frames.clone();
+            changed[frame][place] = byte;
+            assert!(rows_in(&changed) <= 6, "byte {place} of frame {frame} as {byte}");
+        }
     }
 }

@@ -122,14 +122,14 @@ fn encode(run: &[(Vec<Activity>, bool)]) -> Vec<Chunk> {
     chunks
 }
 
-/// A log keeps the order of records within each kind only.
-fn by_kind(mut activities: Vec<Activity>) -> Vec<Activity> {
-    activities.sort_by_key(Activity::kind);
+/// A block does not keep the order of its records.
+fn in_order(mut activities: Vec<Activity>) -> Vec<Activity> {
+    activities.sort_by_cached_key(|activity| format!("{activity:?}"));
     activities
 }
 
 fn all_of(run: &[(Vec<Activity>, bool)]) -> Vec<Activity> {
-    by_kind(run.iter().flat_map(|(activities, _)| activities.clone()).collect())
+    in_order(run.iter().flat_map(|(activities, _)| activities.clone()).collect())
 }
 
 proptest! {
@@ -138,7 +138,7 @@ proptest! {
     #[test]
     fn any_activities_come_back_exactly(run in runs()) {
         let contents = read(&log_of(&encode(&run)));
-        prop_assert_eq!(by_kind(contents.activities), all_of(&run));
+        prop_assert_eq!(in_order(contents.activities), all_of(&run));
         prop_assert_eq!(contents.condition, Condition { ended_cleanly: true, ..Condition::default() });
     }
 
@@ -164,7 +164,7 @@ proptest! {
         let whole = (1..=run.len()).take_while(|&count| log_of(&chunks[..count]).len() <= length).count();
 
         let contents = read(&log[..length]);
-        prop_assert_eq!(by_kind(contents.activities), all_of(&run[..whole]));
+        prop_assert_eq!(in_order(contents.activities), all_of(&run[..whole]));
         prop_assert!(!contents.condition.ended_cleanly);
         prop_assert_eq!(contents.condition.damaged_bytes, 0);
     }
@@ -211,7 +211,7 @@ proptest! {
             without.remove(hit);
         }
         // The byte may be in a block that only restates, which loses no operation.
-        let found = operations(&by_kind(contents.activities));
+        let found = operations(&in_order(contents.activities));
         prop_assert!(found == operations(&all_of(&without)) || found == operations(&all_of(&run)));
     }
 }

@@ -131,3 +131,51 @@ fn each_record_keeps_its_window_also_when_restated_or_provisional() {
     let [stuck, behind, range] = early.map(|(window, activity, _)| (window, activity));
     assert_eq!(found, [&[range][..], &late, &[stuck, behind]].concat());
 }
+
+#[test]
+fn a_brief_batch_has_all_that_is_not_routine_and_digests_of_the_rest() {
+    let at = NonZeroU64::new;
+    let timed = |id, start_ns| Kernel {
+        correlation: Correlation(id),
+        start_ns: at(start_ns),
+        end_ns: at(start_ns + 5),
+        ..Kernel::default()
+    };
+    let call = |name: &str, return_code| {
+        Call {
+            name: Some(name.into()),
+            return_code,
+            start_ns: at(1),
+            end_ns: at(2),
+            ..Call::default()
+        }
+        .into()
+    };
+    let routine = [
+        timed(u32::MAX, 30).into(),
+        timed(2, 10).into(),
+        timed(u32::MAX - 1, 20).into(),
+        call("cuEventQuery", 600),
+    ];
+    let others = [
+        kernel("untimed", 0),
+        Kernel { times_estimated: true, ..timed(3, 40) }.into(),
+        call("cuLaunchKernel", 700),
+        call("cuModuleUnload", 0),
+        call("cudaStreamEndCapture_v10000", 0),
+    ];
+    let log = log_of([&chunk(&mut Encoder::new(), &[&routine[..], &others].concat())]);
+    assert_eq!(read(&log).activities, [&others[..], &routine].concat());
+
+    let mut reader = Reader::new(log.as_slice()).unwrap();
+    let batch = reader.next_brief_batch().unwrap().unwrap();
+    assert_eq!(batch.activities, others);
+    let [kernels, calls] = batch.digests[..] else { panic!("{:?}", batch.digests) };
+    assert_eq!(
+        [kernels, calls].map(|it| (it.kind(), it.rows, it.device())),
+        [("kernel", 3, Some(DeviceId(0))), ("call", 1, None)]
+    );
+    assert_eq!(kernels.correlations, [u32::MAX - 1, 2].map(Correlation));
+    assert_eq!([kernels.first_start_ns, kernels.last_start_ns, kernels.last_end_ns], [10, 30, 35]);
+    assert_eq!(reader.take_bulk().operations.len(), 3);
+}

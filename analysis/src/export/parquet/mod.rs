@@ -1,16 +1,19 @@
 //! One Parquet file for each kind of record. `docs/tables.md` has the schema.
 
+mod columns;
+mod dictionary;
 mod outline;
 mod records;
 mod table;
 
 use super::Ending;
 use super::rows::Rows;
-use super::survey::Outline;
+use crate::survey::Outline;
+use columns::{Columns, Filler};
 use parquet::errors::ParquetError;
 use std::fs::File;
 use std::io;
-use table::{Columns, Filler, Table};
+use table::Table;
 
 type FromRows = fn(Target, &Rows);
 type FromOutline = fn(Target, &Ending);
@@ -30,8 +33,8 @@ impl<'a> Target<'a> {
     ) -> Filler<'a, Row> {
         let (process, name) = (&self.outline.process, self.outline.process_name());
         let mut table = self.columns.add(rows);
-        table.text("host", |_| Some(&process.host));
-        table.text("process", |_| Some(&name));
+        table.repeated("host", |_| Some(()), |()| process.host.clone());
+        table.repeated("process", |_| Some(()), |()| name.clone());
         table.integer("pid", |_| process.pid);
         table.integer("rank", |_| process.rank);
         table.integer("window", |row| place(row).0);

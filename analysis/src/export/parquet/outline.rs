@@ -57,8 +57,8 @@ fn windows(target: Target, _: &Ending) {
     table.integer("end_ns", |it| it.end_ns);
     table.integer("duration_ns", |it| duration_ns(it.start_ns, it.end_ns));
     table.text("label", |it| it.label.as_ref());
-    table.code("trigger", |it| it.trigger);
-    table.code("level", |it| it.level);
+    table.text("trigger", |it| Some(it.trigger.to_string()));
+    table.text("level", |it| Some(it.level.to_string()));
     table.flag("warmup", |it| it.warmup);
     table.flag("synchronized_start", |it| it.synchronized_start);
     table.flag("synchronized_end", |it| it.synchronized_end);

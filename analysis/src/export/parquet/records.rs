@@ -1,12 +1,11 @@
 //! The tables that have a row for each record.
 
-use super::table::Filler;
+use super::columns::Filler;
 use super::{FromRows, Target};
 use crate::export::rows::{CallRow, DetailRow, OperationRow, Rows};
-use crate::export::stretches::Marked;
+use crate::survey::Marked;
 use crate::{Payload, Span};
 use cuwake_format::{Activity, Name, Timestamp, duration_ns};
-use std::borrow::Cow;
 
 pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("kernels", kernels),
@@ -27,15 +26,15 @@ pub(super) const TABLES: &[(&str, FromRows)] = &[
 /// The rows of one kind, each with its record as that kind.
 macro_rules! of_kind {
     ($kind:ident, $rows:expr) => {
-        Vec::from_iter($rows.iter().filter_map(|row| match &row.record.activity {
+        Vec::from_iter($rows.iter().filter_map(|row| match row.activity() {
             Activity::$kind(record) => Some((row, record)),
             _ => None,
         }))
     };
 }
 
-fn text(name: &Option<Name>) -> Option<Cow<'_, str>> {
-    name.as_ref().map(Name::to_text)
+fn text(name: &Option<Name>) -> Option<&[u8]> {
+    name.as_ref().map(Name::as_bytes)
 }
 
 fn add_times<'a, Row>(table: &mut Filler<'a, Row>, times: impl Fn(&Row) -> [Timestamp; 2]) {
@@ -50,16 +49,16 @@ fn add_innermost_range<'a, Row>(
 ) {
     let range = |row| call(row)?.range.as_deref();
     table.integer("range_id", |row| range(row).map(|it| it.range.id));
-    table.text("range_name", |row| text(&range(row)?.host.name));
+    table.name("range_name", |row| text(&range(row)?.host.name));
 }
 
 fn operations<'a, Kind>(
     target: Target<'a>,
     rows: &'a [(&'a OperationRow<'a>, Kind)],
 ) -> Filler<'a, (&'a OperationRow<'a>, Kind)> {
-    let mut table = target.add(rows, |(row, _)| (row.record.window, row.step()));
-    table.integer("id", |(row, _)| row.record.id);
-    add_times(&mut table, |(row, _)| row.record.activity.times());
+    let mut table = target.add(rows, |(row, _)| (row.window, row.step()));
+    table.integer("id", |(row, _)| row.id);
+    add_times(&mut table, |(row, _)| [row.operation.start_ns, row.operation.end_ns]);
     table.integer("device", |(row, _)| row.operation.device);
     table.integer("context", |(row, _)| row.operation.context);
     table.integer("stream", |(row, _)| row.operation.stream);
@@ -69,16 +68,16 @@ fn operations<'a, Kind>(
     table.integer("queue_ns", |(row, _)| row.queue_ns);
     add_innermost_range(&mut table, |(row, _)| row.call);
     table.flag("times_estimated", |(row, _)| row.operation.times_estimated);
-    table.flag("unfinished", |(row, _)| row.record.provisional);
+    table.flag("unfinished", |(row, _)| row.provisional);
     table
 }
 
 fn kernels(target: Target, rows: &Rows) {
     let rows = of_kind!(Kernel, rows.operations);
     let mut table = operations(target, &rows);
-    table.integer("graph_node", |(_, it)| it.graph_node);
-    table.text("name", |(row, it)| it.name.as_ref().map(|_| &row.job.readable_name));
-    table.text("mangled_name", |(_, it)| text(&it.name));
+    table.integer("graph_node", |(row, _)| row.graph_node);
+    table.name("name", |(row, it)| it.name.as_ref().map(|_| row.job.readable_name.as_bytes()));
+    table.name("mangled_name", |(_, it)| text(&it.name));
     table.flag("communication", |(row, _)| row.job.class == crate::Class::Communication);
     for (axis, name) in ["grid_x", "grid_y", "grid_z"].into_iter().enumerate() {
         table.integer(name, |(_, it)| it.grid[axis]);
@@ -94,7 +93,7 @@ fn kernels(target: Target, rows: &Rows) {
 fn memcpys(target: Target, rows: &Rows) {
     let rows = of_kind!(Memcpy, rows.operations);
     let mut table = operations(target, &rows);
-    table.integer("graph_node", |(_, it)| it.graph_node);
+    table.integer("graph_node", |(row, _)| row.graph_node);
     table.integer("bytes", |(_, it)| it.bytes);
     table.code("direction", |(_, it)| it.direction);
     table.code("source", |(_, it)| it.source);
@@ -107,7 +106,7 @@ fn memcpys(target: Target, rows: &Rows) {
 fn memsets(target: Target, rows: &Rows) {
     let rows = of_kind!(Memset, rows.operations);
     let mut table = operations(target, &rows);
-    table.integer("graph_node", |(_, it)| it.graph_node);
+    table.integer("graph_node", |(row, _)| row.graph_node);
     table.integer("bytes", |(_, it)| it.bytes);
     table.integer("value", |(_, it)| it.value);
     table.code("memory", |(_, it)| it.memory);
@@ -123,7 +122,7 @@ fn calls(target: Target, rows: &Rows) {
     add_times(&mut table, |row| [row.call.start_ns, row.call.end_ns].map(|it| it.try_into().ok()));
     table.integer("thread", |row| row.caller.thread);
     table.integer("correlation", |row| row.correlation());
-    table.text("name", |row| row.caller.name.as_ref().map(|_| row.readable_name));
+    table.name("name", |row| row.caller.name.as_ref().map(|_| row.readable_name.as_bytes()));
     table.code("api", |row| row.caller.api);
     table.integer("return_code", |row| row.caller.return_code);
     table.flag("nested", |row| row.caller.is_nested);
@@ -134,8 +133,8 @@ fn add_attributes<'a, Row>(table: &mut Filler<'a, Row>, marked: impl Fn(&'a Row)
     let range = |row| &marked(row).range;
     table.integer("id", |row| range(row).id);
     table.integer("thread", |row| range(row).thread);
-    table.text("name", |row| text(&range(row).name));
-    table.text("domain", |row| text(&range(row).domain));
+    table.name("name", |row| text(&range(row).name));
+    table.name("domain", |row| text(&range(row).domain));
     table.integer("category", |row| range(row).category);
     table.integer("color", |row| range(row).color);
     table.integer("payload_integer", |row| match range(row).payload? {
@@ -182,9 +181,9 @@ fn timers(target: Target, rows: &Rows) {
     let mut table = details(target, &rows);
     table.integer("time_ns", |(_, it)| it.time_ns);
     table.integer("thread", |(_, it)| it.thread);
-    table.text("name", |(_, it)| text(&it.name));
+    table.name("name", |(_, it)| text(&it.name));
     table.integer("elapsed_ns", |(_, it)| it.elapsed_ns);
-    table.text("delay_name", |(_, it)| text(&it.delay_name));
+    table.name("delay_name", |(_, it)| text(&it.delay_name));
     table.integer("delay_min_ns", |(_, it)| it.delay_min_ns);
     table.integer("delay_max_ns", |(_, it)| it.delay_max_ns);
 }
@@ -237,7 +236,7 @@ fn allocations(target: Target, rows: &Rows) {
     table.code("memory", |(_, it)| it.memory);
     table.integer("address", |(_, it)| it.address);
     table.integer("bytes", |(_, it)| it.bytes);
-    table.text("name", |(_, it)| text(&it.name));
+    table.name("name", |(_, it)| text(&it.name));
 }
 
 fn overheads(target: Target, rows: &Rows) {

@@ -1,163 +1,24 @@
-//! One Parquet file, filled column by column. Its schema is whatever columns are filled first.
+//! One Parquet file.
 
-use indexmap::IndexSet;
+use super::columns::{Column, Columns, Values};
+use super::dictionary::Chunk;
 use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::Type;
 use std::fs::File;
+use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// A row group ends once it has this many rows, or bytes of text.
 const GROUP_ROWS: usize = 100_000;
 const GROUP_TEXT_BYTES: usize = 32 << 20;
-const BATCH_ROWS: usize = 4096;
-
-struct Column {
-    name: &'static str,
-    /// For each row, 1 if it has a value.
-    present: Vec<i16>,
-    values: Values,
-}
-
-enum Values {
-    Integers(Vec<i64>),
-    Floats(Vec<f64>),
-    Flags(Vec<bool>),
-    /// Each a place among the distinct ones.
-    Texts(Vec<u32>, IndexSet<Box<str>, foldhash::fast::RandomState>),
-}
-
-/// The rows that are not written yet.
-#[derive(Default)]
-pub(super) struct Columns {
-    columns: Vec<Column>,
-    text_bytes: usize,
-}
-
-/// Adds some rows. Each call gives the next column, and they must come in the same order every time.
-pub(super) struct Filler<'a, Row> {
-    table: &'a mut Columns,
-    rows: &'a [Row],
-    next: usize,
-}
-
-/// Every integer is a signed one of 64 bits, which all readers can add up.
-pub(super) trait Integer {
-    fn get(self) -> Option<i64>;
-}
-
-macro_rules! integers {
-    ($($type:ty: |$value:ident| $body:expr,)*) => {$(
-        impl Integer for $type {
-            fn get(self) -> Option<i64> {
-                let $value = self;
-                Some($body)
-            }
-        }
-    )*};
-}
-
-integers! {
-    i64: |it| it,
-    i32: |it| it.into(),
-    u32: |it| it.into(),
-    u64: |it| it.cast_signed(),
-    std::num::NonZeroU64: |it| it.get().cast_signed(),
-    cuwake_format::Correlation: |it| it.0.into(),
-    cuwake_format::ThreadId: |it| it.0.into(),
-    cuwake_format::DeviceId: |it| it.0.into(),
-    cuwake_format::ContextId: |it| it.0.into(),
-    cuwake_format::StreamId: |it| it.0.into(),
-    cuwake_format::EventId: |it| it.0.into(),
-    cuwake_format::GraphId: |it| it.0.into(),
-    cuwake_format::MarkerId: |it| it.0.into(),
-}
-
-impl<T: Integer> Integer for Option<T> {
-    fn get(self) -> Option<i64> {
-        self?.get()
-    }
-}
-
-impl<'a, Row> Filler<'a, Row> {
-    /// The column's values, and for each row its value if it has one.
-    fn next<T>(
-        &mut self,
-        name: &'static str,
-        empty: Values,
-        value: impl Fn(&'a Row) -> Option<T>,
-    ) -> (&mut Values, impl Iterator<Item = T>) {
-        if self.next == self.table.columns.len() {
-            self.table.columns.push(Column { name, present: Vec::new(), values: empty });
-        }
-        let Column { present, values, .. } = &mut self.table.columns[self.next];
-        self.next += 1;
-        (
-            values,
-            self.rows.iter().map(value).inspect(|it| present.push(it.is_some().into())).flatten(),
-        )
-    }
-
-    pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T) {
-        if let (Values::Integers(all), new) =
-            self.next(name, Values::Integers(Vec::new()), |row| value(row).get())
-        {
-            all.extend(new);
-        }
-    }
-
-    pub fn float(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<f64>) {
-        if let (Values::Floats(all), new) = self.next(name, Values::Floats(Vec::new()), value) {
-            all.extend(new);
-        }
-    }
-
-    pub fn flag(&mut self, name: &'static str, value: impl Fn(&'a Row) -> bool) {
-        if let (Values::Flags(all), new) =
-            self.next(name, Values::Flags(Vec::new()), |row| Some(value(row)))
-        {
-            all.extend(new);
-        }
-    }
-
-    pub fn text<T: AsRef<str>>(
-        &mut self,
-        name: &'static str,
-        value: impl Fn(&'a Row) -> Option<T>,
-    ) {
-        let mut bytes = 0;
-        if let (Values::Texts(all, distinct), new) =
-            self.next(name, Values::Texts(Vec::new(), IndexSet::default()), value)
-        {
-            all.extend(new.map(|text| {
-                let place = distinct.get_index_of(text.as_ref()).unwrap_or_else(|| {
-                    bytes += text.as_ref().len();
-                    distinct.insert_full(text.as_ref().into()).0
-                });
-                place as u32
-            }));
-        }
-        self.table.text_bytes += bytes;
-    }
-
-    /// One of CUPTI's codes, by its name.
-    pub fn code<T: ToString>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T) {
-        self.text(name, |row| Some(value(row).to_string()));
-    }
-}
-
-impl Columns {
-    pub fn add<'a, Row>(&'a mut self, rows: &'a [Row]) -> Filler<'a, Row> {
-        Filler { table: self, rows, next: 0 }
-    }
-
-    fn rows(&self) -> usize {
-        self.columns.first().map_or(0, |column| column.present.len())
-    }
-}
+/// Longer texts are left out of the statistics.
+const SHORT_TEXT_BYTES: usize = 64;
 
 pub(super) struct Table {
     pub columns: Columns,
@@ -170,6 +31,7 @@ impl Table {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
             .set_created_by(format!("cuwake version {}", env!("CARGO_PKG_VERSION")));
         let mut fields = Vec::new();
         for Column { name, values, .. } in &columns.columns {
@@ -212,37 +74,81 @@ impl Table {
     }
 
     fn write_group(&mut self) -> Result<()> {
-        let mut group = self.writer.next_row_group()?;
-        for Column { present, values, .. } in &mut self.columns.columns {
-            let Some(mut column) = group.next_column()? else { break };
+        let descriptions = self.writer.schema_descr().columns().to_vec();
+        let (mut group, mut zstd) =
+            (self.writer.next_row_group()?, zstd::bulk::Compressor::new(1)?);
+        for (column, description) in self.columns.columns.iter_mut().zip(descriptions) {
+            let Column { present, values, distinct, .. } = column;
             match values {
-                Values::Integers(all) => write::<Int64Type>(&mut column, present, all.drain(..))?,
-                Values::Floats(all) => write::<DoubleType>(&mut column, present, all.drain(..))?,
-                Values::Flags(all) => write::<BoolType>(&mut column, present, all.drain(..))?,
-                Values::Texts(all, distinct) => {
-                    let distinct: Vec<_> =
-                        distinct.drain(..).map(|text| ByteArray::from(&*text)).collect();
-                    let texts = all.drain(..).map(|place| distinct[place as usize].clone());
-                    write::<ByteArrayType>(&mut column, present, texts)?
+                Values::Integers(all) => {
+                    match narrow(all) {
+                        Some((range, places)) => of_integers(range, present, &places).append_to(
+                            &mut group,
+                            description,
+                            &mut zstd,
+                        )?,
+                        None => write::<Int64Type>(&mut group, present, all)?,
+                    }
+                    all.clear();
+                }
+                Values::Floats(all) => write::<DoubleType>(&mut group, present, &mem::take(all))?,
+                Values::Flags(all) => write::<BoolType>(&mut group, present, &mem::take(all))?,
+                Values::Texts(all) if all.is_empty() => {
+                    write::<ByteArrayType>(&mut group, present, &[])?
+                }
+                Values::Texts(all) => {
+                    let distinct = Vec::from_iter(distinct.drain(..));
+                    of_texts(&distinct, present, all).append_to(
+                        &mut group,
+                        description,
+                        &mut zstd,
+                    )?;
+                    all.clear();
                 }
             }
             present.clear();
-            column.close()?;
         }
         self.columns.text_bytes = 0;
         group.close().map(drop)
     }
 }
 
-fn write<T: DataType>(
-    column: &mut SerializedColumnWriter,
-    present: &[i16],
-    mut values: impl Iterator<Item = T::T>,
-) -> Result<()> {
-    for present in present.chunks(BATCH_ROWS) {
-        let batch: Vec<_> =
-            values.by_ref().take(present.iter().filter(|&&it| it == 1).count()).collect();
-        column.typed::<T>().write_batch(&batch, Some(present), None)?;
+/// For integers that lie close together: from where to where, and the place of each in that.
+fn narrow(all: &[i64]) -> Option<(RangeInclusive<i64>, Vec<u32>)> {
+    let first = *all.first()?;
+    let (min, max) = all.iter().fold((first, first), |(min, max), &it| (min.min(it), max.max(it)));
+    let places = || all.iter().map(|it| (it - min) as u32).collect();
+    (max.abs_diff(min) <= all.len() as u64 / 64).then(|| (min..=max, places()))
+}
+
+fn of_integers<'a>(range: RangeInclusive<i64>, present: &'a [i16], places: &'a [u32]) -> Chunk<'a> {
+    let nulls = Some((present.len() - places.len()) as u64);
+    let statistics =
+        Statistics::int64(Some(*range.start()), Some(*range.end()), None, nulls, false);
+    let entries = Vec::from_iter(range.flat_map(i64::to_le_bytes));
+    Chunk { entry_count: entries.len() / 8, entries, present, places, statistics }
+}
+
+fn of_texts<'a>(distinct: &[String], present: &'a [i16], places: &'a [u32]) -> Chunk<'a> {
+    let nulls = Some((present.len() - places.len()) as u64);
+    let are_short = distinct.iter().all(|text| text.len() <= SHORT_TEXT_BYTES);
+    let [min, max] = [distinct.iter().min(), distinct.iter().max()]
+        .map(|text| text.filter(|_| are_short).map(|text| ByteArray::from(text.as_str())));
+    let statistics = Statistics::byte_array(min, max, None, nulls, false);
+    let mut entries = Vec::new();
+    for text in distinct {
+        entries.extend((text.len() as u32).to_le_bytes());
+        entries.extend(text.as_bytes());
     }
-    Ok(())
+    Chunk { entries, entry_count: distinct.len(), present, places, statistics }
+}
+
+fn write<T: DataType>(
+    group: &mut SerializedRowGroupWriter<File>,
+    present: &[i16],
+    values: &[T::T],
+) -> Result<()> {
+    let Some(mut column) = group.next_column()? else { return Ok(()) };
+    column.typed::<T>().write_batch(values, Some(present), None)?;
+    column.close()
 }

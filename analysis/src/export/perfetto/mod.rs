@@ -4,17 +4,18 @@ mod lanes;
 mod packets;
 mod proto;
 mod tracks;
+mod wire;
 
 use super::notices::{self, Notice};
 use super::rows::{CallRow, OperationRow, RangeRow, Rows};
-use super::stretches::Marked;
-use super::survey::Outline;
 use super::{Ending, Writer};
+use crate::survey::Marked;
+use crate::survey::Outline;
+use crate::trace::Caller;
 use crate::{Payload, Span};
 use cuwake_format::{Activity, Name};
-use foldhash::HashSet;
-use packets::Packets;
-use proto::Value;
+use foldhash::{HashMap, HashSet};
+use packets::{DetailName, Packets, Value};
 use std::cmp::Reverse;
 use std::io::{self, Write};
 use tracks::{Track, Tracks};
@@ -22,7 +23,7 @@ use tracks::{Track, Tracks};
 /// Linux has no pid this high.
 const FIRST_SPARE_PID: i32 = 10_000_000;
 
-/// A trace to which [`Export::to_perfetto`](super::Export::to_perfetto) adds one process after another.
+/// A trace to which [`Survey::to_perfetto`](crate::Survey::to_perfetto) adds one process after another.
 pub struct PerfettoTrace<W> {
     out: W,
     pids: HashSet<i32>,
@@ -62,14 +63,42 @@ pub(super) struct Process<W> {
     tracks: Tracks,
 }
 
+/// What many events of one stretch have in common.
+struct Common {
+    id: DetailName,
+    correlation: DetailName,
+    step: DetailName,
+    queue_ns: DetailName,
+    /// How those of one caller begin, and those of one shape.
+    calls: HashMap<*const Caller, Vec<u8>>,
+    operations: HashMap<*const Activity, Vec<u8>>,
+}
+
+impl Common {
+    fn new(packets: &mut Packets<impl Write>) -> Self {
+        let [id, correlation, step, queue_ns] =
+            ["id", "correlation", "step", "queue_ns"].map(|name| packets.detail_name(name));
+        Self {
+            id,
+            correlation,
+            step,
+            queue_ns,
+            calls: HashMap::default(),
+            operations: HashMap::default(),
+        }
+    }
+}
+
 impl<W: Write> Writer for Process<W> {
     fn add(&mut self, outline: &Outline, rows: &Rows) -> io::Result<()> {
+        self.packets.forget_if_full();
+        let common = &mut Common::new(&mut self.packets);
         for row in &rows.calls {
-            self.add_call(outline, row, &rows.operations[row.operations.clone()])?;
+            self.add_call(outline, common, row, &rows.operations[row.operations.clone()])?;
         }
-        let mut operations = Vec::from_iter(&rows.operations);
-        operations.sort_by_key(|row| row.span);
-        operations.into_iter().try_for_each(|row| self.add_operation(outline, row))?;
+        let mut operations = Vec::from_iter(rows.operations.iter().map(|row| (row.span, row)));
+        operations.sort_by_key(|&(span, _)| span);
+        operations.into_iter().try_for_each(|(_, row)| self.add_operation(outline, common, row))?;
         rows.ranges.iter().try_for_each(|row| self.add_range(outline, row))?;
         self.add_projections(outline, &rows.ranges)?;
         for row in &rows.marks {
@@ -111,38 +140,41 @@ impl<W: Write> Process<W> {
     fn add_call(
         &mut self,
         outline: &Outline,
+        common: &mut Common,
         row: &CallRow,
         operations: &[OperationRow],
     ) -> io::Result<()> {
         let Some(span) = row.span() else { return Ok(()) };
-        let return_code = Some(row.caller.return_code.into()).filter(|&code| code != 0);
+        let likeness = common.calls.entry(row.caller).or_insert_with(|| {
+            let return_code = Some(row.caller.return_code.into()).filter(|&code| code != 0);
+            self.packets
+                .event("call", row.readable_name)
+                .number("return_code", return_code)
+                .likeness()
+        });
         self.packets
-            .event("call", row.readable_name)
-            .number("correlation", u64::from(row.correlation()))
-            .number("step", row.step)
-            .number("return_code", return_code);
+            .event_like(likeness)
+            .detail(common.correlation, Some(Value::Unsigned(row.correlation().into())))
+            .detail(common.step, row.step.map(Value::Unsigned));
         for operation in operations {
             self.packets.flow(flow_id(operation), seems_earlier(operation, span));
         }
         self.slice(outline, Track::Calls(row.caller.thread), span)
     }
 
-    fn add_operation(&mut self, outline: &Outline, row: &OperationRow) -> io::Result<()> {
-        let OperationRow { record, operation, job, .. } = row;
-        let (marked_ns, state) = row.as_mark(&outline.info);
+    /// As far as its shape tells.
+    fn describe_operation(&mut self, outline: &Outline, row: &OperationRow) -> &mut Packets<W> {
+        let OperationRow { shape, operation, job, .. } = row;
+        let (_, state) = row.as_mark(&outline.info);
         let event = match row.span {
-            Some(_) => self.packets.event(record.activity.kind(), &job.readable_name),
+            Some(_) => self.packets.event(shape.kind(), &job.readable_name),
             None => self.packets.event(state, &format!("{state}: {}", job.readable_name)),
         };
         event
-            .number("id", record.id)
-            .number("correlation", u64::from(operation.correlation.0))
-            .number("step", row.step())
-            .number("queue_ns", row.queue_ns)
             .number("graph", operation.graph.map(|graph| graph.0.into()))
             .flag("times_estimated", operation.times_estimated);
         let sizes = |[x, y, z]: [u32; 3]| format!("{x}, {y}, {z}");
-        match &record.activity {
+        match shape {
             Activity::Kernel(kernel) => event
                 .text("grid", &*sizes(kernel.grid))
                 .text("block", &*sizes(kernel.block))
@@ -159,7 +191,30 @@ impl<W: Write> Process<W> {
                 event.number("bytes", memset.bytes).text("memory", &*memset.memory.to_string())
             }
             _ => event,
+        }
+    }
+
+    fn add_operation(
+        &mut self,
+        outline: &Outline,
+        common: &mut Common,
+        row: &OperationRow,
+    ) -> io::Result<()> {
+        let operation = &row.operation;
+        let event = if row.span.is_some() {
+            let likeness = common
+                .operations
+                .entry(row.shape)
+                .or_insert_with(|| self.describe_operation(outline, row).likeness());
+            self.packets.event_like(likeness)
+        } else {
+            self.describe_operation(outline, row)
         };
+        event
+            .detail(common.id, Some(Value::Unsigned(row.id)))
+            .detail(common.correlation, Some(Value::Unsigned(operation.correlation.0.into())))
+            .detail(common.step, row.step().map(Value::Unsigned))
+            .detail(common.queue_ns, row.queue_ns.map(Value::Unsigned));
         if let Some((_, call)) = row.drawn_call() {
             event.flow(flow_id(row), !seems_earlier(row, call));
         }
@@ -170,7 +225,7 @@ impl<W: Write> Process<W> {
             None => self.instant(
                 outline,
                 Track::Unfinished(operation.device, operation.stream),
-                marked_ns,
+                row.as_mark(&outline.info).0,
             ),
         }
     }
@@ -250,7 +305,7 @@ impl<W: Write> Process<W> {
 }
 
 fn flow_id(row: &OperationRow) -> u64 {
-    row.record.id + 1
+    row.id + 1
 }
 
 /// A device's times are only mapped onto the host's clock.

@@ -1,6 +1,7 @@
 //! One process's sequence of packets, in which each text is written once.
 
-use super::proto::{self, *};
+use super::proto::*;
+use super::wire::Wire;
 use crate::Span;
 use foldhash::HashMap;
 use std::io::{self, Write};
@@ -10,7 +11,7 @@ use std::mem;
 const MAX_INTERNED_BYTES: usize = 16 << 20;
 /// Roughly what a text takes in memory beside its bytes.
 const BYTES_PER_TEXT: usize = 64;
-const WRITE_FROM_BYTES: usize = 1 << 16;
+const WRITE_FROM_BYTES: usize = 1 << 18;
 
 pub(super) struct Packets<W> {
     out: W,
@@ -21,8 +22,21 @@ pub(super) struct Packets<W> {
     interned: [HashMap<String, u64>; 4],
     interned_bytes: usize,
     new: Option<Box<InternedData>>,
-    event: TrackEvent,
+    /// The fields of the event that has been begun.
+    event: Vec<u8>,
 }
+
+pub(super) enum Value {
+    Bool(bool),
+    Unsigned(u64),
+    Signed(i64),
+    Float(f64),
+    InternedText(u64),
+}
+
+/// The name of a detail. Like a [likeness](Packets::likeness), it holds until texts are [forgotten](Packets::forget_if_full).
+#[derive(Clone, Copy)]
+pub(super) struct DetailName(u64);
 
 #[derive(Clone, Copy)]
 enum Table {
@@ -42,7 +56,7 @@ impl<W: Write> Packets<W> {
             interned: Default::default(),
             interned_bytes: 0,
             new: None,
-            event: TrackEvent::default(),
+            event: Vec::new(),
         }
     }
 
@@ -60,24 +74,56 @@ impl<W: Write> Packets<W> {
         self.add(TracePacket { track_descriptor: Some(track.into()), ..TracePacket::default() });
     }
 
-    /// Begins an event. Its details and flows follow, and then [`slice`](Self::slice) or [`instant`](Self::instant).
-    pub fn event(&mut self, category: &str, name: &str) -> &mut Self {
+    pub fn forget_if_full(&mut self) {
         if self.interned_bytes > MAX_INTERNED_BYTES {
             self.interned.iter_mut().for_each(HashMap::clear);
-            (self.interned_bytes, self.flags) = (0, STATE_CLEARED | NEEDS_STATE);
+            (self.interned_bytes, self.flags, self.new) = (0, STATE_CLEARED | NEEDS_STATE, None);
         }
-        self.event.category_iids = Some(self.intern(Table::Categories, category));
-        self.event.name_iid = Some(self.intern(Table::Names, name));
+    }
+
+    /// Begins an event. Its details and flows follow, and then [`slice`](Self::slice) or [`instant`](Self::instant).
+    pub fn event(&mut self, category: &str, name: &str) -> &mut Self {
+        let [category, name] =
+            [self.intern(Table::Categories, category), self.intern(Table::Names, name)];
+        self.event.number(field::CATEGORY, category);
+        self.event.number(field::NAME, name);
         self
     }
 
-    /// What is absent is left out, here and in the next two.
-    pub fn value(&mut self, name: &str, value: Option<proto::Value>) -> &mut Self {
-        if value.is_some() {
-            let name_iid = self.intern(Table::DetailNames, name);
-            self.event.debug_annotations.push(DebugAnnotation { name_iid, value });
-        }
+    /// Takes back the event that has been begun, so that many can begin [like](Self::event_like) it.
+    pub fn likeness(&mut self) -> Vec<u8> {
+        self.event.drain(..).collect()
+    }
+
+    pub fn event_like(&mut self, likeness: &[u8]) -> &mut Self {
+        self.event.extend_from_slice(likeness);
         self
+    }
+
+    pub fn detail_name(&mut self, name: &str) -> DetailName {
+        DetailName(self.intern(Table::DetailNames, name))
+    }
+
+    /// What is absent is left out, here and in the next three.
+    #[inline(always)]
+    pub fn detail(&mut self, DetailName(name): DetailName, value: Option<Value>) -> &mut Self {
+        let Some(value) = value else { return self };
+        self.event.message(field::ANNOTATION, |annotation| {
+            annotation.number(field::ANNOTATION_NAME, name);
+            match value {
+                Value::Bool(value) => annotation.number(field::BOOL, value.into()),
+                Value::Unsigned(value) => annotation.number(field::UNSIGNED, value),
+                Value::Signed(value) => annotation.number(field::SIGNED, value.cast_unsigned()),
+                Value::Float(value) => annotation.fixed(field::FLOAT, value.to_bits()),
+                Value::InternedText(iid) => annotation.number(field::INTERNED_TEXT, iid),
+            }
+        });
+        self
+    }
+
+    pub fn value(&mut self, name: &str, value: Option<Value>) -> &mut Self {
+        let Some(name) = value.is_some().then(|| self.detail_name(name)) else { return self };
+        self.detail(name, value)
     }
 
     pub fn number(&mut self, name: &str, number: impl Into<Option<u64>>) -> &mut Self {
@@ -96,8 +142,7 @@ impl<W: Write> Packets<W> {
 
     /// Perfetto follows a flow in the order of time, so it must end at the later of its two events.
     pub fn flow(&mut self, id: u64, ends_here: bool) {
-        if ends_here { &mut self.event.terminating_flow_ids } else { &mut self.event.flow_ids }
-            .push(id);
+        self.event.fixed(if ends_here { field::TERMINATING_FLOW } else { field::FLOW }, id);
     }
 
     pub fn slice(&mut self, track_uuid: u64, span: Span) -> io::Result<()> {
@@ -116,27 +161,25 @@ impl<W: Write> Packets<W> {
     }
 
     fn add_event(&mut self, kind: u32, track_uuid: u64, time_ns: u64) -> io::Result<()> {
-        let packet = TracePacket {
-            timestamp: Some(signed(time_ns)),
-            track_event: Some(TrackEvent {
-                r#type: kind,
-                track_uuid,
-                ..mem::take(&mut self.event)
-            }),
-            interned_data: self.new.take(),
-            sequence_flags: mem::replace(&mut self.flags, NEEDS_STATE),
-            ..TracePacket::default()
-        };
-        // Its lists are used again.
-        self.event = self.add(packet).track_event.unwrap_or_default();
-        prost::Message::clear(&mut self.event);
+        self.bytes.message(PACKET_FIELD, |packet| {
+            packet.number(field::TIMESTAMP, signed(time_ns));
+            packet.number(field::SEQUENCE, self.sequence.into());
+            packet.message(field::EVENT, |event| {
+                event.append(&mut self.event);
+                event.number(field::TYPE, kind.into());
+                event.number(field::TRACK, track_uuid);
+            });
+            if let Some(new) = self.new.take() {
+                prost::encoding::message::encode(field::INTERNED_DATA, &*new, packet);
+            }
+            packet.number(field::SEQUENCE_FLAGS, mem::replace(&mut self.flags, NEEDS_STATE).into());
+        });
         if self.bytes.len() < WRITE_FROM_BYTES { Ok(()) } else { self.write_out() }
     }
 
-    fn add(&mut self, mut packet: TracePacket) -> TracePacket {
+    fn add(&mut self, mut packet: TracePacket) {
         packet.trusted_packet_sequence_id = self.sequence;
         prost::encoding::message::encode(PACKET_FIELD, &packet, &mut self.bytes);
-        packet
     }
 
     fn intern(&mut self, table: Table, text: &str) -> u64 {

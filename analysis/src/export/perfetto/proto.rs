@@ -14,20 +14,38 @@ pub const EXPLICIT_PROCESS_ORDER: u32 = 1;
 /// A trace is this field of `Trace`, repeated.
 pub const PACKET_FIELD: u32 = 1;
 
+/// The fields of events, which are so many that they are written without a message in between.
+pub mod field {
+    /// Of `TracePacket`.
+    pub const TIMESTAMP: u32 = 8;
+    pub const SEQUENCE: u32 = 10;
+    pub const EVENT: u32 = 11;
+    pub const INTERNED_DATA: u32 = 12;
+    pub const SEQUENCE_FLAGS: u32 = 13;
+    /// Of `TrackEvent`.
+    pub const CATEGORY: u32 = 3;
+    pub const ANNOTATION: u32 = 4;
+    pub const TYPE: u32 = 9;
+    pub const NAME: u32 = 10;
+    pub const TRACK: u32 = 11;
+    pub const FLOW: u32 = 47;
+    pub const TERMINATING_FLOW: u32 = 48;
+    /// Of `DebugAnnotation`.
+    pub const ANNOTATION_NAME: u32 = 1;
+    pub const BOOL: u32 = 2;
+    pub const UNSIGNED: u32 = 3;
+    pub const SIGNED: u32 = 4;
+    pub const FLOAT: u32 = 5;
+    pub const INTERNED_TEXT: u32 = 17;
+}
+
+/// For all but events.
 #[derive(Message)]
 pub struct TracePacket {
     #[prost(message, optional, boxed, tag = 6)]
     pub clock_snapshot: Option<Box<ClockSnapshot>>,
-    #[prost(uint64, optional, tag = 8)]
-    pub timestamp: Option<u64>,
     #[prost(uint32, tag = 10)]
     pub trusted_packet_sequence_id: u32,
-    #[prost(message, optional, tag = 11)]
-    pub track_event: Option<TrackEvent>,
-    #[prost(message, optional, boxed, tag = 12)]
-    pub interned_data: Option<Box<InternedData>>,
-    #[prost(uint32, tag = 13)]
-    pub sequence_flags: u32,
     #[prost(message, optional, boxed, tag = 60)]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
 }
@@ -44,46 +62,6 @@ pub struct Clock {
     pub clock_id: u32,
     #[prost(uint64, required, tag = 2)]
     pub timestamp: u64,
-}
-
-#[derive(Message)]
-pub struct TrackEvent {
-    #[prost(uint64, optional, tag = 3)]
-    pub category_iids: Option<u64>,
-    #[prost(message, repeated, tag = 4)]
-    pub debug_annotations: Vec<DebugAnnotation>,
-    #[prost(uint32, tag = 9)]
-    pub r#type: u32,
-    #[prost(uint64, optional, tag = 10)]
-    pub name_iid: Option<u64>,
-    #[prost(uint64, tag = 11)]
-    pub track_uuid: u64,
-    #[prost(fixed64, repeated, packed = "false", tag = 47)]
-    pub flow_ids: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = 48)]
-    pub terminating_flow_ids: Vec<u64>,
-}
-
-#[derive(Message)]
-pub struct DebugAnnotation {
-    #[prost(uint64, tag = 1)]
-    pub name_iid: u64,
-    #[prost(oneof = "Value", tags = "2, 3, 4, 5, 17")]
-    pub value: Option<Value>,
-}
-
-#[derive(prost::Oneof)]
-pub enum Value {
-    #[prost(bool, tag = 2)]
-    Bool(bool),
-    #[prost(uint64, tag = 3)]
-    Unsigned(u64),
-    #[prost(int64, tag = 4)]
-    Signed(i64),
-    #[prost(double, tag = 5)]
-    Float(f64),
-    #[prost(uint64, tag = 17)]
-    InternedText(u64),
 }
 
 #[derive(Message)]

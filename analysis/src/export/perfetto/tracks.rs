@@ -5,7 +5,7 @@ use super::packets::{Packets, without_nul};
 use super::proto::*;
 use crate::Span;
 use crate::export::notices::Topic;
-use crate::export::survey::Outline;
+use crate::survey::Outline;
 use cuwake_format::{DeviceId, Object, StreamId, ThreadId};
 use foldhash::HashMap;
 use std::io::Write;

@@ -1,5 +1,9 @@
 //! From CUPTI's structs, of any version from 12.0, to the log's records.
 
+mod repeats;
+
+pub use repeats::Repeats;
+
 use crate::cuda::c_text;
 use crate::cuda::calls::Calls;
 use cupti_sys::*;

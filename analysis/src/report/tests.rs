@@ -1,0 +1,54 @@
+//! However a log is cut into stretches, and whatever a focus passes by, its report is that of the whole.
+
+use super::{Report, Tally};
+use crate::survey::made_up::*;
+use crate::{Filter, FilterCheck, Log, Span, Survey, Trace, View};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+/// Rows with equal totals can come in any order.
+fn rows_of(report: &Report) -> Vec<String> {
+    let mut fields = json!(report);
+    fields["findings"] = json!(report.findings);
+    fields["own_times_of_steps"] =
+        report.steps.iter().map(|it| json!([it.step, it.time_ns()])).collect();
+    let rows = fields.as_object().unwrap().iter().flat_map(|(name, value)| {
+        let rows = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        rows.iter().map(move |row: &Value| format!("{name}: {row}"))
+    });
+    let mut rows = Vec::from_iter(rows);
+    rows.sort();
+    rows
+}
+
+proptest! {
+    #[test]
+    fn cuts_change_no_figure((actions, filter) in programs(), block in 2..20usize, round in 1..30usize) {
+        let (_file, files) = write_log(&records_of(&actions), block);
+        let (mut whole, mut cut) = (Tally::default(), Tally::default());
+        whole.add(&View::new(&Trace::read(Log::open(&files).unwrap(), 0).unwrap(), &filter));
+        cut.add_survey(survey(&files, &filter, round), &filter, &mut FilterCheck::default()).unwrap();
+        let [whole, cut] = [whole, cut].map(|tally| rows_of(&tally.finish()));
+        let differing = whole.iter().zip(&cut).find(|(a, b)| a != b);
+        prop_assert!(whole == cut, "{differing:#?}");
+    }
+}
+
+#[test]
+fn a_short_time_of_a_long_log_unpacks_little_of_it() {
+    let launch =
+        Action::Launch { by_worker: false, operations: 1, is_nested: false, device: 0, queued: 0 };
+    let step = [Action::Open("step"), launch, launch, Action::Close(0)];
+    let actions = Vec::from_iter(step.repeat(1000).into_iter().map(|action| (action, [0, 3])));
+    let (_file, files) = write_log(&records_of(&actions), 16);
+    let middle_ns = START_NS + 2000 * TICK_NS;
+    let filter =
+        Filter { time: Some(Span::new(middle_ns, middle_ns + 40 * TICK_NS)), ..Filter::default() };
+
+    let Survey { outline, rest } = survey(&files, &filter, 32);
+    let (mut stretches, mut rows) = (rest.stretches(&outline, &filter).unwrap(), 0);
+    while let Some(stretch) = stretches.next(0).unwrap() {
+        rows += stretch.blocks.iter().map(|block| block.len()).sum::<usize>();
+    }
+    assert!((40..200).contains(&rows), "{rows} of 4000");
+}

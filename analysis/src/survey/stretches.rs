@@ -1,0 +1,330 @@
+//! The second reading of a log, which follows the survey's plan.
+
+use super::focus::Focus;
+use super::outline::Outline;
+use super::plan::{Cut, Earliest, Plan};
+use crate::correlations::{Key, Keys, correlation_of};
+use crate::steps::Step;
+use crate::trace::{Block, HostRange};
+use crate::{Error, Info, Log, Nvtx, Part, Range, RangeJoiner, Span};
+use cuwake_format::{Activity, Digest};
+use foldhash::HashSet;
+use std::collections::BTreeSet;
+use std::mem;
+
+/// An event, a wait, an allocation, some overhead, a timer or a collective.
+pub(crate) struct Detail {
+    pub activity: Activity,
+    pub key: Option<Key>,
+    pub window: Option<u32>,
+}
+
+/// What a part has for the stretches, beside its markers.
+pub(super) struct Contents {
+    /// The second is the bulk, once that is unpacked.
+    pub blocks: Vec<Block>,
+    /// Of the bulk, until then.
+    digests: Vec<Digest>,
+    pub details: Vec<Detail>,
+    /// Of any kind.
+    pub records: usize,
+    pub position: u64,
+    pub last_marker_ns: u64,
+}
+
+impl Contents {
+    pub fn of(part: &Part, keys: &mut Keys, log: usize) -> Self {
+        use Activity::*;
+        let block = Block::of(part, keys, log);
+        let details = part.activities().filter(|it| {
+            matches!(
+                it,
+                Event(_)
+                    | Synchronization(_)
+                    | Allocation(_)
+                    | Overhead(_)
+                    | Timer(_)
+                    | Collective(_)
+            )
+        });
+        let details = details.map(|activity| Detail {
+            activity: activity.clone(),
+            key: correlation_of(activity).map(|id| block.key(id)),
+            window: block.window,
+        });
+        let in_bulk: usize = part.digests().iter().map(|it| it.rows as usize).sum();
+        let markers_ns = part
+            .batch
+            .activities
+            .iter()
+            .filter_map(|it| if let Marker(it) = it { it.time_ns } else { None });
+        Self {
+            position: part.batch.position,
+            last_marker_ns: markers_ns.max().map_or(0, u64::from),
+            details: details.collect(),
+            blocks: vec![block],
+            digests: part.digests().into(),
+            records: part.activities().count() + in_bulk,
+        }
+    }
+
+    /// Each with its lowest key and its highest.
+    pub fn digests(&self) -> impl Iterator<Item = (&Digest, [Key; 2])> {
+        self.digests.iter().map(|it| (it, it.correlations.map(|id| self.blocks[0].key(id))))
+    }
+
+    pub fn unpack(&mut self, log: &mut Log) {
+        if !mem::take(&mut self.digests).is_empty() {
+            self.blocks.push(self.blocks[0].followed_by(log.take_bulk()));
+        }
+    }
+}
+
+/// An NVTX range or mark whose start is in the log.
+pub(crate) struct Marked {
+    pub range: Range,
+    pub host: HostRange,
+    pub is_mark: bool,
+}
+
+impl Marked {
+    pub fn all(joined: Vec<Nvtx>, info: &Info) -> impl Iterator<Item = Self> {
+        joined.into_iter().filter(|nvtx| info.selects(nvtx.window())).filter_map(|nvtx| {
+            let is_mark = matches!(nvtx, Nvtx::Mark(_));
+            let (Nvtx::Range(range) | Nvtx::Mark(range)) = nvtx else { return None };
+            Some(Self { host: HostRange::of(&range)?, range, is_mark })
+        })
+    }
+
+    /// By their start, the outer first.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.host.order(), self.range.id)
+    }
+}
+
+/// The calls, ranges and marks that start in a span of the host's time, and all that comes of those calls.
+#[derive(Default)]
+pub(crate) struct Stretch {
+    pub blocks: Vec<Block>,
+    pub details: Vec<Detail>,
+    /// In [order](Marked::order).
+    pub marked: Vec<Marked>,
+    /// Those that reach into it.
+    pub steps: Vec<Step>,
+    /// The last ends at `u64::MAX`.
+    pub span: Span,
+    /// No operation of a later stretch starts before this, and no call.
+    pub settled_ns: u64,
+    earliest: Earliest,
+}
+
+impl Stretch {
+    pub fn is_last(&self) -> bool {
+        self.span.end_ns == u64::MAX
+    }
+
+    fn records(&self) -> usize {
+        self.blocks.iter().map(Block::len).sum::<usize>() + self.details.len() + self.marked.len()
+    }
+
+    fn add_block(&mut self, block: Block) {
+        self.earliest = self.earliest.and(Earliest::of(&block));
+        self.blocks.push(block);
+    }
+
+    fn append(&mut self, mut later: Self) {
+        self.blocks.append(&mut later.blocks);
+        self.details.append(&mut later.details);
+        self.marked.append(&mut later.marked);
+        self.earliest = self.earliest.and(later.earliest);
+    }
+
+    /// Ids are not quite in the order of time. A call that starts too late moves on with its records.
+    fn split_off(&mut self, end_ns: u64) -> Self {
+        let calls =
+            || self.blocks.iter().flat_map(|block| block.calls.iter().map(move |row| (block, row)));
+        let too_late = calls().filter(|(_, row)| row.start_ns >= end_ns);
+        let mut beyond: HashSet<_> = too_late.map(|(block, row)| block.key_of(row)).collect();
+        let mut later = Self::default();
+        if !beyond.is_empty() {
+            // A nested call stays with its outer one.
+            let in_time = calls().filter(|(_, row)| row.start_ns < end_ns);
+            in_time.for_each(|(block, row)| _ = beyond.remove(&block.key_of(row)));
+            let blocks =
+                self.blocks.iter_mut().filter_map(|it| it.extract(|key| beyond.contains(&key)));
+            blocks.for_each(|block| later.add_block(block));
+            let is_beyond =
+                |detail: &mut Detail| detail.key.is_some_and(|key| beyond.contains(&key));
+            later.details.extend(self.details.extract_if(.., is_beyond));
+        }
+        later.marked.extend(self.marked.extract_if(.., |it| it.host.span.start_ns >= end_ns));
+        later
+    }
+}
+
+pub(crate) struct Stretches<'a> {
+    log: Log,
+    outline: &'a Outline,
+    focus: Option<Focus>,
+    keys: Keys,
+    joiner: RangeJoiner,
+    position: u64,
+    cuts: Vec<Cut>,
+    /// The stretches as they fill: one for each cut, and the last.
+    shelf: Vec<Stretch>,
+    /// For each of those, as in the plan.
+    unread: Vec<Earliest>,
+    /// Those that have calls or operations.
+    filled: BTreeSet<usize>,
+    /// How many of those are done with.
+    passed: usize,
+    start_ns: u64,
+    /// The steps that reached into the last stretch, and those after them.
+    steps: Vec<Step>,
+    coming_steps: &'a [Step],
+}
+
+impl<'a> Stretches<'a> {
+    pub(super) fn new(
+        mut log: Log,
+        plan: Plan,
+        focus: Option<Focus>,
+        outline: &'a Outline,
+    ) -> Self {
+        let start = focus.as_ref().map(|focus| focus.start.clone()).unwrap_or_default();
+        log.resume_at(start.position, start.operations);
+        let mut stretches = Self {
+            log,
+            outline,
+            focus,
+            keys: start.keys,
+            joiner: RangeJoiner::default(),
+            position: 0,
+            cuts: plan.cuts,
+            shelf: plan.earliest.iter().map(|_| Stretch::default()).collect(),
+            unread: plan.earliest,
+            filled: BTreeSet::new(),
+            passed: 0,
+            start_ns: 0,
+            steps: Vec::new(),
+            coming_steps: &outline.steps,
+        };
+        plan.late_blocks.into_iter().for_each(|block| stretches.shelve_block(block));
+        plan.late_details.into_iter().for_each(|detail| stretches.shelve_detail(detail));
+        plan.late_marked.into_iter().for_each(|marked| stretches.shelve_marked(marked));
+        stretches
+    }
+
+    /// With more than so many records, unless it is the last.
+    pub fn next(&mut self, records: usize) -> Result<Option<Stretch>, Error> {
+        let mut stretch = Stretch::default();
+        while self.passed < self.shelf.len() {
+            let is_cut = self.read_until_cut()?;
+            let end = if is_cut { self.passed + 1 } else { self.shelf.len() };
+            self.shelf[self.passed..end].iter_mut().for_each(|it| stretch.append(mem::take(it)));
+            self.passed = end;
+            if !is_cut {
+                return Ok(Some(self.end(stretch, u64::MAX)));
+            }
+            let end_ns = self.earliest_to_come().call_ns.min(self.cuts[end - 1].time_ns);
+            // After the clock is set back, it stays put for a while.
+            if stretch.records() > records && end_ns > self.start_ns {
+                let mut later = stretch.split_off(end_ns);
+                later.append(mem::take(&mut self.shelf[end]));
+                self.shelf[end] = later;
+                self.filled.insert(end);
+                return Ok(Some(self.end(stretch, end_ns)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn earliest_to_come(&self) -> Earliest {
+        let shelved = self.filled.range(self.passed..).map(|&place| self.shelf[place].earliest);
+        shelved
+            .chain(self.unread.get(self.passed).copied())
+            .fold(Earliest::default(), Earliest::and)
+    }
+
+    fn end(&mut self, mut stretch: Stretch, end_ns: u64) -> Stretch {
+        let span = Span::new(mem::replace(&mut self.start_ns, end_ns), end_ns);
+        stretch.marked.sort_by_key(Marked::order);
+        self.steps.retain(|step| step.span.end_ns > span.start_ns);
+        let begun = self.coming_steps.partition_point(|step| span.has_seen(step.span.start_ns));
+        self.steps.extend(self.coming_steps.split_off(..begun).unwrap_or_default());
+        let settled_ns = self.earliest_to_come().operation_ns.min(end_ns);
+        Stretch { steps: self.steps.clone(), span, settled_ns, ..stretch }
+    }
+
+    /// Returns false if the reading has ended instead.
+    fn read_until_cut(&mut self) -> Result<bool, Error> {
+        // The survey has kept whatever lies behind this.
+        let last = self.cuts[..self.passed].last().copied().unwrap_or_default();
+        while self.cuts.get(self.passed).is_none_or(|cut| self.position < cut.position) {
+            if self.focus.as_ref().is_some_and(|focus| self.position >= focus.end) {
+                return Ok(false);
+            }
+            let Some(part) = self.log.next_brief_part()? else {
+                let left = mem::take(&mut self.joiner).finish();
+                self.shelve_joined(left, last);
+                return Ok(false);
+            };
+            let joined = self.joiner.add(part.batch);
+            self.position = part.batch.position;
+            if self.focus.as_ref().is_none_or(|focus| focus.needs_part(self.position)) {
+                let contents = Contents::of(&part, &mut self.keys, self.outline.number);
+                self.shelve(contents, last);
+            } else {
+                // The laps are counted all the same.
+                self.keys.near(&part);
+            }
+            self.shelve_joined(joined, last);
+        }
+        Ok(true)
+    }
+
+    fn shelve(&mut self, mut contents: Contents, last: Cut) {
+        contents.unpack(&mut self.log);
+        for mut block in contents.blocks {
+            block.extract_below(last.key);
+            self.shelve_block(block);
+        }
+        let in_time =
+            contents.details.into_iter().filter(|it| it.key.is_none_or(|key| key >= last.key));
+        in_time.for_each(|detail| self.shelve_detail(detail));
+    }
+
+    fn shelve_joined(&mut self, joined: Vec<Nvtx>, last: Cut) {
+        let all = Marked::all(joined, &self.outline.info);
+        all.filter(|it| it.host.span.start_ns >= last.time_ns)
+            .for_each(|it| self.shelve_marked(it));
+    }
+
+    /// The first stretch whose cut is not passed.
+    fn place(&self, is_passed: impl Fn(&Cut) -> bool) -> usize {
+        self.passed + self.cuts[self.passed..].partition_point(is_passed)
+    }
+
+    fn shelve_block(&mut self, mut block: Block) {
+        while block.len() > 0 {
+            let place = self.place(|cut| cut.key <= block.keys[1]);
+            let from = self.cuts[..place].last().filter(|_| place > self.passed).map(|cut| cut.key);
+            let earlier = from.and_then(|key| block.extract_below(key));
+            self.filled.insert(place);
+            self.shelf[place].add_block(mem::replace(&mut block, earlier.unwrap_or_default()));
+        }
+    }
+
+    fn shelve_detail(&mut self, detail: Detail) {
+        let place = self.place(|cut| Some(cut.key) <= detail.key);
+        self.shelf[place].details.push(detail);
+    }
+
+    fn shelve_marked(&mut self, mut marked: Marked) {
+        marked.host = marked.host.ended(marked.range.window, &self.outline.info);
+        if self.focus.as_ref().is_none_or(|focus| focus.needs_range(marked.host.span)) {
+            let place = self.place(|cut| cut.time_ns <= marked.host.span.start_ns);
+            self.shelf[place].marked.push(marked);
+        }
+    }
+}

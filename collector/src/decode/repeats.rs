@@ -1,0 +1,155 @@
+//! Nearly every record repeats an earlier one but for its times and id. Such a one needs no decoding.
+
+use cupti_sys::*;
+use cuwake_format::{Correlation, Row, ShapeId};
+use foldhash::HashMap;
+use std::hash::{Hash, Hasher};
+
+/// A call or an operation, split into its row and every other field that the decoder reads.
+#[derive(Debug, PartialEq)]
+enum Routine {
+    Call(Words<2>, Row),
+    Operation(Words<8>, Row),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Words<const COUNT: usize>([u64; COUNT]);
+
+impl<const COUNT: usize> Hash for Words<COUNT> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|&word| state.write_u64(word));
+    }
+}
+
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+impl Routine {
+    #[inline(always)]
+    fn of(record: &[u8]) -> Option<Self> {
+        macro_rules! split {
+            ($raw:ident, $graph_node:expr, $variant:ident($words:expr)) => {{
+                let (start_ns, end_ns, graph_node) = ($raw.start, $raw.end, $graph_node);
+                let correlation = Correlation($raw.correlationId);
+                let row = Row { start_ns, end_ns, graph_node, correlation, shape: 0 };
+                Some(Self::$variant(Words($words), row))
+            }};
+            ($raw:ident, [$($word:expr),*]) => {{
+                let place = [pair($raw.kind, $raw.deviceId), pair($raw.contextId, $raw.streamId)];
+                split!($raw, $raw.graphNodeId, Operation([place[0], place[1], $($word),*]))
+            }};
+        }
+        let signed = |low: i32, high: i32| pair(low.cast_unsigned(), high.cast_unsigned());
+        // SAFETY: each struct is the one that its kind stands for.
+        unsafe {
+            match read_record(record) {
+                CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => {
+                    let raw: CUpti_ActivityAPI = read_record(record);
+                    let words = [pair(raw.kind, raw.cbid), pair(raw.threadId, raw.returnValue)];
+                    split!(raw, 0, Call(words))
+                }
+                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                    let raw: CUpti_ActivityKernel9 = read_record(record);
+                    split!(
+                        raw,
+                        [
+                            pair(raw.graphId, raw.registersPerThread.into()),
+                            raw.name.addr() as u64,
+                            signed(raw.gridX, raw.gridY),
+                            signed(raw.gridZ, raw.blockX),
+                            signed(raw.blockY, raw.blockZ),
+                            signed(raw.staticSharedMemory, raw.dynamicSharedMemory)
+                        ]
+                    )
+                }
+                CUPTI_ACTIVITY_KIND_MEMCPY => {
+                    let raw: CUpti_ActivityMemcpy6 = read_record(record);
+                    let codes =
+                        u32::from_le_bytes([raw.copyKind, raw.srcKind, raw.dstKind, raw.flags]);
+                    split!(raw, [pair(raw.graphId, codes), raw.bytes, 0, 0, 0, 0])
+                }
+                CUPTI_ACTIVITY_KIND_MEMSET => {
+                    let raw: CUpti_ActivityMemset4 = read_record(record);
+                    let codes = pair(raw.memoryKind.into(), raw.flags.into());
+                    split!(raw, [pair(raw.graphId, raw.value), raw.bytes, codes, 0, 0, 0])
+                }
+                _ => None,
+            }
+        }
+    }
+}
+
+/// The shapes of the records of one buffer. A name goes by its address, which CUPTI may reuse in a later one.
+#[derive(Default)]
+pub struct Repeats {
+    calls: HashMap<Words<2>, ShapeId>,
+    operations: HashMap<Words<8>, ShapeId>,
+}
+
+impl Repeats {
+    #[inline(always)]
+    pub fn find(&self, record: &[u8]) -> Option<(ShapeId, Row)> {
+        match Routine::of(record)? {
+            Routine::Call(words, row) => Some((*self.calls.get(&words)?, row)),
+            Routine::Operation(words, row) => Some((*self.operations.get(&words)?, row)),
+        }
+    }
+
+    pub fn remember(&mut self, record: &[u8], shape: ShapeId) {
+        match Routine::of(record) {
+            Some(Routine::Call(words, _)) => self.calls.insert(words, shape),
+            Some(Routine::Operation(words, _)) => self.operations.insert(words, shape),
+            None => None,
+        };
+    }
+
+    pub fn forget(&mut self) {
+        self.calls.clear();
+        self.operations.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::calls::Calls;
+    use crate::decode::{Decoded, Decoder};
+    use cuwake_format::Level;
+
+    #[test]
+    fn a_byte_that_changes_what_is_decoded_changes_the_split_too() {
+        let mut decoder = Decoder::new(Calls::default().into());
+        let name = std::mem::offset_of!(CUpti_ActivityKernel9, name);
+        for kind in [
+            CUPTI_ACTIVITY_KIND_RUNTIME,
+            CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+            CUPTI_ACTIVITY_KIND_MEMCPY,
+            CUPTI_ACTIVITY_KIND_MEMSET,
+        ] {
+            let mut plain = [0; 256];
+            plain[..4].copy_from_slice(&kind.to_ne_bytes());
+            // SAFETY: the name's pointer stays null.
+            let mut decoded =
+                |record: &[u8]| match unsafe { decoder.decode(record, Some(Level::All)) } {
+                    Decoded::Activity(activity) => activity,
+                    _ => panic!("kind {kind} is not decoded"),
+                };
+            for place in (4..name).chain(name + 8..plain.len()) {
+                let mut changed = plain;
+                changed[place] = 1;
+                let (Some(Routine::Call(_, row) | Routine::Operation(_, row)), whole) =
+                    (Routine::of(&changed), decoded(&changed))
+                else {
+                    panic!("kind {kind} is not split")
+                };
+                assert_eq!(Some(row), Row::of(&whole, 0));
+                assert!(
+                    whole == decoded(&plain) || Routine::of(&changed) != Routine::of(&plain),
+                    "byte {place} of kind {kind}"
+                );
+            }
+        }
+    }
+}

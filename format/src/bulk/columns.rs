@@ -1,0 +1,197 @@
+//! How the rows of a bulk are predicted and stored. `docs/format.md` lists the columns.
+
+use super::{Bulk, Row};
+use crate::activity::Activity;
+use crate::block::Payload;
+use crate::bytes::{Cursor, Malformed};
+use crate::planes::{self, Planes, unzigzag, zigzag};
+use crate::values::Correlation;
+use std::mem;
+
+const CALL_COLUMNS: usize = 4;
+const OPERATION_COLUMNS: usize = 6;
+/// A device's clock goes in ticks of 32 ns, so the low bits of a gap between operations say little.
+const TICK_BITS: u32 = 5;
+const WITHIN_TICK: u64 = (1 << TICK_BITS) - 1;
+const HALF_TICK_NS: u64 = 1 << TICK_BITS >> 1;
+/// So many rows' columns stay in the nearest cache.
+const AT_ONCE: usize = 256;
+
+/// Predicts when an operation starts.
+#[derive(Default)]
+struct Launches {
+    /// The ends of the calls, by their ids.
+    ends_ns: Vec<(Correlation, u64)>,
+    /// Where the last one was found. The next is usually just behind it.
+    place: usize,
+}
+
+impl Launches {
+    fn fill(&mut self, calls: &[Row]) {
+        self.ends_ns.clear();
+        self.ends_ns.extend(calls.iter().map(|call| (call.correlation, call.end_ns)));
+        self.ends_ns.sort_by_key(|call| call.0);
+        self.ends_ns.dedup_by_key(|call| call.0);
+        self.place = 0;
+    }
+
+    /// The end of the operation before it, or the last tick before its call's end if that is later.
+    #[inline]
+    fn start_ns(&mut self, id: Correlation, last_end_ns: u64) -> u64 {
+        let is_at = |&place: &usize| self.ends_ns.get(place).is_some_and(|call| call.0 == id);
+        let near = [self.place + 1, self.place, self.place + 2].into_iter().find(is_at);
+        let Some(place) =
+            near.or_else(|| self.ends_ns.binary_search_by_key(&id, |call| call.0).ok())
+        else {
+            return last_end_ns;
+        };
+        self.place = place;
+        last_end_ns + (self.ends_ns[place].1.saturating_sub(last_end_ns) & !WITHIN_TICK)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    launches: Launches,
+    columns: [planes::Column; OPERATION_COLUMNS],
+}
+
+impl Writer {
+    /// `numbers` are those under which the shapes are stored.
+    pub fn write(&mut self, calls: &[Row], operations: &[Row], numbers: &[u64], out: &mut Payload) {
+        let Self { launches, columns } = self;
+        let step = |last: &Row, row: &Row| {
+            let step = row.correlation.0.wrapping_sub(last.correlation.0).cast_signed();
+            zigzag(i64::from(step).cast_unsigned())
+        };
+        write_rows::<CALL_COLUMNS>(calls, columns, out, |last, row| {
+            let gap = zigzag(row.start_ns.wrapping_sub(last.end_ns));
+            [numbers[row.shape as usize], step(last, row), gap, row.end_ns - row.start_ns]
+        });
+
+        launches.fill(calls);
+        let mut durations_ns = vec![0; numbers.len()];
+        write_rows(operations, columns, out, |last, row| {
+            let predicted_ns = launches.start_ns(row.correlation, last.end_ns);
+            let miss_ns = row.start_ns.wrapping_sub(predicted_ns).wrapping_add(HALF_TICK_NS);
+            let duration_ns = row.end_ns - row.start_ns;
+            let last_duration_ns = mem::replace(&mut durations_ns[row.shape as usize], duration_ns);
+            [
+                numbers[row.shape as usize],
+                step(last, row),
+                zigzag((miss_ns.cast_signed() >> TICK_BITS).cast_unsigned()),
+                miss_ns & WITHIN_TICK,
+                zigzag(duration_ns.wrapping_sub(last_duration_ns)),
+                zigzag(row.graph_node.wrapping_sub(last.graph_node)),
+            ]
+        });
+    }
+}
+
+/// `values_of` is given the row before, and the row.
+fn write_rows<const COLUMNS: usize>(
+    rows: &[Row],
+    columns: &mut [planes::Column],
+    out: &mut Payload,
+    mut values_of: impl FnMut(&Row, &Row) -> [u64; COLUMNS],
+) {
+    let Some(first) = rows.first() else { return };
+    out.bytes.extend(first.start_ns.to_le_bytes());
+    out.bytes.extend(first.correlation.0.to_le_bytes());
+    let mut last = &Row { end_ns: first.start_ns, graph_node: 0, ..*first };
+    let mut values = [[0; AT_ONCE]; COLUMNS];
+    for rows in rows.chunks(AT_ONCE) {
+        for (at, row) in rows.iter().enumerate() {
+            let of_row = values_of(mem::replace(&mut last, row), row);
+            values.iter_mut().zip(of_row).for_each(|(values, value)| values[at] = value);
+        }
+        columns
+            .iter_mut()
+            .zip(&values)
+            .for_each(|(column, values)| column.add(&values[..rows.len()]));
+    }
+    columns[..COLUMNS].iter_mut().for_each(|column| column.write(out));
+}
+
+/// The calls and operations, as they are stored.
+pub(super) struct Stored<'a>([StoredRows<'a>; 2]);
+
+impl<'a> Stored<'a> {
+    pub fn take(
+        input: &mut Cursor<'a>,
+        [calls, operations]: [usize; 2],
+    ) -> Result<Self, Malformed> {
+        let calls = StoredRows::take(input, calls, CALL_COLUMNS)?;
+        Ok(Self([calls, StoredRows::take(input, operations, OPERATION_COLUMNS)?]))
+    }
+
+    pub fn with(self, shapes: Vec<Activity>) -> Result<Bulk, Malformed> {
+        let Self([calls, operations]) = self;
+        let are_calls = Vec::from_iter(shapes.iter().map(|it| matches!(it, Activity::Call(_))));
+        let calls = calls.rows(&are_calls, |row, [gap, duration_ns, ..]| {
+            row.start_ns = row.end_ns.wrapping_add(unzigzag(gap));
+            row.end_ns = row.start_ns.wrapping_add(duration_ns);
+        })?;
+
+        let are_operations = Vec::from_iter(shapes.iter().map(|it| it.operation().is_some()));
+        let (mut launches, mut durations_ns) = (Launches::default(), vec![0u64; shapes.len()]);
+        launches.fill(&calls);
+        let operations =
+            operations.rows(&are_operations, |row, [ticks, rest, duration, node]| {
+                let miss_ns = (unzigzag(ticks) << TICK_BITS | rest).wrapping_sub(HALF_TICK_NS);
+                let duration_ns = &mut durations_ns[row.shape as usize];
+                *duration_ns = duration_ns.wrapping_add(unzigzag(duration));
+                row.start_ns = launches.start_ns(row.correlation, row.end_ns).wrapping_add(miss_ns);
+                row.end_ns = row.start_ns.wrapping_add(*duration_ns);
+                row.graph_node = row.graph_node.wrapping_add(unzigzag(node));
+            })?;
+        Ok(Bulk { shapes, calls, operations })
+    }
+}
+
+#[derive(Default)]
+struct StoredRows<'a> {
+    /// Stands for the row before the first.
+    before: Row,
+    count: usize,
+    columns: Vec<Planes<'a>>,
+}
+
+impl<'a> StoredRows<'a> {
+    fn take(input: &mut Cursor<'a>, count: usize, columns: usize) -> Result<Self, Malformed> {
+        if count == 0 {
+            return Ok(Self::default());
+        }
+        let before =
+            Row { end_ns: input.u64()?, correlation: Correlation(input.u32()?), ..Row::default() };
+        let columns = (0..columns).map(|_| Planes::take(input, count)).collect::<Result<_, _>>()?;
+        Ok(Self { before, count, columns })
+    }
+
+    /// `finish` turns the times of the row before into a row's own, by the columns after the first two.
+    fn rows(
+        &self,
+        has_shape: &[bool],
+        mut finish: impl FnMut(&mut Row, [u64; 4]),
+    ) -> Result<Vec<Row>, Malformed> {
+        let (mut rows, mut row) = (Vec::with_capacity(self.count), self.before);
+        let mut columns = [[0; AT_ONCE]; OPERATION_COLUMNS];
+        for first in (0..self.count).step_by(AT_ONCE) {
+            let count = AT_ONCE.min(self.count - first);
+            for (planes, values) in self.columns.iter().zip(&mut columns) {
+                planes.join_into(&mut values[..count], first);
+            }
+            let [shapes, steps, a, b, c, d] = &columns;
+            if !shapes[..count].iter().all(|&it| has_shape.get(it as usize) == Some(&true)) {
+                return Err(Malformed);
+            }
+            rows.extend((0..count).map(|at| {
+                row.shape = shapes[at] as u32;
+                row.correlation.0 = row.correlation.0.wrapping_add(unzigzag(steps[at]) as u32);
+                finish(&mut row, [a[at], b[at], c[at], d[at]]);
+                row
+            }));
+        }
+        Ok(rows)
+    }
+}

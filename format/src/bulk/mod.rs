@@ -1,0 +1,100 @@
+//! The routine calls and operations of a block, which are nearly all of a log. Each is a small [`Row`]
+//! and a shape that it shares with others.
+
+mod columns;
+mod writer;
+
+pub(crate) use writer::BulkWriter;
+pub use writer::ShapeId;
+
+use crate::activity::*;
+use crate::bytes::{Cursor, Malformed};
+use crate::digest::Digest;
+use crate::name::NameList;
+use crate::table::read_tables;
+use crate::values::Correlation;
+use columns::Stored;
+use std::num::NonZeroU64;
+
+/// What differs among the records of one shape. A time or node that is absent is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Row {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub graph_node: u64,
+    pub correlation: Correlation,
+    /// A place among the shapes.
+    pub shape: u32,
+}
+
+/// Calls and operations, in the order in which they were written.
+#[derive(Debug, Default)]
+pub struct Bulk {
+    /// Only those of their fields count that a [`Row`] lacks.
+    pub shapes: Vec<Activity>,
+    pub calls: Vec<Row>,
+    pub operations: Vec<Row>,
+}
+
+impl Row {
+    /// `None` unless it is a call or an operation.
+    #[inline]
+    pub fn of(activity: &Activity, shape: u32) -> Option<Self> {
+        let (correlation, graph_node) = match *activity {
+            Activity::Kernel(Kernel { correlation, graph_node, .. })
+            | Activity::Memcpy(Memcpy { correlation, graph_node, .. })
+            | Activity::Memset(Memset { correlation, graph_node, .. }) => (correlation, graph_node),
+            Activity::Replay(Replay { correlation, .. })
+            | Activity::Call(Call { correlation, .. }) => (correlation, None),
+            _ => return None,
+        };
+        let [start_ns, end_ns] = activity.times();
+        let [start_ns, end_ns, graph_node] =
+            [start_ns, end_ns, graph_node].map(|it| it.map_or(0, NonZeroU64::get));
+        Some(Self { start_ns, end_ns, graph_node, correlation, shape })
+    }
+
+    /// The whole record.
+    fn with(&self, shape: &Activity) -> Activity {
+        let mut activity = shape.clone();
+        if let Activity::Kernel(Kernel { start_ns, end_ns, correlation, .. })
+        | Activity::Memcpy(Memcpy { start_ns, end_ns, correlation, .. })
+        | Activity::Memset(Memset { start_ns, end_ns, correlation, .. })
+        | Activity::Replay(Replay { start_ns, end_ns, correlation, .. })
+        | Activity::Call(Call { start_ns, end_ns, correlation, .. }) = &mut activity
+        {
+            [*start_ns, *end_ns] = [self.start_ns, self.end_ns].map(NonZeroU64::new);
+            *correlation = self.correlation;
+        }
+        if let Activity::Kernel(Kernel { graph_node, .. })
+        | Activity::Memcpy(Memcpy { graph_node, .. })
+        | Activity::Memset(Memset { graph_node, .. }) = &mut activity
+        {
+            *graph_node = NonZeroU64::new(self.graph_node);
+        }
+        activity
+    }
+}
+
+impl Bulk {
+    pub(crate) fn read(
+        input: &mut Cursor,
+        digests: &[Digest],
+        names: &NameList,
+    ) -> Result<Self, Malformed> {
+        let counts = [true, false].map(|of_calls| {
+            let such = digests.iter().filter(|it| it.device().is_none() == of_calls);
+            such.map(|it| it.rows as usize).sum()
+        });
+        let (stored, mut shapes) = (Stored::take(input, counts)?, Vec::new());
+        match read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))? {
+            0 => stored.with(shapes),
+            _ => Err(Malformed),
+        }
+    }
+
+    pub(crate) fn activities(&self) -> impl Iterator<Item = Activity> {
+        let rows = self.operations.iter().chain(&self.calls);
+        rows.map(|row| row.with(&self.shapes[row.shape as usize]))
+    }
+}
