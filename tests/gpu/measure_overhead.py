@@ -142,6 +142,10 @@ def main():
             show(list(prefixes), *take_turns(lines, arguments.rounds))
             for name in (name for name in prefixes if name.startswith("floor")):
                 print(f"{name}:", ask(lines[name], "floor's bytes"), "bytes of records")
+        except EOFError:
+            time.sleep(5)
+            print("ended early:", {name: it.poll() for name, it in zip(prefixes, processes) if it.poll()})
+            raise
         finally:
             for process in processes:
                 process.kill()

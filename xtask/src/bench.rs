@@ -21,7 +21,7 @@ enum Benchmark {
     Ranks,
     /// The readers on 10 million records: the recording torch-train, again and again
     Reading,
-    /// The same on 100 million. The report needs about 80 bytes of memory for each
+    /// The same on 100 million
     LongReading,
     /// The drain thread's rate, and the size of the log
     Recording,
@@ -57,8 +57,8 @@ fn ranks(built: &Built) -> Result<()> {
 
 /// The player on torch-train, recorded at level `full`.
 fn replay(built: &Built, stand_in: &StandIn, folder: &Path, repeats: u32) -> Command {
-    let mut player = Command::new(built.file("player"));
-    player.args(["cuda", "nvtx", "work"]).env("LD_PRELOAD", built.file("libcuwake.so"));
+    let mut player = on_cores(1, built.file("cuwake"));
+    player.args(["run", "--"]).arg(built.file("player")).args(["cuda", "nvtx", "work"]);
     player
         .env("CUWAKE_OUTPUT", folder)
         .env("CUWAKE_LEVEL", "full")
@@ -73,25 +73,38 @@ fn reading(built: &Built, repeats: u32) -> Result<()> {
         run(&mut replay(built, &stand_in, folder, repeats))
     })?;
     let scratch = tempfile::tempdir_in(target_dir()?)?;
-    for words in [
-        "info",
-        "dump",
-        "report",
-        "report --from 60s --to 61s",
-        "export -f perfetto -o second --from 60s --to 61s",
-        "export -f perfetto -o trace",
-        "export -f parquet -o tables",
+    // The recording lasts 10.4 s, and the first 5 are start-up.
+    let cut = |round: u32| {
+        let from_s = (f64::from(round) * 10.36) as u32 + 7;
+        format!("--from {from_s}s --to {}s", from_s + 1)
+    };
+    let (early, late) = (cut(5), cut(repeats - 2));
+    for (words, cores) in [
+        ("info".into(), 1),
+        ("dump".into(), 1),
+        ("report".into(), 2),
+        (format!("report {early}"), 2),
+        (format!("report {late}"), 2),
+        (format!("export -f perfetto -o second {late}"), 1),
+        ("export -f perfetto -o trace".into(), 1),
+        ("export -f parquet -o tables".into(), 1),
     ] {
-        let mut cuwake = Command::new(built.file("cuwake"));
+        let mut cuwake = on_cores(cores, built.file("cuwake"));
         cuwake
             .args(words.split(' '))
             .arg(&logs)
             .current_dir(&scratch)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        timed(words, &mut cuwake)?;
+        timed(&words, &mut cuwake)?;
     }
     Ok(())
+}
+
+fn on_cores(count: u32, program: PathBuf) -> Command {
+    let mut taskset = Command::new("taskset");
+    taskset.arg(format!("{:x}", (1 << count) - 1)).arg(program);
+    taskset
 }
 
 fn recording(built: &Built) -> Result<()> {
@@ -99,11 +112,15 @@ fn recording(built: &Built) -> Result<()> {
     const RECORDS: u32 = 161_350;
     let (stand_in, scratch) =
         (StandIn::new(built, &cuwake_tests::recording("torch-train"))?, tempfile::tempdir()?);
-    let seconds = output_of(
-        replay(built, &stand_in, &scratch.path().join("long"), REPEATS).arg("drain-time"),
-    )?;
-    let rate = f64::from(REPEATS * RECORDS) / seconds.trim().parse::<f64>()? / 1e6;
-    println!("decode, encode and compress: {rate:.1} million records a second");
+    let rate = |_| -> Result<f64> {
+        let seconds = output_of(
+            replay(built, &stand_in, &scratch.path().join("long"), REPEATS).arg("drain-time"),
+        )?;
+        Ok(f64::from(REPEATS * RECORDS) / seconds.trim().parse::<f64>()? / 1e6)
+    };
+    let mut rates = (0..5).map(rate).collect::<Result<Vec<_>>>()?;
+    rates.sort_by(f64::total_cmp);
+    println!("decode, encode and compress: {rates:.1?} million records a second");
 
     let folder = scratch.path().join("paced");
     run(replay(built, &stand_in, &folder, 1).env("STAND_IN_REAL_TIME", "1"))?;

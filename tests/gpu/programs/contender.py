@@ -5,6 +5,7 @@ Usage: contender.py SOCKET STORMS_LIBRARY NAME
 
 import contextlib
 import ctypes
+import faulthandler
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+faulthandler.enable()
 address, library, name = sys.argv[1:]
 storms = ctypes.CDLL(library)
 torch.manual_seed(0)
@@ -75,6 +77,8 @@ TASKS = {
     "floor's bytes": lambda: ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).floor_returned_bytes(),
 }
 train(small, 3)
+if "FLOOR_REST" in os.environ:
+    ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).floor_rest()
 if name == "torch.profiler":
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
     profiler.start()

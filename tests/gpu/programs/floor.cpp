@@ -1,5 +1,7 @@
 // The least that any CUPTI collector at level `standard` can cost: it asks for the same records and keeps none.
-// FLOOR_BUFFER_KIB, FLOOR_FLUSH_MS and FLOOR_ATTRIBUTES (such as "8=1 9=0", for the one-byte ones) try other settings.
+// These try other settings: FLOOR_BUFFER_KIB, FLOOR_FLUSH_MS, FLOOR_WORKER_MS (the period of CUPTI's own thread) and
+// FLOOR_ATTRIBUTES (such as "8=1 9=0", for the one-byte ones). FLOOR_REST=kinds switches the kinds off before the
+// turns, as after a window, and FLOOR_REST=calls also the calls, but for graph launches.
 #include <cupti.h>
 #include <unistd.h>
 
@@ -44,13 +46,23 @@ void CUPTIAPI take_back(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t fil
     spare.push_back(buffer);
 }
 
-void allow_calls_that_matter(CUpti_CallbackDomain domain, uint32_t count, CUptiResult (*allow)(CUpti_CallbackId, uint8_t)) {
+void allow_calls_that_matter(CUpti_CallbackDomain domain, uint32_t count, CUptiResult (*allow)(CUpti_CallbackId, uint8_t), bool on) {
     for (uint32_t id = 1; id < count; id++) {
         const char *name = nullptr;
         if (cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
         for (const char *part : {"Launch", "Memcpy", "Memset", "Synchronize", "EventRecord", "WaitEvent", "Malloc", "MemAlloc", "Free"})
-            if (strstr(name, part)) allow(id, 1);
+            if (strstr(name, part)) allow(id, on || strstr(name, "GraphLaunch"));
     }
+}
+
+void switch_calls(bool on) {
+    allow_calls_that_matter(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_SIZE, cuptiActivityEnableRuntimeApi, on);
+    allow_calls_that_matter(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_SIZE, cuptiActivityEnableDriverApi, on);
+}
+
+void switch_kinds(bool on) {
+    for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET, CUPTI_ACTIVITY_KIND_MARKER})
+        check((on ? cuptiActivityEnable : cuptiActivityDisable)(kind));
 }
 
 void start() {
@@ -63,10 +75,9 @@ void start() {
     }
     check(cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM));
     check(cuptiActivityRegisterCallbacks(lend, take_back));
-    for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET, CUPTI_ACTIVITY_KIND_MARKER})
-        check(cuptiActivityEnable(kind));
-    allow_calls_that_matter(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_SIZE, cuptiActivityEnableRuntimeApi);
-    allow_calls_that_matter(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_SIZE, cuptiActivityEnableDriverApi);
+    if (getenv("FLOOR_WORKER_MS")) check(cuptiActivityFlushPeriod(setting("FLOOR_WORKER_MS", 0)));
+    switch_kinds(true);
+    switch_calls(true);
     std::thread([period_ms = setting("FLOOR_FLUSH_MS", 250)] {
         for (;; cuptiActivityFlushAll(0)) usleep(period_ms * 1000);
     }).detach();
@@ -75,6 +86,11 @@ void start() {
 }  // namespace
 
 extern "C" long floor_returned_bytes() { return returned_bytes; }
+
+extern "C" void floor_rest() {
+    switch_kinds(false);
+    if (!strcmp(getenv("FLOOR_REST"), "calls")) switch_calls(false);
+}
 
 extern "C" int InitializeInjection() {
     static std::once_flag once;
