@@ -1,7 +1,8 @@
 //! What each level switches on in CUPTI.
 
 use crate::cuda::calls::Calls;
-use crate::cuda::cupti::{Cupti, CuptiError};
+use crate::cuda::cupti::{Cupti, CuptiError, Subscription};
+use crate::dependencies;
 use cupti_sys::*;
 use cuwake_format::Level;
 use std::sync::Arc;
@@ -32,10 +33,14 @@ const BY_LEVEL: &[(Level, Kind)] = &[
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies")),
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMSET, "memsets")),
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_OVERHEAD, "its own overhead")),
-    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_CUDA_EVENT, "CUDA events")),
-    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, "synchronisation")),
     (Level::Full, Kind(CUPTI_ACTIVITY_KIND_MEMORY2, "allocations")),
     (Level::All, Kind(CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, "the driver's own launches")),
+];
+
+/// Each costs as much as tracing every call.
+const DEPENDENCIES: [Kind; 2] = [
+    Kind(CUPTI_ACTIVITY_KIND_CUDA_EVENT, "CUDA events"),
+    Kind(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, "synchronisation"),
 ];
 
 /// With this on, a graph's nodes make no records of their own.
@@ -72,6 +77,8 @@ pub struct Switches {
     has_setup: bool,
     takes_nvtx: bool,
     takes_whole_graphs: bool,
+    /// While we have it, level `full` needs no [`DEPENDENCIES`].
+    subscription: Option<Subscription>,
     refusals: Vec<Refusal>,
 }
 
@@ -99,6 +106,7 @@ impl Switches {
             has_setup: false,
             takes_nvtx: false,
             takes_whole_graphs: false,
+            subscription: None,
             refusals: Vec::new(),
         }
     }
@@ -113,6 +121,23 @@ impl Switches {
         (self.has_setup, self.takes_nvtx) = (true, level >= NVTX_LEVEL);
         SETUP.iter().for_each(|kind| self.switch(kind, true));
         self.restore_nvtx();
+    }
+
+    /// For when CUDA starts. Returns whether CUPTI's one subscription was free.
+    pub fn take_dependencies_from_callbacks(&mut self) -> bool {
+        let subscribed = dependencies::subscribe(self.cupti, &self.calls);
+        self.subscription =
+            subscribed.inspect_err(|error| tracing::info!("no callbacks: {error}")).ok();
+        self.subscription.is_some()
+    }
+
+    /// CUPTI's own records take the place of the callbacks, for good.
+    pub fn give_up_subscription(&mut self, is_cupti_ours: bool) {
+        let Some(subscription) = self.subscription.take() else { return };
+        _ = self.cupti.unsubscribe(subscription).inspect_err(|error| tracing::warn!("{error}"));
+        if is_cupti_ours && self.level == Some(Level::Full) {
+            DEPENDENCIES.iter().for_each(|kind| self.switch(kind, true));
+        }
     }
 
     pub fn time_events(&mut self) {
@@ -146,8 +171,11 @@ impl Switches {
         if self.takes_whole_graphs && before.is_some() != level.is_some() && may_change {
             self.switch(&WHOLE_GRAPHS, level.is_some());
         }
-        for (lowest, kind) in BY_LEVEL {
-            let [was_on, on] = [before, level].map(|level| level >= Some(*lowest));
+        let for_dependencies = if self.subscription.is_some() { Level::All } else { Level::Full };
+        let kinds = BY_LEVEL.iter().map(|(lowest, kind)| (*lowest, kind));
+        for (lowest, kind) in kinds.chain(DEPENDENCIES.iter().map(|kind| (for_dependencies, kind)))
+        {
+            let [was_on, on] = [before, level].map(|level| level >= Some(lowest));
             let must_stay = kind.0 == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
                 && !self.cupti.can_stop_tracing_kernels();
             if on != was_on && (on || !must_stay) {

@@ -27,6 +27,7 @@ mod communicators;
 mod cuda;
 mod current;
 mod decode;
+mod dependencies;
 mod drain;
 mod entry;
 mod error;

@@ -25,7 +25,7 @@ use crate::triggers::{self, by_range, remote};
 use crate::windows::Windows;
 use crate::worker::Worker;
 use crate::{buffers, clock, current, messages, nvtx, process, queue, writer};
-use cuwake_format::{Note, Trouble};
+use cuwake_format::{Level, Note, Trouble};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -218,6 +218,14 @@ fn start(
     if settings.whole_graphs {
         switches.take_whole_graphs();
     }
+    // Only CUPTI's own records have the times of events, and that one trigger needs the subscription itself.
+    let wants_callbacks = settings.level == Level::Full
+        && !settings.event_times
+        && !matches!(settings.plan, Plan::ProfilerApi(_));
+    let has_subscription = wants_callbacks
+        && is_with_cuda
+        && rival.is_none()
+        && switches.take_dependencies_from_callbacks();
     let lets_cupti_take_nvtx = is_with_cuda && rival.is_none() && settings.plan == Plan::WholeRun;
     if lets_cupti_take_nvtx {
         switches.start_with_cuda(settings.level);
@@ -250,7 +258,7 @@ fn start(
     }
     recorder.drain.order(Order::Ship(Flush { now: clock::now(), ..Flush::default() }));
     recorder.publish();
-    rival::watch(cupti);
+    rival::watch(cupti, has_subscription);
     by_range::open_if_due();
     Ok(recorder)
 }

@@ -162,6 +162,11 @@ impl Windows {
         self.set_rival(Some(rival), clock::now());
     }
 
+    /// For just before another profiler asks for CUPTI's subscription.
+    pub fn give_up_subscription(&mut self) {
+        self.switches.give_up_subscription(self.is_ours());
+    }
+
     /// Notices that another profiler has taken CUPTI unannounced, and takes it back once that has left.
     pub fn follow_owner(&mut self) {
         if self.stopped.is_some() {

@@ -9,6 +9,12 @@ pub struct CUctx_st {
 }
 pub type CUcontext = *mut CUctx_st;
 #[repr(C)]
+#[derive(Debug)]
+pub struct CUstream_st {
+    _unused: [u8; 0],
+}
+pub type CUstream = *mut CUstream_st;
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct CUuuid_st {
     pub bytes: [::std::os::raw::c_char; 16usize],
@@ -95,6 +101,35 @@ pub const CUPTI_CB_DOMAIN_STATE: CUpti_CallbackDomain = 6;
 pub const CUPTI_CB_DOMAIN_SIZE: CUpti_CallbackDomain = 7;
 pub const CUPTI_CB_DOMAIN_FORCE_INT: CUpti_CallbackDomain = 2147483647;
 pub type CUpti_CallbackDomain = ::std::os::raw::c_uint;
+pub const CUPTI_CBID_RESOURCE_INVALID: CUpti_CallbackIdResource = 0;
+pub const CUPTI_CBID_RESOURCE_CONTEXT_CREATED: CUpti_CallbackIdResource = 1;
+pub const CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING: CUpti_CallbackIdResource = 2;
+pub const CUPTI_CBID_RESOURCE_STREAM_CREATED: CUpti_CallbackIdResource = 3;
+pub const CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING: CUpti_CallbackIdResource = 4;
+pub const CUPTI_CBID_RESOURCE_CU_INIT_FINISHED: CUpti_CallbackIdResource = 5;
+pub const CUPTI_CBID_RESOURCE_MODULE_LOADED: CUpti_CallbackIdResource = 6;
+pub const CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING: CUpti_CallbackIdResource = 7;
+pub const CUPTI_CBID_RESOURCE_MODULE_PROFILED: CUpti_CallbackIdResource = 8;
+pub const CUPTI_CBID_RESOURCE_GRAPH_CREATED: CUpti_CallbackIdResource = 9;
+pub const CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING: CUpti_CallbackIdResource = 10;
+pub const CUPTI_CBID_RESOURCE_GRAPH_CLONED: CUpti_CallbackIdResource = 11;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_CREATE_STARTING: CUpti_CallbackIdResource = 12;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED: CUpti_CallbackIdResource = 13;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING: CUpti_CallbackIdResource = 14;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_DEPENDENCY_CREATED: CUpti_CallbackIdResource = 15;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_DEPENDENCY_DESTROY_STARTING: CUpti_CallbackIdResource = 16;
+pub const CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATE_STARTING: CUpti_CallbackIdResource = 17;
+pub const CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATED: CUpti_CallbackIdResource = 18;
+pub const CUPTI_CBID_RESOURCE_GRAPHEXEC_DESTROY_STARTING: CUpti_CallbackIdResource = 19;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED: CUpti_CallbackIdResource = 20;
+pub const CUPTI_CBID_RESOURCE_STREAM_ATTRIBUTE_CHANGED: CUpti_CallbackIdResource = 21;
+pub const CUPTI_CBID_RESOURCE_GRAPH_NODE_UPDATED: CUpti_CallbackIdResource = 22;
+pub const CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS: CUpti_CallbackIdResource = 23;
+pub const CUPTI_CBID_RESOURCE_LOGICAL_ENDPOINT_CREATED: CUpti_CallbackIdResource = 24;
+pub const CUPTI_CBID_RESOURCE_LOGICAL_ENDPOINT_DESTROYED: CUpti_CallbackIdResource = 25;
+pub const CUPTI_CBID_RESOURCE_SIZE: CUpti_CallbackIdResource = 26;
+pub const CUPTI_CBID_RESOURCE_FORCE_INT: CUpti_CallbackIdResource = 2147483647;
+pub type CUpti_CallbackIdResource = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct CUpti_CallbackData {
@@ -107,6 +142,18 @@ pub struct CUpti_CallbackData {
     pub contextUid: u32,
     pub correlationData: *mut u64,
     pub correlationId: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUpti_ResourceData {
+    pub context: CUcontext,
+    pub resourceHandle: CUpti_ResourceData__bindgen_ty_1,
+    pub resourceDescriptor: *mut ::std::os::raw::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union CUpti_ResourceData__bindgen_ty_1 {
+    pub stream: CUstream,
 }
 pub type CUpti_CallbackId = u32;
 pub type CUpti_CallbackFunc = ::std::option::Option<
@@ -123,6 +170,16 @@ pub struct CUpti_Subscriber_st {
     _unused: [u8; 0],
 }
 pub type CUpti_SubscriberHandle = *mut CUpti_Subscriber_st;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUpti_SubscriberParams {
+    pub structSize: usize,
+    pub subscriberName: *const ::std::os::raw::c_char,
+    pub oldSubscriberName: *mut ::std::os::raw::c_char,
+    pub oldSubscriberSize: usize,
+    pub allowMultipleSubscribers: u8,
+    pub padding: [u8; 7usize],
+}
 pub const CUPTI_METRIC_VALUE_KIND_DOUBLE: CUpti_MetricValueKind = 0;
 pub const CUPTI_METRIC_VALUE_KIND_UINT64: CUpti_MetricValueKind = 1;
 pub const CUPTI_METRIC_VALUE_KIND_PERCENT: CUpti_MetricValueKind = 2;
@@ -736,6 +793,19 @@ pub struct Cupti {
         ) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiSubscribe_v2: Result<
+        unsafe extern "C" fn(
+            subscriber: *mut CUpti_SubscriberHandle,
+            callback: CUpti_CallbackFunc,
+            userdata: *mut ::std::os::raw::c_void,
+            pParams: *mut CUpti_SubscriberParams,
+        ) -> CUptiResult,
+        ::libloading::Error,
+    >,
+    pub cuptiUnsubscribe: Result<
+        unsafe extern "C" fn(subscriber: CUpti_SubscriberHandle) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiEnableCallback: Result<
         unsafe extern "C" fn(
             enable: u32,
@@ -755,6 +825,23 @@ pub struct Cupti {
     >,
     pub cuptiGetTimestamp:
         Result<unsafe extern "C" fn(timestamp: *mut u64) -> CUptiResult, ::libloading::Error>,
+    pub cuptiGetContextId: Result<
+        unsafe extern "C" fn(context: CUcontext, contextId: *mut u32) -> CUptiResult,
+        ::libloading::Error,
+    >,
+    pub cuptiGetStreamIdEx: Result<
+        unsafe extern "C" fn(
+            context: CUcontext,
+            stream: CUstream,
+            perThreadStream: u8,
+            streamId: *mut u32,
+        ) -> CUptiResult,
+        ::libloading::Error,
+    >,
+    pub cuptiGetDeviceId: Result<
+        unsafe extern "C" fn(context: CUcontext, deviceId: *mut u32) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiActivityEnable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityEnableAndDump:
@@ -830,9 +917,14 @@ impl Cupti {
         let cuptiGetResultString = __library.get(b"cuptiGetResultString\0").map(|sym| *sym);
         let cuptiGetVersion = __library.get(b"cuptiGetVersion\0").map(|sym| *sym);
         let cuptiSubscribe = __library.get(b"cuptiSubscribe\0").map(|sym| *sym);
+        let cuptiSubscribe_v2 = __library.get(b"cuptiSubscribe_v2\0").map(|sym| *sym);
+        let cuptiUnsubscribe = __library.get(b"cuptiUnsubscribe\0").map(|sym| *sym);
         let cuptiEnableCallback = __library.get(b"cuptiEnableCallback\0").map(|sym| *sym);
         let cuptiGetCallbackName = __library.get(b"cuptiGetCallbackName\0").map(|sym| *sym);
         let cuptiGetTimestamp = __library.get(b"cuptiGetTimestamp\0").map(|sym| *sym);
+        let cuptiGetContextId = __library.get(b"cuptiGetContextId\0").map(|sym| *sym);
+        let cuptiGetStreamIdEx = __library.get(b"cuptiGetStreamIdEx\0").map(|sym| *sym);
+        let cuptiGetDeviceId = __library.get(b"cuptiGetDeviceId\0").map(|sym| *sym);
         let cuptiActivityEnable = __library.get(b"cuptiActivityEnable\0").map(|sym| *sym);
         let cuptiActivityEnableAndDump =
             __library.get(b"cuptiActivityEnableAndDump\0").map(|sym| *sym);
@@ -861,9 +953,14 @@ impl Cupti {
             cuptiGetResultString,
             cuptiGetVersion,
             cuptiSubscribe,
+            cuptiSubscribe_v2,
+            cuptiUnsubscribe,
             cuptiEnableCallback,
             cuptiGetCallbackName,
             cuptiGetTimestamp,
+            cuptiGetContextId,
+            cuptiGetStreamIdEx,
+            cuptiGetDeviceId,
             cuptiActivityEnable,
             cuptiActivityEnableAndDump,
             cuptiActivityDisable,
@@ -900,6 +997,20 @@ impl Cupti {
             subscriber, callback, userdata,
         )
     }
+    pub unsafe fn cuptiSubscribe_v2(
+        &self,
+        subscriber: *mut CUpti_SubscriberHandle,
+        callback: CUpti_CallbackFunc,
+        userdata: *mut ::std::os::raw::c_void,
+        pParams: *mut CUpti_SubscriberParams,
+    ) -> CUptiResult {
+        (self.cuptiSubscribe_v2.as_ref().expect("Expected function, got error."))(
+            subscriber, callback, userdata, pParams,
+        )
+    }
+    pub unsafe fn cuptiUnsubscribe(&self, subscriber: CUpti_SubscriberHandle) -> CUptiResult {
+        (self.cuptiUnsubscribe.as_ref().expect("Expected function, got error."))(subscriber)
+    }
     pub unsafe fn cuptiEnableCallback(
         &self,
         enable: u32,
@@ -923,6 +1034,28 @@ impl Cupti {
     }
     pub unsafe fn cuptiGetTimestamp(&self, timestamp: *mut u64) -> CUptiResult {
         (self.cuptiGetTimestamp.as_ref().expect("Expected function, got error."))(timestamp)
+    }
+    pub unsafe fn cuptiGetContextId(&self, context: CUcontext, contextId: *mut u32) -> CUptiResult {
+        (self.cuptiGetContextId.as_ref().expect("Expected function, got error."))(
+            context, contextId,
+        )
+    }
+    pub unsafe fn cuptiGetStreamIdEx(
+        &self,
+        context: CUcontext,
+        stream: CUstream,
+        perThreadStream: u8,
+        streamId: *mut u32,
+    ) -> CUptiResult {
+        (self.cuptiGetStreamIdEx.as_ref().expect("Expected function, got error."))(
+            context,
+            stream,
+            perThreadStream,
+            streamId,
+        )
+    }
+    pub unsafe fn cuptiGetDeviceId(&self, context: CUcontext, deviceId: *mut u32) -> CUptiResult {
+        (self.cuptiGetDeviceId.as_ref().expect("Expected function, got error."))(context, deviceId)
     }
     pub unsafe fn cuptiActivityEnable(&self, kind: CUpti_ActivityKind) -> CUptiResult {
         (self.cuptiActivityEnable.as_ref().expect("Expected function, got error."))(kind)

@@ -181,6 +181,46 @@ fn event_times_are_asked_for_only_on_request() {
 }
 
 #[test]
+fn callbacks_give_the_order_and_the_timers_that_cupti_s_own_records_do() {
+    for name in ["streams", "dependencies", "timers"] {
+        let (by_records, by_callbacks) = (Scene::of(name).recorded("full"), Scene::of(name));
+        by_callbacks
+            .preloaded(&[])
+            .env("CUWAKE_LEVEL", "full")
+            .env("STAND_IN_ARGUMENTS", "1")
+            .succeeds();
+        let (theirs, ours) = (by_records.dump(), by_callbacks.dump());
+        let fields = ["correlation", "context", "stream"];
+        assert_eq!(ours.pick("event", &fields), theirs.pick("event", &fields));
+        assert!(ours.of("event").iter().all(|it| it["recording"].as_u64() > Some(1 << 40)));
+
+        let ids = Vec::from_iter(theirs.of("kernel").iter().map(|it| it["id"].to_string()));
+        for pair in ids
+            .windows(2)
+            .map(|it| [&*it[0], &it[1]])
+            .chain(ids.windows(3).map(|it| [&*it[0], &it[2]]))
+        {
+            let answer =
+                |scene: &Scene| pick(&scene.json_with("order", &pair), &["verdict", "basis"]);
+            assert_eq!(answer(&by_callbacks), answer(&by_records), "{name} {pair:?}");
+        }
+        let pairs = |scene: &Scene| each(&scene.json("timers")["pairs"], "not_covered");
+        assert_eq!(pairs(&by_callbacks), pairs(&by_records));
+    }
+}
+
+#[test]
+fn another_profiler_gets_the_subscription_and_cupti_s_own_records_take_over() {
+    let scene = Scene::of("streams");
+    let subscribe = format!("subscribe={}", scene.stand_in.cupti.display());
+    let mut player = scene.preloaded(&["cuda", &subscribe, "work"]);
+    let ended = player.env("CUWAKE_LEVEL", "full").env("STAND_IN_ARGUMENTS", "1").succeeds();
+    assert_has(&ended.stdout, "enter cudaLaunchKernel");
+    let recordings = |scene: &Scene| scene.dump().pick("event", &["recording"]);
+    assert_eq!(recordings(&scene), recordings(&Scene::of("streams").recorded("full")));
+}
+
+#[test]
 fn the_last_copy_is_asynchronous_in_name_only() {
     let report = Scene::of("copies").recorded("standard").json("report");
     let copy = &report["copies"][0];

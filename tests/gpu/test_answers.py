@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import CUWAKE, PROGRAMS, SCRATCH, GpuTest, compiled, execute, needs
+from harness import CUWAKE, PROGRAMS, SCRATCH, GpuTest, compiled, execute, needs, record
 from test_frameworks import TRAINING
 
 
@@ -32,7 +32,31 @@ def diff(a, b):
     return done.returncode, {(row["topic"], row["name"]) for row in json.loads(done.stdout)["regressions"]}
 
 
+def dependencies(recorded):
+    """What each successful call recorded or waited for, with ids that two runs share."""
+    events = recorded.of("event")
+    calls = {call["correlation"]: call["name"] for call in reversed(recorded.of("call"))}
+    plain = [it for it in events if calls[it["correlation"]].startswith(("cudaEventRecord_", "cuEventRecord"))]
+    waits = [it for it in recorded.of("sync") if not it["return_code"] and it["correlation"] in calls]
+    waits = [it for it in waits if "Query" not in calls[it["correlation"]]]
+    lines = sorted(plain + waits, key=lambda line: line["correlation"])
+    places = {(it["event"], it["recording"]): place for place, it in enumerate(lines) if it["kind"] == "event"}
+    return [
+        (
+            calls[it["correlation"]],
+            it.get("wait"),
+            # For these two CUPTI gives the current context, or the event's.
+            None if it.get("wait") in ("host_for_stream", "host_for_event") else it["context"],
+            it["stream"],
+            places.get((it["event"], it["recording"])),
+        )
+        for it in lines
+    ]
+
+
 class Answers(GpuTest):
+    maxDiff = None
+
     @unittest.skipUnless(shutil.which("nsys"), "nsys is not on PATH")
     def test_kernels_queues_and_ranges_agree_with_nsys(self):
         profile = Path(tempfile.mkdtemp(dir=SCRATCH.name)) / "fixed.nsys-rep"
@@ -91,6 +115,25 @@ class Answers(GpuTest):
             with self.subTest(f"{a} {b}"):
                 order = recorded.json("order", a, b)
                 self.assertEqual((order["verdict"], order["basis"]), (verdict, basis))
+
+    def test_a_wait_for_a_stream_of_another_context_is_a_dependency(self):
+        recorded = self.whole(answers(), "contexts", CUWAKE_LEVEL="full")
+        self.assertEqual(recorded.json("order", "awaited", "waiter")["basis"], "dependency")
+        self.assertEqual(
+            recorded.of("sync", wait="host_for_stream")[-1]["context"], recorded.of("kernel")[0]["context"]
+        )
+
+    def test_callbacks_give_the_records_that_cupti_makes_at_level_all(self):
+        for case in ("dependencies", "timers", "contexts"):
+            with self.subTest(case):
+                ours, theirs = (self.whole(answers(), case, CUWAKE_LEVEL=level) for level in ("full", "all"))
+                self.assertGreater(min(event["recording"] for event in ours.of("event")), 1 << 40)
+                self.assertEqual(dependencies(ours), dependencies(theirs))
+
+    @needs("torch")
+    def test_torch_profiler_gets_its_events_at_level_full(self):
+        profiled = record(sys.executable, PROGRAMS / "under_profiler.py", *TRAINING, CUWAKE_LEVEL="full")
+        self.assertGreater(json.loads(profiled.stdout.splitlines()[-1])["kernel"], 0)
 
     def test_an_event_pair_spans_what_the_program_measured(self):
         for has_times, slack_ns in ((False, (-200_000, 1_000)), (True, (-10_000, 10_000))):

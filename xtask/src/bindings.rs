@@ -23,12 +23,17 @@ pub const FUNCTIONS: &[&str] = &[
     "cuptiActivitySetAttribute",
     "cuptiEnableCallback",
     "cuptiGetCallbackName",
+    "cuptiGetContextId",
+    "cuptiGetDeviceId",
     "cuptiGetResultString",
+    "cuptiGetStreamIdEx",
     "cuptiGetTimestamp",
     "cuptiGetVersion",
     "cuptiNvtxInitialize2",
     "cuptiSetThreadIdType",
     "cuptiSubscribe",
+    "cuptiSubscribe_v2",
+    "cuptiUnsubscribe",
 ];
 
 const TYPES: &[&str] = &[
@@ -50,6 +55,8 @@ const TYPES: &[&str] = &[
     "CUpti_ActivitySynchronization2",
     "CUpti_CallbackData",
     "CUpti_CallbackFunc",
+    "CUpti_CallbackIdResource",
+    "CUpti_ResourceData",
 ];
 
 /// CUPTI exports `cuptiNvtxInitialize2` for NVTX injection, but no header declares it.

@@ -145,7 +145,9 @@ fn assumptions(version: u32, library_answers: bool) -> Facts {
     }
     for function in crate::bindings::FUNCTIONS {
         let is_there = match *function {
-            "cuptiActivityEnableCudaEventDeviceTimestamps" => version >= 130_000,
+            "cuptiActivityEnableCudaEventDeviceTimestamps" | "cuptiSubscribe_v2" => {
+                version >= 130_000
+            }
             _ => !function.ends_with("Api") || version >= FIRST_WITH_ALLOW_LIST,
         };
         assumed.insert(format!("has {function}"), u8::from(is_there).to_string());

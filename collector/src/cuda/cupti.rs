@@ -2,7 +2,7 @@
 
 use super::{c_text, file_holding};
 use cupti_sys::*;
-use cuwake_format::Timestamp;
+use cuwake_format::{ContextId, DeviceId, StreamId, Timestamp};
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr;
@@ -35,6 +35,9 @@ macro_rules! call {
         }
     };
 }
+
+/// CUPTI's handle of our subscription.
+pub(crate) struct Subscription(usize);
 
 /// Never unloaded and never finalised: after `cuptiFinalize`, a program's graph replays can fail.
 pub struct Cupti {
@@ -184,15 +187,95 @@ impl Cupti {
         &self,
         callback: CUpti_CallbackFunc,
         calls: impl IntoIterator<Item = (CUpti_CallbackDomain, u32)>,
-    ) -> Result<(), CuptiError> {
+    ) -> Result<Subscription, CuptiError> {
         let mut handle = ptr::null_mut();
         // SAFETY: the pointer is valid for the call, and the callback for good.
-        unsafe {
-            call!(self.cuptiSubscribe(&mut handle, callback, ptr::null_mut()))?;
-            calls
-                .into_iter()
-                .try_for_each(|(domain, id)| call!(self.cuptiEnableCallback(1, handle, domain, id)))
+        unsafe { call!(self.cuptiSubscribe(&mut handle, callback, ptr::null_mut())) }?;
+        let subscription = Subscription(handle.expose_provenance());
+        match calls
+            .into_iter()
+            .try_for_each(|(domain, id)| self.enable_callback(&subscription, domain, id))
+        {
+            Ok(()) => Ok(subscription),
+            Err(error) => self.unsubscribe(subscription).and(Err(error)),
         }
+    }
+
+    pub(crate) fn enable_callback(
+        &self,
+        &Subscription(handle): &Subscription,
+        domain: CUpti_CallbackDomain,
+        id: u32,
+    ) -> Result<(), CuptiError> {
+        // SAFETY: the handle is CUPTI's.
+        unsafe {
+            call!(self.cuptiEnableCallback(1, ptr::with_exposed_provenance_mut(handle), domain, id))
+        }
+    }
+
+    pub(crate) fn unsubscribe(&self, Subscription(handle): Subscription) -> Result<(), CuptiError> {
+        // SAFETY: the handle is CUPTI's.
+        unsafe { call!(self.cuptiUnsubscribe(ptr::with_exposed_provenance_mut(handle))) }
+    }
+
+    /// # Safety
+    /// The arguments must be another profiler's own, for the function without the last or with it.
+    pub(crate) unsafe fn pass_on_subscription(
+        &self,
+        handle: *mut CUpti_SubscriberHandle,
+        callback: CUpti_CallbackFunc,
+        data: *mut c_void,
+        options: Option<*mut CUpti_SubscriberParams>,
+    ) -> Result<(), CuptiError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match options {
+                None => call!(self.cuptiSubscribe(handle, callback, data)),
+                Some(options) => call!(self.cuptiSubscribe_v2(handle, callback, data, options)),
+            }
+        }
+    }
+
+    /// The addresses of those two functions.
+    pub(crate) fn subscribing_functions(&self) -> [Option<*const c_void>; 2] {
+        [
+            self.api.cuptiSubscribe.as_ref().ok().map(|&function| function as _),
+            self.api.cuptiSubscribe_v2.as_ref().ok().map(|&function| function as _),
+        ]
+    }
+
+    /// These three take the handles of a call that has just succeeded.
+    pub(crate) fn stream_id(
+        &self,
+        context: usize,
+        stream: usize,
+        is_per_thread: bool,
+    ) -> Option<StreamId> {
+        let (context, stream, mut id) = (
+            ptr::with_exposed_provenance_mut(context),
+            ptr::with_exposed_provenance_mut(stream),
+            0,
+        );
+        // SAFETY: the pointer is valid for the call, and the handles are alive.
+        unsafe { call!(self.cuptiGetStreamIdEx(context, stream, is_per_thread.into(), &mut id)) }
+            .ok()
+            .map(|()| StreamId(id))
+    }
+
+    pub(crate) fn context_id(&self, context: usize) -> Option<ContextId> {
+        let mut id = 0;
+        // SAFETY: as for a stream. CUPTI refuses a null context.
+        unsafe { call!(self.cuptiGetContextId(ptr::with_exposed_provenance_mut(context), &mut id)) }
+            .ok()
+            .map(|()| ContextId(id))
+    }
+
+    pub(crate) fn device_id(&self, context: usize) -> Option<DeviceId> {
+        let mut id = 0;
+        // SAFETY: as for a stream.
+        unsafe { call!(self.cuptiGetDeviceId(ptr::with_exposed_provenance_mut(context), &mut id)) }
+            .ok()
+            .map(|()| DeviceId(id))
     }
 
     pub(crate) fn allow_call(

@@ -2,12 +2,13 @@
 //!
 //! Another takes it by registering its own clock and buffer callbacks. It would then get a buffer of
 //! ours: torch.profiler throws that away with its first records, and others free it. So we have those
-//! two calls come to us first, and step aside. Where that fails, we notice only afterwards.
+//! two calls come to us first, and step aside. Where that fails, we notice only afterwards. A subscription
+//! that we hold is handed over in the same way.
 
 mod kineto;
 mod linking;
 
-use crate::cuda::cupti::Cupti;
+use crate::cuda::cupti::{Cupti, CuptiError};
 use crate::marks::this_thread;
 use crate::{buffers, clock, messages, recorder};
 use cupti_sys::*;
@@ -64,13 +65,18 @@ static CUPTI: OnceLock<&Cupti> = OnceLock::new();
 
 /// Has other profilers tell us before they start: PyTorch if it is loaded, and all that look for those
 /// functions from now on.
-pub fn watch(cupti: &'static Cupti) {
+pub fn watch(cupti: &'static Cupti, has_subscription: bool) {
     CUPTI.get_or_init(|| cupti);
-    let hooks: [(&CStr, *const c_void); 2] = [
+    let hooks: [(&CStr, *const c_void); 4] = [
         (c"cuptiActivityRegisterTimestampCallback", on_new_clock as _),
         (c"cuptiActivityRegisterCallbacks", on_new_callbacks as _),
+        (c"cuptiSubscribe", on_new_subscriber as _),
+        (c"cuptiSubscribe_v2", on_new_subscriber_with_options as _),
     ];
-    for ((name, hook), function) in hooks.into_iter().zip(cupti.registering_functions()) {
+    let subscribing = cupti.subscribing_functions().into_iter().filter(|_| has_subscription);
+    for ((name, hook), function) in
+        hooks.into_iter().zip(cupti.registering_functions().into_iter().chain(subscribing))
+    {
         let Some(function) = function else { continue };
         // It may use another copy of CUPTI than we do.
         let kineto =
@@ -115,4 +121,35 @@ extern "C" fn on_new_callbacks(
         Some(())
     });
     Cupti::code_of(outcome)
+}
+
+unsafe extern "C" fn on_new_subscriber(
+    handle: *mut CUpti_SubscriberHandle,
+    callback: CUpti_CallbackFunc,
+    data: *mut c_void,
+) -> CUptiResult {
+    // SAFETY: the arguments are the caller's own.
+    hand_over_subscription(|cupti| unsafe {
+        cupti.pass_on_subscription(handle, callback, data, None)
+    })
+}
+
+unsafe extern "C" fn on_new_subscriber_with_options(
+    handle: *mut CUpti_SubscriberHandle,
+    callback: CUpti_CallbackFunc,
+    data: *mut c_void,
+    options: *mut CUpti_SubscriberParams,
+) -> CUptiResult {
+    // SAFETY: the arguments are the caller's own.
+    hand_over_subscription(|cupti| unsafe {
+        cupti.pass_on_subscription(handle, callback, data, Some(options))
+    })
+}
+
+/// Without it, torch.profiler would get no GPU events.
+fn hand_over_subscription(subscribe: impl FnOnce(&Cupti) -> Result<(), CuptiError>) -> CUptiResult {
+    messages::contain_panic(|| {
+        recorder::running()?.ok()?.windows().ok().map(|mut it| it.give_up_subscription())
+    });
+    CUPTI.get().map_or(CUPTI_ERROR_UNKNOWN, |cupti| Cupti::code_of(subscribe(cupti)))
 }

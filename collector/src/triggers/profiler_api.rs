@@ -18,7 +18,7 @@ static ARMED: OnceLock<(Vec<(CUpti_CallbackDomain, u32)>, Occurrences)> = OnceLo
 pub fn arm(recorder: &Recorder, calls: &Calls, occurrences: Occurrences) -> Result<()> {
     _ = ARMED.set((calls.beginning_with("ProfilerStart"), occurrences));
     let subscribed = recorder.cupti.subscribe(Some(on_call), calls.beginning_with("Profiler"));
-    subscribed.map_err(|error| {
+    subscribed.map(drop).map_err(|error| {
         unavailable(format_args!("CUPTI will not tell of cudaProfilerStart: {error}"))
     })
 }

@@ -1,4 +1,5 @@
 // Programs whose order and timing are known by construction. Usage: answers CASE
+#include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
@@ -159,6 +160,31 @@ void timers() {
     CHECK(cudaDeviceSynchronize());
 }
 
+// The calls name streams of a context that is not the current one, and every sort of default stream.
+void contexts() {
+    cudaStream_t first = new_stream();
+    cudaEvent_t event = new_event();
+    RUN(awaited, first, 1000);
+    for (cudaStream_t stream : {cudaStream_t(0), cudaStreamLegacy, cudaStreamPerThread}) {
+        CHECK(cudaEventRecord(event, stream));
+        CHECK(cudaStreamWaitEvent(stream, event));
+        CHECK(cudaStreamSynchronize(stream));
+    }
+    CUcontext other;
+#if CUDA_VERSION >= 13000
+    CHECK(cudaError_t(cuCtxCreate(&other, nullptr, 0, 0)));
+#else
+    CHECK(cudaError_t(cuCtxCreate(&other, 0, 0)));
+#endif
+    cudaStream_t second = new_stream();
+    CHECK(cudaError_t(cuEventRecord(event, first)));
+    CHECK(cudaStreamWaitEvent(second, event));
+    RUN(waiter, second, 200);
+    CHECK(cudaError_t(cuStreamSynchronize(first)));
+    CHECK(cudaEventSynchronize(event));
+    CHECK(cudaDeviceSynchronize());
+}
+
 int main(int argc, char **argv) {
-    return run_named({{"fixed", fixed}, {"dependencies", dependencies}, {"timers", timers}}, argc, argv);
+    return run_named({{"fixed", fixed}, {"dependencies", dependencies}, {"timers", timers}, {"contexts", contexts}}, argc, argv);
 }

@@ -8,12 +8,14 @@
 //! | `STAND_IN_REAL_TIME` | play it no faster than it was recorded |
 //! | `STAND_IN_LIVE` | keep the wall clock, for programs that launch on the driver's simulated GPU |
 //! | `STAND_IN_ID_STEP` | count the correlation ids of those launches in such steps |
+//! | `STAND_IN_ARGUMENTS` | allow callbacks on resources, and make those on events and waits with arguments |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
 //! | `STAND_IN_WITHHOLD` | give up a buffer that is not full only to a forced flush |
 //! | `STAND_IN_SLOW_READER` | make each buffer take 400 ms to read |
 //! | `STAND_IN_FLOOD` | stall the collector's drain thread until the play has ended |
 
+mod arguments;
 mod buffers;
 mod live;
 mod player;
@@ -243,11 +245,15 @@ unsafe extern "C" fn cuptiActivityGetNextRecord(
     filled: usize,
     record: &mut *mut u8,
 ) -> CUptiResult {
+    // By kind. A search would count as the collector's time in the benchmarks.
+    static SIZES: LazyLock<[Option<usize>; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|kind| raw_recording::layout::size(kind as u32, SCRIPT.cupti_version))
+    });
     // SAFETY: the caller passes a buffer that we filled, and null or our last answer.
     unsafe {
         let size_of_record = |record: *mut u8| match *record.cast() {
             live::FUTURE_KIND => live::FUTURE_BYTES,
-            kind => raw_recording::layout::size(kind, SCRIPT.cupti_version).unwrap(),
+            kind => SIZES[kind as usize].unwrap(),
         };
         let next = if record.is_null() { buffer } else { record.add(size_of_record(*record)) };
         if next >= buffer.add(filled) {
@@ -301,6 +307,9 @@ extern "C" fn cuptiEnableCallback(
     domain: CUpti_CallbackDomain,
     id: u32,
 ) -> CUptiResult {
+    if domain == CUPTI_CB_DOMAIN_RESOURCE && option("STAND_IN_ARGUMENTS").is_none() {
+        return CUPTI_ERROR_NOT_SUPPORTED;
+    }
     switch(&mut state().callbacks, (domain, Some(id)), on != 0)
 }
 

@@ -1,5 +1,6 @@
 //! Plays the script: moves the clock, fires callbacks, and fills buffers with what is enabled.
 
+use crate::arguments::{self, DriverCall};
 use crate::buffers::{Buffers, Running};
 use crate::script::{Action, Script, is_call};
 use cupti_sys::*;
@@ -105,6 +106,8 @@ pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *
             }
             if is_call(record.kind()) {
                 fire_callback(state, &as_call(&record), step.action);
+            } else if let Some(call) = arguments::call_behind(&record) {
+                fire_with_arguments(state, call);
             } else {
                 let annotate = annotate
                     .filter(|_| record.kind() == CUPTI_ACTIVITY_KIND_MARKER && !state.nvtx_hooked);
@@ -154,6 +157,28 @@ fn fire_callback(state: MutexGuard<State>, call: &CUpti_ActivityAPI, action: Act
     };
     // SAFETY: the data outlives the callback.
     unsafe { subscriber(user_data, domain, call.cbid, (&raw const data).cast()) };
+}
+
+fn fire_with_arguments(state: MutexGuard<State>, mut call: DriverCall) {
+    let is_named = |id: &u32| {
+        crate::call_name(CUPTI_CB_DOMAIN_DRIVER_API, *id)
+            .is_some_and(|it| it.as_bytes() == call.name.as_bytes())
+    };
+    let wanted = state
+        .callbacks
+        .iter()
+        .filter(|it| it.0 == CUPTI_CB_DOMAIN_DRIVER_API)
+        .filter_map(|it| it.1)
+        .find(is_named);
+    let Some((subscriber, id)) = state.subscriber.zip(wanted) else { return };
+    drop(state);
+    for site in [CUPTI_API_ENTER, CUPTI_API_EXIT] {
+        let data = call.data(site);
+        // SAFETY: the data outlives the callback.
+        unsafe {
+            subscriber(ptr::null_mut(), CUPTI_CB_DOMAIN_DRIVER_API, id, (&raw const data).cast())
+        };
+    }
 }
 
 /// A replay is far faster than the program was, so it lets the collector keep up. Returns false if
