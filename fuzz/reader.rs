@@ -67,9 +67,10 @@ fn export(files: &LogFiles) {
     let mut other_check = FilterCheck::default();
     let request =
         |check| Request { filter: &filter, check, warnings: &[], origin_ns: 0, alignment: None };
-    survey().to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check)).unwrap();
-    survey().to_kineto(io::sink(), 0, request(&mut other_check)).unwrap();
-    Tally::default().add_survey(survey(), &filter, &mut FilterCheck::default()).unwrap();
+    // A bulk that makes no sense is an error.
+    _ = survey().to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check));
+    _ = survey().to_kineto(io::sink(), 0, request(&mut other_check));
+    _ = Tally::default().add_survey(survey(), &filter, &mut FilterCheck::default());
 }
 
 fn ask(trace: Trace) {

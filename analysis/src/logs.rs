@@ -16,6 +16,8 @@ pub enum Error {
     Unreadable { path: PathBuf, cause: ReadError },
     #[error("{}: no .{EXTENSION} file is directly in this folder", .0.display())]
     NoLogs(PathBuf),
+    #[error("{}: a block passes its checksum but makes no sense; `cuwake dump` reads the others", .0.display())]
+    Senseless(PathBuf),
     /// An export could not be written.
     #[error(transparent)]
     Unwritable(io::Error),
@@ -276,6 +278,10 @@ impl Log {
 
     pub(crate) fn take_bulk(&mut self) -> Bulk {
         self.reader.take_bulk()
+    }
+
+    pub(crate) fn damaged_bytes(&self) -> u64 {
+        self.reader.condition().damaged_bytes
     }
 
     fn part_of<'a>(

@@ -258,7 +258,10 @@ fn start(
     }
     recorder.drain.order(Order::Ship(Flush { now: clock::now(), ..Flush::default() }));
     recorder.publish();
-    rival::watch(cupti, has_subscription);
+    rival::watch(cupti);
+    if has_subscription && !rival::watch_subscribers(cupti) {
+        _ = recorder.windows().map(|mut windows| windows.give_up_subscription());
+    }
     by_range::open_if_due();
     Ok(recorder)
 }

@@ -165,6 +165,7 @@ impl Windows {
     /// For just before another profiler asks for CUPTI's subscription.
     pub fn give_up_subscription(&mut self) {
         self.switches.give_up_subscription(self.is_ours());
+        self.report_refusals();
     }
 
     /// Notices that another profiler has taken CUPTI unannounced, and takes it back once that has left.
@@ -235,6 +236,7 @@ impl Windows {
         _ = cupti.use_system_thread_ids();
         self.switches.restore_nvtx();
         self.switches.set(self.open.as_ref().map(|window| window.level));
+        self.report_refusals();
         self.owned_at = clock::now();
         self.set_rival(None, self.owned_at);
     }
@@ -274,6 +276,10 @@ impl Windows {
         }
     }
 
+    fn report_refusals(&mut self) {
+        self.switches.take_refusals().iter().for_each(|refusal| self.report(refusal.to_string()));
+    }
+
     pub fn check_running(&self) -> Result<()> {
         self.stopped.clone().map_or(Ok(()), Err)
     }
@@ -282,10 +288,7 @@ impl Windows {
         self.follow_owner();
         if let Some(next) = next.as_ref().filter(|_| self.rival.is_none()) {
             self.switches.set(Some(next.level));
-            self.switches
-                .take_refusals()
-                .iter()
-                .for_each(|refusal| self.report(refusal.to_string()));
+            self.report_refusals();
         }
         let now = clock::now();
         let next = next.map(|next| Window {

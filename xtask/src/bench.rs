@@ -96,7 +96,11 @@ fn reading(built: &Built, repeats: u32) -> Result<()> {
             .current_dir(&scratch)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        timed(&words, &mut cuwake)?;
+        let since = Instant::now();
+        // What is quick runs five times, as the times vary.
+        for _ in (0..5).take_while(|_| since.elapsed().as_secs() < 25) {
+            timed(&words, &mut cuwake)?;
+        }
     }
     Ok(())
 }

@@ -114,14 +114,19 @@ impl Idle {
     ) {
         let mut busy_until_ns = timed[..first].iter().map(|it| it.span.end_ns).max();
         let mut to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
-        let mut longest = BinaryHeap::new();
+        // Most gaps are in the same part of the period as the one before.
+        let (mut longest, mut part) = (BinaryHeap::new(), Span::default());
         for (place, &Timed { span, operation, .. }) in timed.iter().enumerate().skip(first) {
             let whole = Span::new(busy_until_ns.unwrap_or(u64::MAX), span.start_ns);
             busy_until_ns = busy_until_ns.max(Some(span.end_ns));
             if whole.length_ns() == 0 {
                 continue;
             }
-            for gap in period.pieces_within(whole) {
+            if whole.start_ns < part.start_ns || part.end_ns < whole.end_ns {
+                part = period.around(whole.start_ns).unwrap_or_default();
+            }
+            let is_inside = part.start_ns <= whole.start_ns && whole.end_ns <= part.end_ns;
+            let mut add = |gap: Span| {
                 let mut is_late = false;
                 host.split(gap, operation, |Part { span, cause, .. }| {
                     let (time_ns, count) = &mut self.causes[cause as usize];
@@ -135,7 +140,8 @@ impl Idle {
                     to_beat_ns =
                         dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
                 }
-            }
+            };
+            if is_inside { add(whole) } else { period.pieces_within(whole).for_each(add) }
         }
         let described = longest
             .iter()

@@ -52,3 +52,13 @@ fn a_short_time_of_a_long_log_unpacks_little_of_it() {
     }
     assert!((40..200).contains(&rows), "{rows} of 4000");
 }
+
+#[test]
+fn operations_that_are_always_far_behind_their_calls_are_not_kept_as_late() {
+    let launch =
+        Action::Launch { by_worker: false, operations: 4, is_nested: false, device: 0, queued: 0 };
+    let actions = Vec::from_iter((0..1000).map(|number| (launch, [0, number.min(100) * 10])));
+    let (_file, files) = write_log(&records_of(&actions), 16);
+    let survey = survey(&files, &Filter::default(), 32);
+    assert!(survey.cuts() > 100 && survey.late_rows() < 40, "{} of 4000", survey.late_rows());
+}

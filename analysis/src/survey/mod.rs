@@ -87,6 +87,11 @@ impl Survey {
         self.rest.plan.cuts.len()
     }
 
+    #[cfg(test)]
+    pub(crate) fn late_rows(&self) -> usize {
+        self.rest.plan.late_blocks.iter().map(|block| block.len()).sum()
+    }
+
     pub fn info(&self) -> &Info {
         &self.outline.info
     }

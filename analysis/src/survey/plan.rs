@@ -92,6 +92,8 @@ pub(super) struct Round {
     pub last_marker_ns: u64,
     /// The log's latest time at its end.
     now_ns: u64,
+    /// Among its operations, late or not. Those can be far behind the calls.
+    last_operation: Option<Key>,
 }
 
 /// Where a reading can begin, and what it must know there.
@@ -149,6 +151,7 @@ impl Planner {
     }
 
     pub fn add(&mut self, contents: Contents, info: &Info) {
+        self.round.last_operation = self.round.last_operation.max(contents.last_operation());
         let (last, reach) = (self.last_cut(), &mut self.round.reach);
         self.records += contents.records;
         for (digest, keys) in contents.digests() {
@@ -204,7 +207,10 @@ impl Planner {
     /// Behind the oldest round that has no cut. The later ones keep a stray id or time in it from counting.
     fn cut(&mut self) {
         let (last, rounds) = (self.last_cut(), &self.plan.rounds[self.plan.cuts.len()..]);
-        let highest = rounds.iter().filter_map(|round| Some(round.reach.keys?[1])).min();
+        let highest = rounds
+            .iter()
+            .filter_map(|it| it.last_operation.or(it.reach.keys.map(|keys| keys[1])))
+            .min();
         let key = highest.map_or(last.key, |(window, id)| (window, id.saturating_add(1)));
         let ends_ns =
             rounds.iter().filter_map(|it| it.reach.span.or(it.ranges)).map(|it| it.end_ns);

@@ -73,6 +73,14 @@ impl Contents {
         self.digests.iter().map(|it| (it, it.correlations.map(|id| self.blocks[0].key(id))))
     }
 
+    pub fn last_operation(&self) -> Option<Key> {
+        let packed =
+            self.digests().filter(|(it, _)| it.device().is_some()).map(|(_, keys)| keys[1]);
+        let listed =
+            self.blocks.iter().flat_map(|it| it.operations.iter().map(|row| it.key_of(row)));
+        packed.chain(listed).max()
+    }
+
     pub fn unpack(&mut self, log: &mut Log) {
         if !mem::take(&mut self.digests).is_empty() {
             self.blocks.push(self.blocks[0].followed_by(log.take_bulk()));
@@ -258,33 +266,43 @@ impl<'a> Stretches<'a> {
 
     /// Returns false if the reading has ended instead.
     fn read_until_cut(&mut self) -> Result<bool, Error> {
-        // The survey has kept whatever lies behind this.
-        let last = self.cuts[..self.passed].last().copied().unwrap_or_default();
         while self.cuts.get(self.passed).is_none_or(|cut| self.position < cut.position) {
             if self.focus.as_ref().is_some_and(|focus| self.position >= focus.end) {
                 return Ok(false);
             }
             let Some(part) = self.log.next_brief_part()? else {
                 let left = mem::take(&mut self.joiner).finish();
-                self.shelve_joined(left, last);
+                self.position = u64::MAX;
+                self.shelve_joined(left);
                 return Ok(false);
             };
             let joined = self.joiner.add(part.batch);
             self.position = part.batch.position;
             if self.focus.as_ref().is_none_or(|focus| focus.needs_part(self.position)) {
                 let contents = Contents::of(&part, &mut self.keys, self.outline.number);
-                self.shelve(contents, last);
+                self.shelve(contents)?;
             } else {
                 // The laps are counted all the same.
                 self.keys.near(&part);
             }
-            self.shelve_joined(joined, last);
+            self.shelve_joined(joined);
         }
         Ok(true)
     }
 
-    fn shelve(&mut self, mut contents: Contents, last: Cut) {
+    /// The last that the survey had made before the part at hand. It has kept whatever lies behind that.
+    fn last_cut(&self) -> Cut {
+        let made = self.cuts.partition_point(|cut| cut.position < self.position);
+        self.cuts[..made].last().copied().unwrap_or_default()
+    }
+
+    fn shelve(&mut self, mut contents: Contents) -> Result<(), Error> {
+        let (last, damaged_bytes) = (self.last_cut(), self.log.damaged_bytes());
         contents.unpack(&mut self.log);
+        // The survey has counted its records, so to go on would show their time as idle.
+        if self.log.damaged_bytes() > damaged_bytes {
+            return Err(Error::Senseless(self.outline.info.path.clone()));
+        }
         for mut block in contents.blocks {
             block.extract_below(last.key);
             self.shelve_block(block);
@@ -292,9 +310,11 @@ impl<'a> Stretches<'a> {
         let in_time =
             contents.details.into_iter().filter(|it| it.key.is_none_or(|key| key >= last.key));
         in_time.for_each(|detail| self.shelve_detail(detail));
+        Ok(())
     }
 
-    fn shelve_joined(&mut self, joined: Vec<Nvtx>, last: Cut) {
+    fn shelve_joined(&mut self, joined: Vec<Nvtx>) {
+        let last = self.last_cut();
         let all = Marked::all(joined, &self.outline.info);
         all.filter(|it| it.host.span.start_ns >= last.time_ns)
             .for_each(|it| self.shelve_marked(it));

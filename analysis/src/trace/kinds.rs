@@ -39,7 +39,7 @@ const BEGINNINGS: &[(CallKind, &[&str])] = &[
     (CallKind::ElapsedTime, &["EventElapsedTime"]),
     (CallKind::Allocate, &["Malloc", "HostAlloc", "HostRegister", "MemAlloc", "MemHostAlloc", "MemHostRegister", "MemCreate", "MemMap", "MemSetAccess"]),
     (CallKind::Free, &["Free", "HostUnregister", "MemFree", "MemHostUnregister", "MemRelease", "MemUnmap"]),
-    (CallKind::BeginCapture, &["StreamBeginCapture"]),
+    (CallKind::BeginCapture, &["StreamBeginCapture", "StreamBeginRecapture"]),
     (CallKind::EndCapture, &["StreamEndCapture"]),
 ];
 
@@ -53,7 +53,7 @@ impl CallKind {
     }
 
     pub fn is_capture(name: Option<&Name>) -> bool {
-        name.is_some_and(|name| name.to_text().contains("Capture"))
+        name.is_some_and(|name| name.to_text().contains("apture"))
             && matches!(Self::of(name), Self::BeginCapture | Self::EndCapture)
     }
 
@@ -140,6 +140,7 @@ mod tests {
             ("cuMemFree_v2", Free),
             ("cudaStreamQuery_v3020", Other),
             ("cuCtxSynchronize", DeviceWait),
+            ("cudaStreamBeginRecaptureToGraph_v13030", BeginCapture),
         ] {
             assert_eq!(CallKind::of(Some(&name.into())), kind, "{name}");
         }

@@ -278,8 +278,10 @@ impl Loader {
 
         sort(&mut calls, |call| call.start_ns);
         let windows = Vec::from_iter(callers.iter().map(|caller| caller.window));
-        let key_of = |call: &Call| (windows[call.caller_index()], call.correlation);
-        let mut keys: Vec<(Key, u32)> = calls.iter().map(key_of).zip(0..).collect();
+        let key_of = |(index, call): (usize, &Call)| {
+            (rank((windows[call.caller_index()], call.correlation)), index as u32)
+        };
+        let mut keys: Vec<(Rank, u32)> = calls.iter().enumerate().map(key_of).collect();
         sort(&mut keys, |&(key, _)| key);
 
         // Of the calls that share an id, the outermost began first.
@@ -292,8 +294,9 @@ impl Loader {
             inner.0 == outer.0
         });
 
-        let key_of =
-            |operation: &Operation| (shapes[operation.shape_index()].window, operation.correlation);
+        let key_of = |operation: &Operation| {
+            rank((shapes[operation.shape_index()].window, operation.correlation))
+        };
         sort(&mut operations, |operation| (key_of(operation), operation.start_ns));
         let mut later_keys = &keys[..];
         for operation in &mut operations {
@@ -323,7 +326,8 @@ impl Loader {
         devices_of_contexts.extend(shapes.iter().map(|shape| (shape.queue.0, shape.device)));
         step_marks.sort_by_key(|(mark, _)| mark.step);
         collectives.sort_by_key(|it| (it.time_ns, it.sequence));
-        let has_no_call = |key: &Key| keys.binary_search_by_key(key, |&(key, _)| key).is_err();
+        let has_no_call =
+            |key: &Key| keys.binary_search_by_key(&rank(*key), |&(key, _)| key).is_err();
         let polls =
             self.waits.iter().filter(|(key, wait)| wait.return_code == Some(0) && has_no_call(key));
         let trace = Trace {
@@ -350,6 +354,13 @@ impl Loader {
     }
 }
 
+/// A key as one number, which is quicker to compare.
+type Rank = u128;
+
+fn rank((window, id): Key) -> Rank {
+    u128::from(window.map_or(0, |index| u64::from(index) + 1)) << 64 | u128::from(id)
+}
+
 /// Stable. Most are in order already, and then need no room to be sorted in.
 fn sort<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
     if !items.is_sorted_by_key(&key) {
@@ -367,9 +378,9 @@ fn operation_of(row: &Row, correlation: u64, shape: u32, id: u64) -> Operation {
 }
 
 /// Without its call, nothing tells when a record entered its stream.
-fn with_calls<Record>(records: Vec<(Key, Record)>, keys: &[(Key, u32)]) -> Vec<(usize, Record)> {
+fn with_calls<Record>(records: Vec<(Key, Record)>, keys: &[(Rank, u32)]) -> Vec<(usize, Record)> {
     let joined = records.into_iter().filter_map(|(key, record)| {
-        let place = keys.binary_search_by_key(&key, |&(key, _)| key).ok()?;
+        let place = keys.binary_search_by_key(&rank(key), |&(key, _)| key).ok()?;
         Some((keys[place].1 as usize, record))
     });
     let mut joined: Vec<_> = joined.collect();

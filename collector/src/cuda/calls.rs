@@ -27,7 +27,7 @@ const BEGINNINGS: &[&str] = &[
     "MemHostRegister", "MemHostUnregister", "MemCreate", "MemRelease", "MemMap", "MemUnmap", "MemSetAccess",
     "ArrayCreate", "Array3DCreate", "ArrayDestroy",
     // Graphs.
-    "StreamBeginCapture", "StreamEndCapture", "GraphInstantiate", "GraphExecUpdate",
+    "StreamBeginCapture", "StreamBeginRecapture", "StreamEndCapture", "GraphInstantiate", "GraphExecUpdate",
     "ProfilerStart", "ProfilerStop",
     // After these, some versions of CUPTI give kernels the wrong names, and the reader must warn.
     "ModuleUnload", "LibraryUnload",

@@ -18,6 +18,10 @@ pub enum Deed {
     Destroy(usize),
     /// `None` stands for any event.
     PutInGraph(Option<usize>),
+    /// Another process can record it from now on.
+    Share(usize),
+    /// Likewise the one whose handle the call leaves at this address.
+    OpenShared(usize),
     LaunchGraph,
     BeginCapture(Stream),
     EndCapture(Stream),
@@ -98,11 +102,13 @@ pub fn reader_for(call: &str) -> Option<Reader> {
             {
                 |_| PutInGraph(None)
             }
+            "cuIpcGetEventHandle" => |it| Share(it.get(1)),
+            "cuIpcOpenEventHandle" => |it| OpenShared(it.get(0)),
             "cuGraphLaunch" => |_| LaunchGraph,
-            "cuStreamBeginCapture" | "cuStreamBeginCapture_v2" | "cuStreamBeginCaptureToGraph" => {
+            name if name.starts_with("cuStreamBegin") && name.contains("apture") => {
                 |it| BeginCapture(it.stream(0))
             }
-            "cuStreamEndCapture" => |it| EndCapture(it.stream(0)),
+            name if name.starts_with("cuStreamEndCapture") => |it| EndCapture(it.stream(0)),
             "cuStreamWaitEvent" => {
                 |it| Wait { event: Some(it.get(1)), stream: Some(it.stream(0)), context: None }
             }

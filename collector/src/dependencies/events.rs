@@ -30,6 +30,7 @@ struct Known {
     recorders: u32,
     has_raced: bool,
     is_in_graph: bool,
+    is_shared: bool,
     /// The capture that its last recording was a part of.
     capture: Option<usize>,
 }
@@ -43,9 +44,9 @@ impl Events {
     }
 
     pub fn current(&mut self, event: usize) -> (EventId, Option<NonZeroU64>) {
-        let &mut Known { id, recording, is_in_graph, .. } = self.of(event);
+        let &mut Known { id, recording, is_in_graph, is_shared, .. } = self.of(event);
         let replaced = if is_in_graph || self.any_is_in_graph { self.before_launch } else { 0 };
-        (id, NonZeroU64::new(OWN_NUMBER + recording).filter(|_| recording > replaced))
+        (id, NonZeroU64::new(OWN_NUMBER + recording).filter(|_| recording > replaced && !is_shared))
     }
 
     pub fn begin_recording(&mut self, event: usize) {
@@ -68,6 +69,10 @@ impl Events {
         known.recording = if is_plain && !known.has_raced { number } else { 0 };
         known.capture = capture;
         is_plain.then_some((known.id, NonZeroU64::new(OWN_NUMBER + number)))
+    }
+
+    pub fn share(&mut self, event: usize) {
+        self.of(event).is_shared = true;
     }
 
     pub fn destroy(&mut self, event: usize) {
@@ -137,6 +142,14 @@ mod tests {
         events.end_recording(EVENT, Some(7));
         assert_eq!(events.current(EVENT).1, None);
         assert_eq!(record(&mut events), events.current(EVENT));
+    }
+
+    #[test]
+    fn it_is_for_none_if_another_process_can_record_the_event() {
+        let mut events = Events::default();
+        events.share(EVENT);
+        record(&mut events);
+        assert_eq!(events.current(EVENT).1, None);
     }
 
     #[test]

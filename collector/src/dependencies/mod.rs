@@ -116,7 +116,8 @@ impl Watcher {
             Deed::Wait { event, .. } => {
                 BEGUN.set((clock::now(), event.and_then(|it| events.current(it).1)))
             }
-            Deed::BeginCapture(_) => {}
+            Deed::Share(event) => events.share(event),
+            Deed::BeginCapture(_) | Deed::OpenShared(_) => {}
         }
     }
 
@@ -138,6 +139,10 @@ impl Watcher {
                 );
             }
             Deed::LaunchGraph => lock(&self.events).launch_graph(),
+            Deed::OpenShared(address) if has_succeeded => {
+                // SAFETY: the driver has just written there.
+                lock(&self.events).share(unsafe { *std::ptr::with_exposed_provenance(address) })
+            }
             Deed::BeginCapture(stream) if has_succeeded => {
                 lock(&self.events).begin_capture(stream.identity())
             }

@@ -9,11 +9,13 @@ mod kineto;
 mod linking;
 
 use crate::cuda::cupti::{Cupti, CuptiError};
+use crate::cuda::loaded::LoadedFiles;
 use crate::marks::this_thread;
 use crate::{buffers, clock, messages, recorder};
 use cupti_sys::*;
 use cuwake_format::ThreadId;
 use kineto::Kineto;
+use libloading::os::unix::Library;
 use std::env;
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
@@ -65,29 +67,55 @@ static CUPTI: OnceLock<&Cupti> = OnceLock::new();
 
 /// Has other profilers tell us before they start: PyTorch if it is loaded, and all that look for those
 /// functions from now on.
-pub fn watch(cupti: &'static Cupti, has_subscription: bool) {
+pub fn watch(cupti: &'static Cupti) {
     CUPTI.get_or_init(|| cupti);
-    let hooks: [(&CStr, *const c_void); 4] = [
+    let hooks: [(&CStr, *const c_void); 2] = [
         (c"cuptiActivityRegisterTimestampCallback", on_new_clock as _),
         (c"cuptiActivityRegisterCallbacks", on_new_callbacks as _),
+    ];
+    hook(hooks, cupti.registering_functions(), Kineto::find().map(Kineto::handle).as_slice());
+}
+
+/// Has them tell us before they subscribe, whichever library they are in. Returns whether they will.
+pub fn watch_subscribers(cupti: &'static Cupti) -> bool {
+    CUPTI.get_or_init(|| cupti);
+    let hooks: [(&CStr, *const c_void); 2] = [
         (c"cuptiSubscribe", on_new_subscriber as _),
         (c"cuptiSubscribe_v2", on_new_subscriber_with_options as _),
     ];
-    let subscribing = cupti.subscribing_functions().into_iter().filter(|_| has_subscription);
-    for ((name, hook), function) in
-        hooks.into_iter().zip(cupti.registering_functions().into_iter().chain(subscribing))
-    {
+    let loaded = LoadedFiles::of_this_process();
+    // SAFETY: only the program and libraries that are loaded already are opened, so none of their code runs.
+    let open = |path| unsafe { Library::open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok();
+    let paths = loaded.libraries().map(Some).chain([None]);
+    let handles = Vec::from_iter(paths.filter_map(open).map(Library::into_raw));
+    let is_hooked = hook(hooks, cupti.subscribing_functions(), &handles);
+    // SAFETY: each handle is the loader's, and is closed once.
+    handles.into_iter().for_each(|handle| drop(unsafe { Library::from_raw(handle) }));
+    is_hooked
+}
+
+/// In these libraries, and for all that look for the functions from now on. Returns whether that has worked.
+fn hook(
+    hooks: [(&CStr, *const c_void); 2],
+    functions: [Option<*const c_void>; 2],
+    libraries: &[*mut c_void],
+) -> bool {
+    let mut has_worked = true;
+    for ((name, hook), function) in hooks.into_iter().zip(functions) {
         let Some(function) = function else { continue };
-        // It may use another copy of CUPTI than we do.
-        let kineto =
-            Kineto::find().filter(|kineto| kineto.symbol(name).is_some_and(|it| it == function));
-        // SAFETY: each hook has its function's type, and this library is never unloaded.
+        // SAFETY: the handles are the loader's, each hook has its function's type, and this library is never unloaded.
         let outcome = unsafe {
-            let import = kineto.map(|kineto| linking::redirect_import(kineto.handle(), name, hook));
-            linking::redirect_export(function, hook).and(import.unwrap_or(Ok(())))
+            // A library may use another copy of CUPTI than we do.
+            let mut users = libraries
+                .iter()
+                .filter(|&&it| libc::dlsym(it, name.as_ptr()).cast_const() == function);
+            let imports = users.try_for_each(|&it| linking::redirect_import(it, name, hook));
+            linking::redirect_export(function, hook).and(imports)
         };
-        _ = outcome.inspect_err(|error| tracing::warn!("cannot hook {name:?}: {error}"));
+        has_worked &=
+            outcome.inspect_err(|error| tracing::warn!("cannot hook {name:?}: {error}")).is_ok();
     }
+    has_worked
 }
 
 /// `callback` is one of the rival's functions.

@@ -39,7 +39,7 @@ fn is_routine(shape: &Activity) -> bool {
     };
     let has = |word| name.as_ref().is_some_and(|name| name.to_text().contains(word));
     matches!(*return_code, 0 | NOT_READY)
-        && !["Unload", "BeginCapture", "EndCapture"].into_iter().any(has)
+        && !["Unload", "BeginCapture", "BeginRecapture", "EndCapture"].into_iter().any(has)
 }
 
 #[inline]

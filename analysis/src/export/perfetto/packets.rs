@@ -147,7 +147,16 @@ impl<W: Write> Packets<W> {
 
     pub fn slice(&mut self, track_uuid: u64, span: Span) -> io::Result<()> {
         self.add_event(SLICE_BEGIN, track_uuid, span.start_ns)?;
-        self.add_event(SLICE_END, track_uuid, span.end_ns)
+        // An end names no text, and so needs no flags.
+        self.bytes.message(PACKET_FIELD, |packet| {
+            packet.number(field::TIMESTAMP, signed(span.end_ns));
+            packet.number(field::SEQUENCE, self.sequence.into());
+            packet.message(field::EVENT, |event| {
+                event.number(field::TYPE, SLICE_END.into());
+                event.number(field::TRACK, track_uuid);
+            });
+        });
+        Ok(())
     }
 
     pub fn instant(&mut self, track_uuid: u64, time_ns: u64) -> io::Result<()> {

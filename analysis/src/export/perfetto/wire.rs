@@ -7,23 +7,33 @@ pub(super) trait Wire {
     fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self));
 }
 
+/// The bit of each byte that says that another follows.
+const GO_ON: u64 = 0x8080_8080_8080_8080;
+
+/// Gives each 7 of the low 56 bits a byte.
+#[inline(always)]
+fn spread(bits: u64) -> u64 {
+    let bits = bits & 0xfff_ffff | (bits & 0xff_ffff_f000_0000) << 4;
+    let bits = bits & 0x3fff_0000_3fff | (bits & 0xfff_c000_0fff_c000) << 2;
+    bits & 0x007f_007f_007f_007f | (bits & 0x3f80_3f80_3f80_3f80) << 1
+}
+
 impl Wire for Vec<u8> {
     #[inline(always)]
     fn varint(&mut self, mut number: u64) {
         if number < 0x80 {
             return self.push(number as u8);
         }
-        let (start, mut length) = (self.len(), 1);
-        self.extend_from_slice(&[0; 10]);
-        for byte in &mut self[start..start + 10] {
-            *byte = number as u8 | if number < 0x80 { 0 } else { 0x80 };
-            number >>= 7;
-            if number == 0 {
-                break;
+        if number >> 56 != 0 {
+            self.extend_from_slice(&(spread(number) | GO_ON).to_le_bytes());
+            number >>= 56;
+            if number < 0x80 {
+                return self.push(number as u8);
             }
-            length += 1;
         }
-        self.truncate(start + length);
+        let (start, length) = (self.len(), number.ilog2() / 7 + 1);
+        self.extend_from_slice(&(spread(number) | GO_ON >> 8 >> (64 - 8 * length)).to_le_bytes());
+        self.truncate(start + length as usize);
     }
 
     #[inline(always)]
