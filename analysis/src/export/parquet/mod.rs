@@ -24,7 +24,17 @@ struct Target<'a> {
     outline: &'a Outline,
 }
 
+/// So many rows stay in the cache while one column after another is filled from them.
+const ROWS_AT_ONCE: usize = 2048;
+
 impl<'a> Target<'a> {
+    fn in_pieces<Row>(self, rows: &[Row], fill: impl Fn(Target, &[Row])) {
+        // A table without rows still declares its columns.
+        for rows in rows.chunks(ROWS_AT_ONCE).chain(rows.is_empty().then_some(rows)) {
+            fill(Target { columns: self.columns, outline: self.outline }, rows);
+        }
+    }
+
     /// Fills the columns that every table has. `place` gives a row's window and step.
     fn add<Row>(
         self,

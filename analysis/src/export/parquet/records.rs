@@ -5,7 +5,7 @@ use super::{FromRows, Target};
 use crate::export::rows::{CallRow, DetailRow, OperationRow, Rows};
 use crate::survey::Marked;
 use crate::{Payload, Span};
-use cuwake_format::{Activity, Name, Timestamp, duration_ns};
+use cuwake_format::{Activity, Kernel, Name, Timestamp, duration_ns};
 
 pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("kernels", kernels),
@@ -73,8 +73,11 @@ fn operations<'a, Kind>(
 }
 
 fn kernels(target: Target, rows: &Rows) {
-    let rows = of_kind!(Kernel, rows.operations);
-    let mut table = operations(target, &rows);
+    target.in_pieces(&of_kind!(Kernel, rows.operations), some_kernels);
+}
+
+fn some_kernels(target: Target, rows: &[(&OperationRow, &Kernel)]) {
+    let mut table = operations(target, rows);
     table.integer("graph_node", |(row, _)| row.graph_node);
     table.name("name", |(row, it)| it.name.as_ref().map(|_| row.job.readable_name.as_bytes()));
     table.name("mangled_name", |(_, it)| text(&it.name));
@@ -118,7 +121,11 @@ fn graphs(target: Target, rows: &Rows) {
 }
 
 fn calls(target: Target, rows: &Rows) {
-    let mut table = target.add(&rows.calls, |row| (row.caller.window, row.step));
+    target.in_pieces(&rows.calls, some_calls);
+}
+
+fn some_calls(target: Target, rows: &[&CallRow]) {
+    let mut table = target.add(rows, |row| (row.caller.window, row.step));
     add_times(&mut table, |row| [row.call.start_ns, row.call.end_ns].map(|it| it.try_into().ok()));
     table.integer("thread", |row| row.caller.thread);
     table.integer("correlation", |row| row.correlation());
