@@ -2,11 +2,12 @@
 
 use crate::{Info, Selection};
 use cuwake_format::{
-    Activity, Batch, Bulk, Digest, EXTENSION, Level, Note, ReadError, Reader, place_in_series,
+    Activity, Batch, Bookmark, Bulk, Digest, EXTENSION, Level, Note, ReadError, Reader,
+    place_in_series,
 };
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{self, Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -175,15 +176,24 @@ pub(crate) struct Again {
 }
 
 impl Again {
-    pub fn open(self) -> Result<Log, Error> {
-        let rewound = |(mut file, length): (File, u64)| {
-            Ok(Box::new(file.rewind().map(|()| file.take(length))?) as Source)
+    /// `first` is what the first reading gave.
+    pub fn open(self, first: &Info, from: Option<Bookmark>) -> Result<Log, Error> {
+        let (path, mut offset) = (self.files.path(), from.map_or(0, |it| it.offset));
+        let placed = |(mut file, length): (File, u64)| {
+            let length = length.min(file.metadata()?.len());
+            let skipped = file.seek(SeekFrom::Start(offset.min(length)))?;
+            offset -= skipped;
+            Ok(Box::new(file.take(length - skipped)) as Source)
         };
-        let sources = self.opened.into_iter().map(rewound).collect::<io::Result<_>>();
-        Log::new(
-            &self.files,
-            (self.wrap)(Box::new(InTurn(sources.map_err(at(self.files.path()))?))),
-        )
+        let sources = self.opened.into_iter().map(placed).collect::<io::Result<_>>();
+        let source = (self.wrap)(Box::new(InTurn(sources.map_err(at(path))?)));
+        Ok(match from {
+            // The windows that were noted ahead of the bookmark are known from the first reading.
+            Some(from) => {
+                Log { reader: Reader::resume(source, from).map_err(at(path))?, info: first.clone() }
+            }
+            None => Log::new(&self.files, source)?.select(first.selection.clone()),
+        })
     }
 }
 
@@ -245,20 +255,19 @@ impl Log {
 
     /// Reads only the notes of what is left, which is quick. The result has no counts and no fault.
     pub fn skim(mut self) -> Result<Info, Error> {
-        self.reader.skip_activities_until(u64::MAX);
+        self.reader.skip_activities();
         self.finish()
     }
 
     /// Reads only as far as its process and its first window.
     pub fn head(mut self) -> Result<Info, Error> {
-        self.reader.skip_activities_until(u64::MAX);
+        self.reader.skip_activities();
         while self.info.start_ns().is_none() && self.next_part()?.is_some() {}
         Ok(self.info)
     }
 
-    /// Reads only the notes ahead of a segment, before which the log has so many operations.
-    pub(crate) fn resume_at(&mut self, position: u64, operations: u64) {
-        self.reader.skip_activities_until(position);
+    /// For one that was resumed after so many operations.
+    pub(crate) fn count_operations_from(&mut self, operations: u64) {
         self.info.operations_read = [operations; 2];
     }
 
@@ -276,12 +285,9 @@ impl Log {
         Self::part_of(self.reader.next_brief_batch(), &mut self.info)
     }
 
-    pub(crate) fn take_bulk(&mut self) -> Bulk {
-        self.reader.take_bulk()
-    }
-
-    pub(crate) fn damaged_bytes(&self) -> u64 {
-        self.reader.condition().damaged_bytes
+    /// Its digests have been counted, so to go on without a bulk would show its time as idle.
+    pub(crate) fn take_bulk(&mut self) -> Result<Bulk, Error> {
+        self.reader.take_bulk().ok_or_else(|| Error::Senseless(self.info.path.clone()))
     }
 
     fn part_of<'a>(

@@ -59,6 +59,12 @@ impl Span {
     pub(crate) fn hull(self, other: Self) -> Self {
         Self::new(self.start_ns.min(other.start_ns), self.end_ns.max(other.end_ns))
     }
+
+    /// Makes the hull of some spans hold this one too.
+    #[inline]
+    pub(crate) fn widen(self, hull: &mut Option<Self>) {
+        *hull = Some(hull.map_or(self, |hull| hull.hull(self)));
+    }
 }
 
 /// A union of spans.

@@ -257,7 +257,17 @@ pub fn duration_ns(start_ns: Timestamp, end_ns: Timestamp) -> Option<u64> {
     end_ns?.get().checked_sub(start_ns?.get())
 }
 
+impl Call {
+    /// Whether a call with this `return_code` failed. "Not ready" only answers a query.
+    #[inline]
+    pub fn is_failure(return_code: u32) -> bool {
+        const NOT_READY: u32 = 600;
+        !matches!(return_code, 0 | NOT_READY)
+    }
+}
+
 impl Activity {
+    #[inline]
     pub fn operation(&self) -> Option<Operation> {
         macro_rules! common {
             ($record:ident) => {
@@ -311,6 +321,7 @@ impl Activity {
     }
 
     /// The record's start and end. They are equal for a moment, and absent where it has no time.
+    #[inline]
     pub fn times(&self) -> [Timestamp; 2] {
         match *self {
             Self::Kernel(Kernel { start_ns, end_ns, .. })

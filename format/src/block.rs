@@ -24,7 +24,7 @@ pub(crate) const END: u8 = 3;
 pub(crate) const CONTINUED: u8 = 4;
 pub(crate) const WITH_BULK: u8 = 5;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Label {
     pub kind: u8,
     pub restates: bool,

@@ -43,7 +43,7 @@ pub use digest::Digest;
 pub use encoder::{Chunk, Encoder};
 pub use name::Name;
 pub use note::*;
-pub use reader::{Batch, Condition, ReadError, Reader};
+pub use reader::{Batch, Bookmark, Condition, ReadError, Reader};
 pub use series::{name_of_part, place_in_series};
 pub use values::*;
 

@@ -3,6 +3,9 @@
 use crate::block::Payload;
 use crate::bytes::{Cursor, Malformed};
 
+/// So many rows' columns stay in the nearest cache.
+pub(crate) const AT_ONCE: usize = 256;
+
 /// Makes a difference that is near zero, on either side, a small number.
 pub(crate) fn zigzag(difference: u64) -> u64 {
     difference << 1 ^ (difference.cast_signed() >> 63).cast_unsigned()
@@ -56,19 +59,38 @@ impl<'a> Planes<'a> {
         }
     }
 
-    /// Fills `values` with those from this place on.
+    /// Fills `values`, at most [`AT_ONCE`], with those from this place on.
     pub fn join_into(&self, values: &mut [u64], first: usize) {
-        values.fill(0);
-        for (index, plane) in self.bytes.chunks(self.count.max(1)).enumerate() {
-            for (value, &byte) in values.iter_mut().zip(&plane[first..]) {
-                *value |= u64::from(byte) << (8 * index);
-            }
+        let length = values.len();
+        let plane = |index: usize| {
+            &self
+                .bytes
+                .get(index * self.count + first..)
+                .filter(|it| !it.is_empty())
+                .unwrap_or(&[0; AT_ONCE])[..length]
+        };
+        let words = |[a, b, c, d]: [usize; 4]| {
+            let bytes = plane(a).iter().zip(plane(b)).zip(plane(c).iter().zip(plane(d)));
+            bytes.map(|((&a, &b), (&c, &d))| {
+                u64::from(
+                    u32::from(a) | u32::from(b) << 8 | u32::from(c) << 16 | u32::from(d) << 24,
+                )
+            })
+        };
+        values.iter_mut().zip(words([0, 1, 2, 3])).for_each(|(value, low)| *value = low);
+        if self.bytes.len() > 4 * self.count {
+            values
+                .iter_mut()
+                .zip(words([4, 5, 6, 7]))
+                .for_each(|(value, high)| *value |= high << 32);
         }
     }
 
     pub fn join(&self) -> Vec<u64> {
         let mut values = vec![0; self.count];
-        self.join_into(&mut values, 0);
+        for (piece, values) in values.chunks_mut(AT_ONCE).enumerate() {
+            self.join_into(values, piece * AT_ONCE);
+        }
         values
     }
 }

@@ -45,8 +45,8 @@ pub struct Batch {
     pub digested: usize,
     /// How many blocks were read up to and including its own. It goes on rising in the last batches.
     pub position: u64,
-    /// The position ahead of its segment.
-    pub segment_position: u64,
+    /// Ahead of its segment.
+    pub segment: Bookmark,
     /// The index of the window that the activities belong to.
     pub window: Option<u32>,
     /// True for the last batches of a log in which some provisional records were never superseded.
@@ -78,6 +78,16 @@ impl Batch {
     }
 }
 
+/// A place between two segments, from which a reader can [resume](Reader::resume).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bookmark {
+    /// The bytes ahead of it, through all files.
+    pub offset: u64,
+    /// As in a [`Batch`].
+    pub position: u64,
+    last: Option<Label>,
+}
+
 /// The state of the log as far as it has been read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Condition {
@@ -99,8 +109,7 @@ pub struct Condition {
 
 pub struct Reader<R> {
     blocks: Scanner<R>,
-    /// Of the blocks up to this position, only the notes are read.
-    skipped_position: u64,
+    skips_activities: bool,
     first_block: u32,
     last: Option<Label>,
     /// Blocks are missing, so what the next segment restates is news.
@@ -130,23 +139,34 @@ impl<R: Read> Reader<R> {
                 places.find_map(|bytes| Header::parse(bytes).ok()).ok_or(ReadError::NotALog)?;
             }
         }
-        Ok(Self {
+        Ok(Self::at(blocks, Bookmark::default()))
+    }
+
+    /// Reads on from a bookmark in a log that has no damage and misses no block. The source must begin there.
+    /// The provisional records from before it are left out.
+    pub fn resume(source: R, bookmark: Bookmark) -> io::Result<Self> {
+        Ok(Self::at(Scanner::new(source)?, bookmark))
+    }
+
+    fn at(mut blocks: Scanner<R>, bookmark: Bookmark) -> Self {
+        blocks.offset = bookmark.offset;
+        Self {
             blocks,
-            skipped_position: 0,
+            skips_activities: false,
             first_block: 0,
-            last: None,
+            last: bookmark.last,
             behind: false,
             names: NameList::default(),
             provisional: BTreeMap::new(),
-            batch: Batch::default(),
+            batch: Batch { position: bookmark.position, ..Batch::default() },
             packed: None,
             condition: Condition::default(),
-        })
+        }
     }
 
-    /// Reads only notes up to this [position](Batch::segment_position), which is far quicker. Checksums are still checked.
-    pub fn skip_activities_until(&mut self, position: u64) {
-        self.skipped_position = position;
+    /// Reads only notes from now on, which is far quicker. Checksums are still checked.
+    pub fn skip_activities(&mut self) {
+        self.skips_activities = true;
     }
 
     pub fn condition(&self) -> &Condition {
@@ -164,19 +184,20 @@ impl<R: Read> Reader<R> {
         if self.next_brief_batch()?.is_none() {
             return Ok(None);
         }
-        let bulk = self.take_bulk();
+        let bulk = self.take_bulk().unwrap_or_default();
         self.batch.digested = bulk.calls.len() + bulk.operations.len();
         self.batch.activities.extend(bulk.activities());
         Ok(Some(&self.batch))
     }
 
-    /// The bulk of the [brief batch](Self::next_brief_batch) that was read last.
-    pub fn take_bulk(&mut self) -> Bulk {
-        let Some(header) = self.packed.take() else { return Bulk::default() };
+    /// The bulk of the [brief batch](Self::next_brief_batch) that was read last. `None` if it makes no
+    /// sense, which counts as damage.
+    pub fn take_bulk(&mut self) -> Option<Bulk> {
+        let Some(header) = self.packed.take() else { return Some(Bulk::default()) };
         let content = self.blocks.unpack(&header, Frames::Rest).ok_or(Malformed);
         let bulk =
             content.and_then(|it| Bulk::read(&mut Cursor(it), &self.batch.digests, &self.names));
-        bulk.inspect_err(|_| self.count_as_damage(&header)).unwrap_or_default()
+        bulk.inspect_err(|_| self.count_as_damage(&header)).ok()
     }
 
     fn count_as_damage(&mut self, header: &Header) {
@@ -191,7 +212,7 @@ impl<R: Read> Reader<R> {
             self.condition.damaged_bytes += mem::take(&mut self.blocks.skipped_bytes);
             self.batch.clear();
             self.batch.window = header.label.window;
-            let is_news = self.follow(header.label);
+            let is_news = self.follow(&header);
             self.batch.position += 1;
             match self.read_block(&header) {
                 Err(Malformed) => self.count_as_damage(&header),
@@ -216,7 +237,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Moves on to a block, and tells whether it says anything that the caller has not been given.
-    fn follow(&mut self, label: Label) -> bool {
+    fn follow(&mut self, &Header { label, stored_bytes, .. }: &Header) -> bool {
         let last = self.last.replace(label);
         let expected = last.map_or(0, |last| last.number.wrapping_add(1));
         if label.number != expected {
@@ -231,7 +252,8 @@ impl<R: Read> Reader<R> {
         }
         if last.is_some_and(|last| last.segment != label.segment) {
             self.names = NameList::default();
-            self.batch.segment_position = self.batch.position;
+            let offset = self.blocks.offset - (HEADER_BYTES + stored_bytes) as u64;
+            self.batch.segment = Bookmark { offset, position: self.batch.position, last };
             // The missing blocks may have superseded any of them. The others are restated now.
             if self.behind && label.restates {
                 self.provisional.clear();
@@ -254,7 +276,7 @@ impl<R: Read> Reader<R> {
                     }
                 }
             }
-            block::ACTIVITIES | block::WITH_BULK if batch.position <= self.skipped_position => {}
+            block::ACTIVITIES | block::WITH_BULK if self.skips_activities => {}
             kind @ (block::ACTIVITIES | block::WITH_BULK) => {
                 let frames = if kind == block::WITH_BULK { Frames::First } else { Frames::All };
                 let mut input = Cursor(blocks.unpack(header, frames).ok_or(Malformed)?);

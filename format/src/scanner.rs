@@ -5,6 +5,8 @@ use foldhash::HashSet;
 use std::io::{self, Read};
 use zstd::zstd_safe::find_frame_compressed_size;
 
+const READ_AHEAD_BYTES: usize = 1 << 16;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Frames {
     All,
@@ -14,8 +16,10 @@ pub(crate) enum Frames {
 
 pub(crate) struct Scanner<R> {
     source: R,
+    /// Its bytes from `position` up to `filled` are yet to be scanned.
     window: Vec<u8>,
     position: usize,
+    filled: usize,
     exhausted: bool,
     /// How many more bytes may be checksummed in vain. Each byte that is passed earns a few, so
     /// headers that claim large payloads cannot make the search quadratic.
@@ -26,6 +30,8 @@ pub(crate) struct Scanner<R> {
     payload: Vec<u8>,
     /// How many bytes `next` has passed over since this was last reset.
     pub skipped_bytes: u64,
+    /// How many bytes of the log lie behind it.
+    pub offset: u64,
 }
 
 impl<R: Read> Scanner<R> {
@@ -34,26 +40,36 @@ impl<R: Read> Scanner<R> {
             source,
             window: Vec::new(),
             position: 0,
+            filled: 0,
             exhausted: false,
             credit: 4 * MAX_PAYLOAD_BYTES,
             seen: HashSet::default(),
             zstd: zstd::bulk::Decompressor::new()?,
             payload: Vec::new(),
             skipped_bytes: 0,
+            offset: 0,
         })
     }
 
     /// The next bytes: as many as are wanted, or all that are left. The first end that it meets stays
     /// the end, so a log that is still growing reads as cut there.
     pub fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
-        if self.window.len() - self.position < wanted && !self.exhausted {
-            self.window.drain(..self.position);
-            self.position = 0;
-            let amount = wanted.max(1 << 16);
-            self.exhausted =
-                self.source.by_ref().take(amount as u64).read_to_end(&mut self.window)? < amount;
+        if self.filled - self.position < wanted && !self.exhausted {
+            self.window.copy_within(self.position..self.filled, 0);
+            (self.position, self.filled) = (0, self.filled - self.position);
+            // Twice as much, so that moving what is left takes no longer than scanning it.
+            let room = 2 * wanted + READ_AHEAD_BYTES;
+            self.window.resize(self.window.len().max(room), 0);
+            while self.filled < wanted && !self.exhausted {
+                match self.source.read(&mut self.window[self.filled..room]) {
+                    Ok(0) => self.exhausted = true,
+                    Ok(count) => self.filled += count,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
+                }
+            }
         }
-        let rest = &self.window[self.position..];
+        let rest = &self.window[self.position..self.filled];
         Ok(&rest[..wanted.min(rest.len())])
     }
 
@@ -115,6 +131,7 @@ impl<R: Read> Scanner<R> {
 
     fn pass(&mut self, length: usize) {
         self.position += length;
+        self.offset += length as u64;
         self.credit = self.credit.saturating_add(8 * length);
     }
 }

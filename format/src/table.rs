@@ -54,6 +54,7 @@ struct Predictor {
 }
 
 impl Predictor {
+    #[inline(always)]
     fn predict(&self, column: &Column, shape: usize) -> u64 {
         match column.coding {
             Coding::Shape | Coding::Delta => column.previous,
@@ -62,6 +63,7 @@ impl Predictor {
         }
     }
 
+    #[inline(always)]
     fn learn(&mut self, column: &mut Column, shape: usize, value: u64) {
         match column.coding {
             Coding::Shape | Coding::Delta => column.previous = value,

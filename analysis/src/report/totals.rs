@@ -4,13 +4,10 @@ use super::Report;
 use crate::spans::Spans;
 use crate::trace::{Class, Job, Operation};
 use crate::{Span, Times, View, names};
-use cuwake_format::{Api, Direction, GraphId, Memory, Name};
+use cuwake_format::{Api, Call, Direction, GraphId, Memory, Name};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::num::NonZeroU64;
-
-/// `cudaErrorNotReady` answers a query; it is no failure.
-const NOT_READY: u32 = 600;
 
 /// Three times that are never to be taken for each other.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -184,7 +181,7 @@ impl Totals {
             let call = &view.trace.calls[index];
             let (times, failed) = &mut self.calls[places[call.caller_index()]];
             times.add(call.duration_ns());
-            *failed += u64::from(!matches!(view.trace.caller(index).return_code, 0 | NOT_READY));
+            *failed += u64::from(Call::is_failure(view.trace.caller(index).return_code));
         }
     }
 

@@ -15,7 +15,7 @@ pub(super) struct Focus {
     /// The ranges that touch this are needed.
     span: Span,
     /// Nothing is needed before this, or once the reading has reached that position.
-    pub start: Segment,
+    pub start: Option<Segment>,
     pub end: u64,
 }
 
@@ -57,13 +57,11 @@ impl Focus {
             .iter()
             .take_while(|it| !is_needed(it) && it.last_marker_ns < first_range_ns);
         let (passed, segments) = (passed.last().map_or(0, |round| round.position), &plan.segments);
+        let begun = &segments[..segments.partition_point(|it| it.bookmark.position <= passed)];
         Some(Self {
             rounds: plan.rounds.iter().map(|round| (round.position, is_needed(round))).collect(),
             span,
-            start: segments[..segments.partition_point(|it| it.position <= passed)]
-                .last()
-                .cloned()
-                .unwrap_or_default(),
+            start: begun.last().filter(|_| !outline.info.has_holes()).cloned(),
             end: needed()
                 .map(|round| round.position)
                 .fold(ranges_done.map_or(u64::MAX, |cut| cut.position), u64::max),

@@ -4,6 +4,7 @@
 //! `plan` of where that can be cut. The second yields the `stretches`, each of which holds its calls together with
 //! all that those launched. For a short time it has a `focus`, and passes the other blocks by.
 
+mod contents;
 mod focus;
 #[cfg(test)]
 pub(crate) mod made_up;
@@ -11,17 +12,18 @@ mod outline;
 mod plan;
 mod stretches;
 
+pub(crate) use contents::{Detail, Marked};
 pub(crate) use outline::Outline;
-pub(crate) use stretches::{Detail, Marked, Stretch, Stretches};
+pub(crate) use stretches::{Stretch, Stretches};
 
 use crate::correlations::Keys;
 use crate::logs::Again;
 use crate::{Error, Filter, Info, Log, LogFiles, RangeJoiner, Selection, Trace};
+use contents::Contents;
 use focus::Focus;
 use outline::Outliner;
 use plan::{Plan, Planner};
 use std::io::Read;
-use stretches::Contents;
 
 /// How many records make a round. A cut is proposed after each.
 const ROUND: usize = 1 << 16;
@@ -68,8 +70,9 @@ impl Survey {
                 outliner.add_marked(&marked);
                 planner.add_marked(marked);
             }
+            planner.add_details(contents.details(&part));
             if planner.takes_as_late(&contents) {
-                contents.unpack(&mut log);
+                contents.unpack(&mut log)?;
             }
             planner.add(contents, log.info());
         }
@@ -108,12 +111,13 @@ impl SecondReading {
         outline: &'a Outline,
         filter: &Filter,
     ) -> Result<Stretches<'a>, Error> {
-        let log = self.again.open()?.select(outline.info.selection.clone());
         let focus = Focus::of(&self.plan, outline, filter);
+        let from = focus.as_ref().and_then(|focus| Some(focus.start.as_ref()?.bookmark));
+        let log = self.again.open(&outline.info, from)?;
         Ok(Stretches::new(log, self.plan, focus, outline))
     }
 
     pub fn whole(self, outline: &Outline) -> Result<Trace, Error> {
-        Trace::read(self.again.open()?.select(outline.info.selection.clone()), outline.number)
+        Trace::read(self.again.open(&outline.info, None)?, outline.number)
     }
 }

@@ -3,11 +3,11 @@
 //! Records come in no order, but most are near their place. So each cut is made some way behind the reading, and
 //! the few records that come later still, such as a kernel that ran for an hour, are kept for the second reading.
 
-use super::stretches::{Contents, Detail, Marked};
+use super::contents::{Contents, Detail, Marked, Seen};
 use crate::correlations::{Key, Keys};
 use crate::trace::{Block, HostRange};
 use crate::{Info, Part, Span};
-use cuwake_format::{DeviceId, Row};
+use cuwake_format::{Bookmark, DeviceId, Row};
 use std::collections::BTreeMap;
 use std::mem;
 
@@ -66,10 +66,15 @@ pub(super) struct Reach {
 }
 
 impl Reach {
+    #[inline(always)]
     fn add(&mut self, keys: Option<[Key; 2]>, span: Option<Span>, device: Option<DeviceId>) {
-        let both = self.keys.into_iter().chain(keys);
-        self.keys = both.reduce(|[a, b], [c, d]| [a.min(c), b.max(d)]);
-        self.span = self.span.into_iter().chain(span).reduce(Span::hull);
+        if let Some([lowest, highest]) = keys {
+            let [low, high] = self.keys.get_or_insert([lowest, highest]);
+            (*low, *high) = (lowest.min(*low), highest.max(*high));
+        }
+        if let Some(span) = span {
+            span.widen(&mut self.span);
+        }
         if let Some((device, span)) = device.zip(span) {
             self.devices.entry(device).and_modify(|it| *it = it.hull(span)).or_insert(span);
         }
@@ -99,7 +104,7 @@ pub(super) struct Round {
 /// Where a reading can begin, and what it must know there.
 #[derive(Clone, Default)]
 pub(super) struct Segment {
-    pub position: u64,
+    pub bookmark: Bookmark,
     pub operations: u64,
     pub keys: Keys,
 }
@@ -135,10 +140,10 @@ impl Planner {
     }
 
     pub fn follow_segments(&mut self, part: &Part, keys: &Keys) {
-        let position = part.batch.segment_position;
-        if position > self.plan.segments.last().map_or(0, |last| last.position) {
+        let bookmark = part.batch.segment;
+        if bookmark.position > self.plan.segments.last().map_or(0, |last| last.bookmark.position) {
             self.plan.segments.push(Segment {
-                position,
+                bookmark,
                 operations: part.operations_before(),
                 keys: keys.recent(),
             });
@@ -167,18 +172,23 @@ impl Planner {
             self.earliest = self.earliest.and(Earliest::of(&block));
             block.rows().for_each(|row| reach.add_row(&block, row));
         }
-        for detail in contents.details {
-            if detail.key.is_some_and(|key| key < last.key) {
-                self.plan.late_details.push(detail);
-                continue;
-            }
-            let [time_ns, _] = detail.activity.times();
-            reach.add(detail.key.map(|key| [key; 2]), Span::between(time_ns, time_ns), None);
-        }
         self.round.position = contents.position;
         self.round.last_marker_ns = self.round.last_marker_ns.max(contents.last_marker_ns);
         if self.records >= self.round_records {
             self.end_round(info.last_ns.map_or(0, u64::from));
+        }
+    }
+
+    pub fn add_details<'a>(&mut self, details: impl Iterator<Item = Seen<'a>>) {
+        let last = self.last_cut();
+        for detail in details {
+            if detail.is_below(last.key) {
+                self.plan.late_details.push(detail.kept());
+                continue;
+            }
+            let [time_ns, _] = detail.activity.times();
+            let keys = detail.key.map(|key| [key; 2]);
+            self.round.reach.add(keys, Span::between(time_ns, time_ns), None);
         }
     }
 
@@ -188,7 +198,7 @@ impl Planner {
             return self.plan.late_marked.push(marked);
         }
         let span = if is_closed { span } else { Span::new(span.start_ns, u64::MAX) };
-        self.round.ranges = self.round.ranges.into_iter().chain([span]).reduce(Span::hull);
+        span.widen(&mut self.round.ranges);
     }
 
     fn end_round(&mut self, now_ns: u64) {

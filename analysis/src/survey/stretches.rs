@@ -1,114 +1,16 @@
 //! The second reading of a log, which follows the survey's plan.
 
+use super::contents::{Contents, Detail, Marked, Seen};
 use super::focus::Focus;
 use super::outline::Outline;
 use super::plan::{Cut, Earliest, Plan};
-use crate::correlations::{Key, Keys, correlation_of};
+use crate::correlations::Keys;
 use crate::steps::Step;
-use crate::trace::{Block, HostRange};
-use crate::{Error, Info, Log, Nvtx, Part, Range, RangeJoiner, Span};
-use cuwake_format::{Activity, Digest};
+use crate::trace::Block;
+use crate::{Error, Log, Nvtx, RangeJoiner, Span};
 use foldhash::HashSet;
 use std::collections::BTreeSet;
 use std::mem;
-
-/// An event, a wait, an allocation, some overhead, a timer or a collective.
-pub(crate) struct Detail {
-    pub activity: Activity,
-    pub key: Option<Key>,
-    pub window: Option<u32>,
-}
-
-/// What a part has for the stretches, beside its markers.
-pub(super) struct Contents {
-    /// The second is the bulk, once that is unpacked.
-    pub blocks: Vec<Block>,
-    /// Of the bulk, until then.
-    digests: Vec<Digest>,
-    pub details: Vec<Detail>,
-    /// Of any kind.
-    pub records: usize,
-    pub position: u64,
-    pub last_marker_ns: u64,
-}
-
-impl Contents {
-    pub fn of(part: &Part, keys: &mut Keys, log: usize) -> Self {
-        use Activity::*;
-        let block = Block::of(part, keys, log);
-        let details = part.activities().filter(|it| {
-            matches!(
-                it,
-                Event(_)
-                    | Synchronization(_)
-                    | Allocation(_)
-                    | Overhead(_)
-                    | Timer(_)
-                    | Collective(_)
-            )
-        });
-        let details = details.map(|activity| Detail {
-            activity: activity.clone(),
-            key: correlation_of(activity).map(|id| block.key(id)),
-            window: block.window,
-        });
-        let in_bulk: usize = part.digests().iter().map(|it| it.rows as usize).sum();
-        let markers_ns = part
-            .batch
-            .activities
-            .iter()
-            .filter_map(|it| if let Marker(it) = it { it.time_ns } else { None });
-        Self {
-            position: part.batch.position,
-            last_marker_ns: markers_ns.max().map_or(0, u64::from),
-            details: details.collect(),
-            blocks: vec![block],
-            digests: part.digests().into(),
-            records: part.activities().count() + in_bulk,
-        }
-    }
-
-    /// Each with its lowest key and its highest.
-    pub fn digests(&self) -> impl Iterator<Item = (&Digest, [Key; 2])> {
-        self.digests.iter().map(|it| (it, it.correlations.map(|id| self.blocks[0].key(id))))
-    }
-
-    pub fn last_operation(&self) -> Option<Key> {
-        let packed =
-            self.digests().filter(|(it, _)| it.device().is_some()).map(|(_, keys)| keys[1]);
-        let listed =
-            self.blocks.iter().flat_map(|it| it.operations.iter().map(|row| it.key_of(row)));
-        packed.chain(listed).max()
-    }
-
-    pub fn unpack(&mut self, log: &mut Log) {
-        if !mem::take(&mut self.digests).is_empty() {
-            self.blocks.push(self.blocks[0].followed_by(log.take_bulk()));
-        }
-    }
-}
-
-/// An NVTX range or mark whose start is in the log.
-pub(crate) struct Marked {
-    pub range: Range,
-    pub host: HostRange,
-    pub is_mark: bool,
-}
-
-impl Marked {
-    pub fn all(joined: Vec<Nvtx>, info: &Info) -> impl Iterator<Item = Self> {
-        joined.into_iter().filter(|nvtx| info.selects(nvtx.window())).filter_map(|nvtx| {
-            let is_mark = matches!(nvtx, Nvtx::Mark(_));
-            let (Nvtx::Range(range) | Nvtx::Mark(range)) = nvtx else { return None };
-            Some(Self { host: HostRange::of(&range)?, range, is_mark })
-        })
-    }
-
-    /// By their start, the outer first.
-    pub fn order(&self) -> impl Ord + use<> {
-        (self.host.order(), self.range.id)
-    }
-}
 
 /// The calls, ranges and marks that start in a span of the host's time, and all that comes of those calls.
 #[derive(Default)]
@@ -199,8 +101,8 @@ impl<'a> Stretches<'a> {
         focus: Option<Focus>,
         outline: &'a Outline,
     ) -> Self {
-        let start = focus.as_ref().map(|focus| focus.start.clone()).unwrap_or_default();
-        log.resume_at(start.position, start.operations);
+        let start = focus.as_ref().and_then(|focus| focus.start.clone()).unwrap_or_default();
+        log.count_operations_from(start.operations);
         let mut stretches = Self {
             log,
             outline,
@@ -280,7 +182,11 @@ impl<'a> Stretches<'a> {
             self.position = part.batch.position;
             if self.focus.as_ref().is_none_or(|focus| focus.needs_part(self.position)) {
                 let contents = Contents::of(&part, &mut self.keys, self.outline.number);
-                self.shelve(contents)?;
+                let last = Self::last_cut(&self.cuts, self.position);
+                let details = contents.details(&part).filter(|it| !it.is_below(last.key));
+                let details = Vec::from_iter(details.map(Seen::kept));
+                self.shelve(contents, last)?;
+                details.into_iter().for_each(|detail| self.shelve_detail(detail));
             } else {
                 // The laps are counted all the same.
                 self.keys.near(&part);
@@ -290,31 +196,25 @@ impl<'a> Stretches<'a> {
         Ok(true)
     }
 
-    /// The last that the survey had made before the part at hand. It has kept whatever lies behind that.
-    fn last_cut(&self) -> Cut {
-        let made = self.cuts.partition_point(|cut| cut.position < self.position);
-        self.cuts[..made].last().copied().unwrap_or_default()
+    /// The last that the survey had made before the part at this position. It has kept whatever lies behind that.
+    fn last_cut(cuts: &[Cut], position: u64) -> Cut {
+        cuts[..cuts.partition_point(|cut| cut.position < position)]
+            .last()
+            .copied()
+            .unwrap_or_default()
     }
 
-    fn shelve(&mut self, mut contents: Contents) -> Result<(), Error> {
-        let (last, damaged_bytes) = (self.last_cut(), self.log.damaged_bytes());
-        contents.unpack(&mut self.log);
-        // The survey has counted its records, so to go on would show their time as idle.
-        if self.log.damaged_bytes() > damaged_bytes {
-            return Err(Error::Senseless(self.outline.info.path.clone()));
-        }
+    fn shelve(&mut self, mut contents: Contents, last: Cut) -> Result<(), Error> {
+        contents.unpack(&mut self.log)?;
         for mut block in contents.blocks {
             block.extract_below(last.key);
             self.shelve_block(block);
         }
-        let in_time =
-            contents.details.into_iter().filter(|it| it.key.is_none_or(|key| key >= last.key));
-        in_time.for_each(|detail| self.shelve_detail(detail));
         Ok(())
     }
 
     fn shelve_joined(&mut self, joined: Vec<Nvtx>) {
-        let last = self.last_cut();
+        let last = Self::last_cut(&self.cuts, self.position);
         let all = Marked::all(joined, &self.outline.info);
         all.filter(|it| it.host.span.start_ns >= last.time_ns)
             .for_each(|it| self.shelve_marked(it));

@@ -4,7 +4,7 @@ use super::{Bulk, Row};
 use crate::activity::Activity;
 use crate::block::Payload;
 use crate::bytes::{Cursor, Malformed};
-use crate::planes::{self, Planes, unzigzag, zigzag};
+use crate::planes::{self, AT_ONCE, Planes, unzigzag, zigzag};
 use crate::values::Correlation;
 use std::mem;
 
@@ -14,39 +14,50 @@ const OPERATION_COLUMNS: usize = 6;
 const TICK_BITS: u32 = 5;
 const WITHIN_TICK: u64 = (1 << TICK_BITS) - 1;
 const HALF_TICK_NS: u64 = 1 << TICK_BITS >> 1;
-/// So many rows' columns stay in the nearest cache.
-const AT_ONCE: usize = 256;
 
 /// Predicts when an operation starts.
 #[derive(Default)]
 struct Launches {
     /// The ends of the calls, by their ids.
     ends_ns: Vec<(Correlation, u64)>,
-    /// Where the last one was found. The next is usually just behind it.
-    place: usize,
+    /// Behind the last one that was found, which is where the next usually is.
+    next: usize,
 }
 
 impl Launches {
     fn fill(&mut self, calls: &[Row]) {
         self.ends_ns.clear();
         self.ends_ns.extend(calls.iter().map(|call| (call.correlation, call.end_ns)));
-        self.ends_ns.sort_by_key(|call| call.0);
-        self.ends_ns.dedup_by_key(|call| call.0);
-        self.place = 0;
+        if !self.ends_ns.is_sorted_by(|a, b| a.0 < b.0) {
+            self.ends_ns.sort_by_key(|call| call.0);
+            self.ends_ns.dedup_by_key(|call| call.0);
+        }
+        self.next = 0;
     }
 
     /// The end of the operation before it, or the last tick before its call's end if that is later.
-    #[inline]
+    #[inline(always)]
     fn start_ns(&mut self, id: Correlation, last_end_ns: u64) -> u64 {
-        let is_at = |&place: &usize| self.ends_ns.get(place).is_some_and(|call| call.0 == id);
-        let near = [self.place + 1, self.place, self.place + 2].into_iter().find(is_at);
-        let Some(place) =
-            near.or_else(|| self.ends_ns.binary_search_by_key(&id, |call| call.0).ok())
-        else {
-            return last_end_ns;
+        let call_end_ns = match self.ends_ns.get(self.next) {
+            Some(&(next, end_ns)) if next == id => {
+                self.next += 1;
+                end_ns
+            }
+            _ => self.find_end_ns(id).unwrap_or(0),
         };
-        self.place = place;
-        last_end_ns + (self.ends_ns[place].1.saturating_sub(last_end_ns) & !WITHIN_TICK)
+        last_end_ns + (call_end_ns.saturating_sub(last_end_ns) & !WITHIN_TICK)
+    }
+
+    #[inline(never)]
+    fn find_end_ns(&mut self, id: Correlation) -> Option<u64> {
+        if id < self.ends_ns.first()?.0 || id > self.ends_ns.last()?.0 {
+            return None;
+        }
+        let is_at = |&place: &usize| self.ends_ns.get(place).is_some_and(|call| call.0 == id);
+        let near = (self.next.saturating_sub(1)..self.next + 4).find(is_at);
+        let place = near.or_else(|| self.ends_ns.binary_search_by_key(&id, |call| call.0).ok())?;
+        self.next = place + 1;
+        Some(self.ends_ns[place].1)
     }
 }
 
@@ -174,7 +185,7 @@ impl<'a> StoredRows<'a> {
         has_shape: &[bool],
         mut finish: impl FnMut(&mut Row, [u64; 4]),
     ) -> Result<Vec<Row>, Malformed> {
-        let (mut rows, mut row) = (Vec::with_capacity(self.count), self.before);
+        let (mut rows, mut last) = (Vec::with_capacity(self.count), self.before);
         let mut columns = [[0; AT_ONCE]; OPERATION_COLUMNS];
         for first in (0..self.count).step_by(AT_ONCE) {
             let count = AT_ONCE.min(self.count - first);
@@ -185,12 +196,14 @@ impl<'a> StoredRows<'a> {
             if !shapes[..count].iter().all(|&it| has_shape.get(it as usize) == Some(&true)) {
                 return Err(Malformed);
             }
-            rows.extend((0..count).map(|at| {
+            let (mut row, finish) = (last, &mut finish);
+            rows.extend((0..count).map(move |at| {
                 row.shape = shapes[at] as u32;
                 row.correlation.0 = row.correlation.0.wrapping_add(unzigzag(steps[at]) as u32);
                 finish(&mut row, [a[at], b[at], c[at], d[at]]);
                 row
             }));
+            last = rows[first + count - 1];
         }
         Ok(rows)
     }

@@ -33,12 +33,11 @@ pub(crate) struct BulkWriter {
 
 /// Whether nothing can be learnt from such a record by one who does not ask about its time.
 fn is_routine(shape: &Activity) -> bool {
-    const NOT_READY: u32 = 600;
     let Activity::Call(Call { name, return_code, .. }) = shape else {
         return shape.operation().is_some_and(|it| !it.times_estimated);
     };
     let has = |word| name.as_ref().is_some_and(|name| name.to_text().contains(word));
-    matches!(*return_code, 0 | NOT_READY)
+    !Call::is_failure(*return_code)
         && !["Unload", "BeginCapture", "BeginRecapture", "EndCapture"].into_iter().any(has)
 }
 

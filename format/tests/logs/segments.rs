@@ -177,5 +177,5 @@ fn a_brief_batch_has_all_that_is_not_routine_and_digests_of_the_rest() {
     );
     assert_eq!(kernels.correlations, [u32::MAX - 1, 2].map(Correlation));
     assert_eq!([kernels.first_start_ns, kernels.last_start_ns, kernels.last_end_ns], [10, 30, 35]);
-    assert_eq!(reader.take_bulk().operations.len(), 3);
+    assert_eq!(reader.take_bulk().unwrap().operations.len(), 3);
 }
