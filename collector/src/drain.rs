@@ -8,6 +8,7 @@ use crate::flusher::PERIOD;
 use crate::log::Log;
 use crate::worker::Worker;
 use crate::{clock, messages, queue, recorder};
+use cupti_sys::CUptiResult;
 use cuwake_format::{Heartbeat, LossCause, Note, Status, Timestamp};
 use std::io;
 use std::sync::OnceLock;
@@ -163,31 +164,42 @@ impl Work {
         self.take_notes()
     }
 
+    /// On its own, so that its loop has the registers.
+    #[inline(never)]
     fn take_buffer(&mut self, buffer: Buffer) -> io::Result<()> {
         self.begin_buffer()?;
         let bytes = buffer.filled();
         tracing::trace!(bytes = bytes.len(), "buffer");
         let mut is_settled = true;
+        // The records ahead of this address are plain ones of that window.
+        let mut plain = (0, 0);
         // An exit that has stopped waiting for us is about to tear CUPTI down.
         for record in self.cupti.records(bytes).take_while(|_| !buffers::is_abandoned()) {
-            match record {
-                Ok(record) => {
-                    let offset = record.as_ptr().addr() - bytes.as_ptr().addr();
-                    buffers::prefetch_beyond(record);
-                    is_settled &= !buffers::is_untimed(record);
-                    if let Some(placing) = buffer.placing_at(offset) {
-                        self.encode(record, placing)?;
-                    }
-                }
-                Err(code) => {
-                    tracing::warn!(code, "CUPTI cannot walk its own buffer");
-                    is_settled = false;
-                    self.log.lose(LossCause::NotUnderstood, None);
-                }
+            let Ok(record) = record.inspect_err(|&code| self.lose_rest_of_buffer(code)) else {
+                is_settled = false;
+                break;
+            };
+            buffers::prefetch_beyond(record);
+            let (address, (until, window)) = (record.as_ptr().addr(), plain);
+            if address < until && self.encode_repeat(record, window) {
+                continue;
+            }
+            is_settled &= !buffers::is_untimed(record);
+            let offset = address - bytes.as_ptr().addr();
+            if let Some(placing) = buffer.placing_at(offset) {
+                let until = bytes.as_ptr().addr().saturating_add(buffer.end_of_placing(offset));
+                plain = placing.plain_window().map_or((0, 0), |window| (until, window));
+                self.decode_and_encode(record, placing)?;
             }
         }
         buffer.recycle(is_settled);
         Ok(())
+    }
+
+    #[cold]
+    fn lose_rest_of_buffer(&mut self, code: CUptiResult) {
+        tracing::warn!(code, "CUPTI cannot walk its own buffer");
+        self.log.lose(LossCause::NotUnderstood, None);
     }
 
     fn take_own_records(&mut self) -> io::Result<()> {
@@ -206,18 +218,19 @@ impl Work {
         }
     }
 
-    #[inline(always)]
     fn encode(&mut self, record: &[u8], placing: Placing) -> io::Result<()> {
-        if let Placing { window: Some(window), status: Status::Final, times_estimated: false } =
-            placing
-            && let Some((shape, row)) = self.repeats.find(record)
-            && self.log.push_row(window.index, shape, row)
-        {
-            return Ok(());
-        }
-        self.decode_and_encode(record, placing)
+        let is_done =
+            placing.plain_window().is_some_and(|window| self.encode_repeat(record, window));
+        if is_done { Ok(()) } else { self.decode_and_encode(record, placing) }
     }
 
+    /// Returns false if the record must be decoded. One that is untimed always must.
+    #[inline(always)]
+    fn encode_repeat(&mut self, record: &[u8], window: u32) -> bool {
+        self.repeats.find(record).is_some_and(|(shape, row)| self.log.push_row(window, shape, row))
+    }
+
+    #[inline(never)]
     fn decode_and_encode(&mut self, record: &[u8], placing: Placing) -> io::Result<()> {
         let Placing { window, status, times_estimated } = placing;
         // SAFETY: the record is as CUPTI wrote it, and CUPTI keeps the names that it points to.

@@ -49,7 +49,7 @@ impl Digest {
         (self.table, self.device) == (other.table, other.device)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, row: &Row) {
         let [Correlation(first), Correlation(last)] = &mut self.correlations;
         let id = row.correlation.0;

@@ -43,6 +43,12 @@ impl Contents {
         self.cuts[..passed].last().map_or_else(|| slot.first_window(), |&(_, window)| window)
     }
 
+    /// Where the window of the record at this offset ends.
+    pub fn next_cut(&self, offset: usize) -> usize {
+        let passed = self.cuts.partition_point(|&(start, _)| start <= offset);
+        self.cuts.get(passed).map_or(usize::MAX, |&(start, _)| start)
+    }
+
     /// The start, end and window of each stretch between cuts. The last has no end.
     pub fn spans(&self, slot: &Slot) -> impl Iterator<Item = (usize, usize, Option<u32>)> {
         let starts = [(0, slot.first_window())].into_iter().chain(self.cuts.iter().copied());

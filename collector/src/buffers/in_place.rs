@@ -32,6 +32,15 @@ pub struct Placing {
     pub times_estimated: bool,
 }
 
+impl Placing {
+    /// Its window, if a record needs no more said of it than that.
+    pub fn plain_window(self) -> Option<u32> {
+        self.window
+            .filter(|_| self.status == Status::Final && !self.times_estimated)
+            .map(|open| open.index)
+    }
+}
+
 /// Records that were copied out of a lent buffer.
 #[derive(Default)]
 pub struct Excerpt {

@@ -65,7 +65,6 @@ impl Buffer {
     }
 
     /// For the record at this offset. `None` if it was read in place.
-    #[inline]
     pub fn placing_at(&self, offset: usize) -> Option<Placing> {
         let status = self.contents.status_at(self.slot, offset)?;
         Some(Placing {
@@ -73,6 +72,11 @@ impl Buffer {
             status,
             times_estimated: false,
         })
+    }
+
+    /// The records from this offset up to the one returned are placed alike.
+    pub fn end_of_placing(&self, offset: usize) -> usize {
+        if offset < self.contents.read { offset + 1 } else { self.contents.next_cut(offset) }
     }
 
     pub fn teach(&mut self, cupti: &Cupti, clocks: &mut DeviceClocks) {

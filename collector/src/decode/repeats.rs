@@ -2,23 +2,42 @@
 
 use cupti_sys::*;
 use cuwake_format::{Correlation, Row, ShapeId};
-use foldhash::HashMap;
-use std::hash::{Hash, Hasher};
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+use std::hash::BuildHasher;
 
 /// A call or an operation, split into its row and every other field that the decoder reads.
 #[derive(Debug, PartialEq)]
 enum Routine {
-    Call(Words<2>, Row),
-    Operation(Words<8>, Row),
+    Call([u64; 2], Row),
+    Operation([u64; 8], Row),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Words<const COUNT: usize>([u64; COUNT]);
+/// Shapes, by the words of their records.
+#[derive(Default)]
+struct Shapes<const WORDS: usize>(HashTable<([u64; WORDS], ShapeId)>);
 
-impl<const COUNT: usize> Hash for Words<COUNT> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.iter().for_each(|&word| state.write_u64(word));
+impl<const WORDS: usize> Shapes<WORDS> {
+    #[inline(always)]
+    fn hash(words: &[u64; WORDS]) -> u64 {
+        // Mixed first, as the hasher would take one multiplication after the other.
+        let mix =
+            |[a, b]: [u64; 2], &[c, d]: &[u64; 2]| [a.rotate_left(13) ^ c, b.rotate_left(13) ^ d];
+        let [low, high] = words.as_chunks().0.iter().fold([0; 2], mix);
+        FixedState::default().hash_one((low, high))
+    }
+
+    #[inline(always)]
+    fn get(&self, words: [u64; WORDS]) -> Option<ShapeId> {
+        // `==` would call `memcmp`.
+        let is_same = |(other, _): &([u64; WORDS], _)| (0..WORDS).all(|at| other[at] == words[at]);
+        self.0.find(Self::hash(&words), is_same).map(|&(_, shape)| shape)
+    }
+
+    fn set(&mut self, words: [u64; WORDS], shape: ShapeId) {
+        self.0
+            .entry(Self::hash(&words), |it| it.0 == words, |it| Self::hash(&it.0))
+            .insert((words, shape));
     }
 }
 
@@ -34,7 +53,7 @@ impl Routine {
                 let (start_ns, end_ns, graph_node) = ($raw.start, $raw.end, $graph_node);
                 let correlation = Correlation($raw.correlationId);
                 let row = Row { start_ns, end_ns, graph_node, correlation, shape: 0 };
-                Some(Self::$variant(Words($words), row))
+                Some(Self::$variant($words, row))
             }};
             ($raw:ident, [$($word:expr),*]) => {{
                 let place = [pair($raw.kind, $raw.deviceId), pair($raw.contextId, $raw.streamId)];
@@ -42,15 +61,19 @@ impl Routine {
             }};
         }
         let signed = |low: i32, high: i32| pair(low.cast_unsigned(), high.cast_unsigned());
+        // No CUPTI has shorter calls or kernels, and to know that saves copying them.
+        let has = |bytes: usize| record.len() >= bytes;
         // SAFETY: each struct is the one that its kind stands for.
         unsafe {
-            match read_record(record) {
-                CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER => {
+            match u32::from_ne_bytes(*record.first_chunk()?) {
+                CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER
+                    if has(size_of::<CUpti_ActivityAPI>()) =>
+                {
                     let raw: CUpti_ActivityAPI = read_record(record);
                     let words = [pair(raw.kind, raw.cbid), pair(raw.threadId, raw.returnValue)];
                     split!(raw, 0, Call(words))
                 }
-                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL if has(size_of::<CUpti_ActivityKernel9>()) => {
                     let raw: CUpti_ActivityKernel9 = read_record(record);
                     split!(
                         raw,
@@ -84,30 +107,30 @@ impl Routine {
 /// The shapes of the records of one buffer. A name goes by its address, which CUPTI may reuse in a later one.
 #[derive(Default)]
 pub struct Repeats {
-    calls: HashMap<Words<2>, ShapeId>,
-    operations: HashMap<Words<8>, ShapeId>,
+    calls: Shapes<2>,
+    operations: Shapes<8>,
 }
 
 impl Repeats {
     #[inline(always)]
     pub fn find(&self, record: &[u8]) -> Option<(ShapeId, Row)> {
         match Routine::of(record)? {
-            Routine::Call(words, row) => Some((*self.calls.get(&words)?, row)),
-            Routine::Operation(words, row) => Some((*self.operations.get(&words)?, row)),
+            Routine::Call(words, row) => Some((self.calls.get(words)?, row)),
+            Routine::Operation(words, row) => Some((self.operations.get(words)?, row)),
         }
     }
 
     pub fn remember(&mut self, record: &[u8], shape: ShapeId) {
         match Routine::of(record) {
-            Some(Routine::Call(words, _)) => self.calls.insert(words, shape),
-            Some(Routine::Operation(words, _)) => self.operations.insert(words, shape),
-            None => None,
-        };
+            Some(Routine::Call(words, _)) => self.calls.set(words, shape),
+            Some(Routine::Operation(words, _)) => self.operations.set(words, shape),
+            None => {}
+        }
     }
 
     pub fn forget(&mut self) {
-        self.calls.clear();
-        self.operations.clear();
+        self.calls.0.clear();
+        self.operations.0.clear();
     }
 }
 
