@@ -57,20 +57,23 @@ fn read(bytes: &[u8]) {
 
     ranges.finish();
     Pending::of(Log::open(files).unwrap()).unwrap();
-    ask(Trace::read(Log::open(files).unwrap(), 0).unwrap());
-    export(files);
+    // A bulk that makes no sense is an error from here on.
+    match Trace::read(Log::open(files).unwrap(), 0) {
+        Ok(trace) => ask(trace),
+        Err(error) => assert!(matches!(error, Error::Senseless(_)), "{error}"),
+    }
+    _ = export(files);
 }
 
-fn export(files: &LogFiles) {
-    let survey = || Survey::of(files, 0, &Selection::default(), None, |bytes| bytes).unwrap();
+fn export(files: &LogFiles) -> Result<(), Error> {
+    let survey = || Survey::of(files, 0, &Selection::default(), None, |bytes| bytes);
     let (filter, mut check) = (Filter::default(), FilterCheck::default());
     let mut other_check = FilterCheck::default();
     let request =
         |check| Request { filter: &filter, check, warnings: &[], origin_ns: 0, alignment: None };
-    // A bulk that makes no sense is an error.
-    _ = survey().to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check));
-    _ = survey().to_kineto(io::sink(), 0, request(&mut other_check));
-    _ = Tally::default().add_survey(survey(), &filter, &mut FilterCheck::default());
+    survey()?.to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check))?;
+    survey()?.to_kineto(io::sink(), 0, request(&mut other_check))?;
+    Tally::default().add_survey(survey()?, &filter, &mut FilterCheck::default())
 }
 
 fn ask(trace: Trace) {

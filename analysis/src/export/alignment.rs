@@ -156,6 +156,7 @@ impl Placement {
 
 impl Outline {
     /// On the common timeline.
+    #[inline]
     pub fn placed(&self, span: Span) -> Span {
         self.placement.as_ref().map_or(span, |it| it.place_span(span))
     }

@@ -3,7 +3,7 @@
 use super::Ending;
 use super::alignment::Placement;
 use super::notices::{self, Topic};
-use super::rows::{CallRow, OperationRow, RangeRow, Rows};
+use super::rows::{CallRow, Likeness, OperationRow, RangeRow, Rows};
 use crate::steps::{PROFILER_STEP, Step, StepSource};
 use crate::survey::Marked;
 use crate::survey::Outline;
@@ -171,21 +171,22 @@ impl<W: Write> Writer<W> {
     }
 
     fn add_operation(&mut self, outline: &Outline, row: &OperationRow) -> io::Result<()> {
-        let cuwake_format::Operation {
+        let Likeness {
             device,
             context,
             stream,
-            correlation,
             graph,
             times_estimated,
+            shape,
+            job,
+            job_number,
             ..
-        } = row.operation;
-        let place = (device.0, stream.0);
+        } = *row.like;
+        let (place, correlation) = ((device.0, stream.0), row.correlation);
         self.streams.insert((device, stream));
-        self.job_names.resize(self.job_names.len().max(row.job_number + 1), None);
-        let name =
-            self.job_names[row.job_number].take().unwrap_or_else(|| quoted(&name_of(&row.job.job)));
-        let category = match *row.shape {
+        self.job_names.resize(self.job_names.len().max(job_number + 1), None);
+        let name = self.job_names[job_number].take().unwrap_or_else(|| quoted(&name_of(&job.job)));
+        let category = match *shape {
             // Analyses know no other category that keeps a device busy.
             Activity::Kernel(_) | Activity::Replay(_) => "kernel",
             Activity::Memcpy(_) => "gpu_memcpy",
@@ -193,16 +194,16 @@ impl<W: Write> Writer<W> {
         };
         let (marked_ns, state) = row.as_mark(&outline.info);
         let (category, when) =
-            row.span.map_or((state, When::At(marked_ns)), |span| (category, When::During(span)));
+            row.span().map_or((state, When::At(marked_ns)), |span| (category, When::During(span)));
         self.begin_event(category, &name, place, when)?;
-        self.job_names[row.job_number] = Some(name);
+        self.job_names[job_number] = Some(name);
 
         let out = &mut self.out;
         write!(
             out,
             "\"device\": {device}, \"context\": {context}, \"stream\": {stream}, \"correlation\": {correlation}, "
         )?;
-        match *row.shape {
+        match *shape {
             Activity::Kernel(ref kernel) => {
                 let shared =
                     u64::from(kernel.static_shared_bytes) + u64::from(kernel.dynamic_shared_bytes);
@@ -215,7 +216,7 @@ impl<W: Write> Writer<W> {
             }
             Activity::Memcpy(cuwake_format::Memcpy { bytes, .. })
             | Activity::Memset(cuwake_format::Memset { bytes, .. }) => {
-                let length_ns = row.span.map(Span::length_ns).filter(|&length_ns| length_ns > 0);
+                let length_ns = row.span().map(Span::length_ns).filter(|&length_ns| length_ns > 0);
                 let rate = length_ns.map_or(0.0, |length_ns| bytes as f64 / length_ns as f64);
                 write!(out, "\"bytes\": {bytes}, \"memory bandwidth (GB/s)\": {rate:?}, ")?;
             }
@@ -226,7 +227,7 @@ impl<W: Write> Writer<W> {
             write!(out, "\"times estimated\": true, ")?;
         }
         self.end_event(format_args!("\"cuwake id\": {}", row.id))?;
-        match row.span.filter(|_| row.drawn_call().is_some()) {
+        match row.span().filter(|_| row.drawn_call().is_some()) {
             Some(span) => {
                 self.add_flow("\"ph\": \"f\", \"bp\": \"e\"", correlation.0, place, span.start_ns)
             }

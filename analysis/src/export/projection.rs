@@ -21,19 +21,34 @@ impl Launched {
         self.spans.entry(stream).and_modify(|it| *it = it.hull(span)).or_insert(span);
     }
 
-    fn add_call(&mut self, view: &View, call: usize) {
-        for operation in
-            view.trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it))
-        {
-            let shape = view.trace.shape(operation);
-            self.operations += 1;
-            let Some(span) = operation.span() else {
-                self.untimed += 1;
-                continue;
-            };
-            self.device_ns = self.device_ns.saturating_add(span.length_ns());
-            self.add_span((shape.device, shape.queue.1), span);
+    fn add_calls(&mut self, view: &View, calls: &[u32]) {
+        // Most are in the stream of the one before.
+        let mut last = None::<(_, Span)>;
+        for &call in calls {
+            for operation in view
+                .trace
+                .operations_of(call as usize)
+                .iter()
+                .filter(|it| view.passes_at_any_time(it))
+            {
+                self.operations += 1;
+                let Some(span) = operation.span() else {
+                    self.untimed += 1;
+                    continue;
+                };
+                self.device_ns = self.device_ns.saturating_add(span.length_ns());
+                let shape = view.trace.shape(operation);
+                match (&mut last, (shape.device, shape.queue.1)) {
+                    (Some((same, hull)), stream) if *same == stream => *hull = hull.hull(span),
+                    (last, stream) => {
+                        _ = last
+                            .replace((stream, span))
+                            .map(|(stream, hull)| self.add_span(stream, hull))
+                    }
+                }
+            }
         }
+        last.inspect(|&(stream, hull)| self.add_span(stream, hull));
     }
 
     fn add(&mut self, other: &Self) {
@@ -93,6 +108,29 @@ impl Stack {
     }
 }
 
+/// Each call's innermost range: one of its own thread, or else of the thread that it works for.
+pub(super) struct Innermost {
+    ranges: Vec<Rc<Marked>>,
+    /// For each call. It lies beyond the ranges if there is none.
+    places: Vec<u32>,
+}
+
+impl Innermost {
+    pub fn of(&self, call: usize) -> Option<&Marked> {
+        self.ranges.get(self.places[call] as usize).map(Rc::as_ref)
+    }
+
+    fn add(&mut self, view: &View, range: &Rc<Marked>, calls: &[u32]) {
+        for call in calls.iter().map(|&call| call as usize) {
+            if self.places[call] == u32::MAX || view.trace.caller(call).thread == range.host.thread
+            {
+                self.places[call] = self.ranges.len() as u32;
+            }
+        }
+        self.ranges.push(range.clone());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Projector {
     stacks: BTreeMap<ThreadId, Stack>,
@@ -105,17 +143,18 @@ impl Projector {
         self.stacks.values().flat_map(|stack| &stack.0).map(|open| &open.range.marked)
     }
 
-    /// Goes through a stretch, in which these ranges begin. Returns each call's innermost range: one of its own
-    /// thread, or else of the thread that it works for.
-    pub fn add(&mut self, view: &View, new: &[Rc<Marked>], end_ns: u64) -> Vec<Option<Rc<Marked>>> {
+    /// Goes through a stretch, in which these ranges begin.
+    pub fn add(&mut self, view: &View, new: &[Rc<Marked>], end_ns: u64) -> Innermost {
         let mut by_thread = BTreeMap::<_, Vec<_>>::new();
         for marked in new {
             self.stacks.entry(marked.host.thread).or_default();
             by_thread.entry(marked.host.thread).or_default().push(marked);
         }
-        let mut innermost = vec![None; view.trace.calls.len()];
+        let mut innermost =
+            Innermost { ranges: Vec::new(), places: vec![u32::MAX; view.trace.calls.len()] };
         for (&thread, stack) in &mut self.stacks {
             let mut coming = by_thread.remove(&thread).unwrap_or_default().into_iter().peekable();
+            // Returns when the next range begins or ends.
             let mut advance = |stack: &mut Stack, time_ns: u64| {
                 while let Some(marked) = coming.next_if(|it| it.host.span.start_ns <= time_ns) {
                     stack.close_until(marked.host.span.start_ns, &mut self.closed);
@@ -127,14 +166,20 @@ impl Projector {
                     });
                 }
                 stack.close_until(time_ns, &mut self.closed);
+                let next_start_ns = coming.peek().map_or(u64::MAX, |it| it.host.span.start_ns);
+                stack.0.last().map_or(u64::MAX, |open| open.first_end_ns).min(next_start_ns)
             };
-            for call in view.attribution.held_by(thread).iter().map(|&call| call as usize) {
-                // A nested call comes with its outer one, and so can start beyond the end.
-                advance(stack, view.trace.calls[call].start_ns.min(end_ns));
-                let Some(Open { range, .. }) = stack.0.last_mut() else { continue };
-                range.launched.add_call(view, call);
-                if innermost[call].is_none() || view.trace.caller(call).thread == thread {
-                    innermost[call] = Some(range.marked.clone());
+            // A nested call comes with its outer one, and so can start beyond the end.
+            let start_ns = |&call: &u32| view.trace.calls[call as usize].start_ns.min(end_ns);
+            let mut left = view.attribution.held_by(thread);
+            while let [first, later @ ..] = left {
+                let until_ns = advance(stack, start_ns(first));
+                let calls;
+                (calls, left) = left
+                    .split_at(1 + later.iter().take_while(|it| start_ns(it) < until_ns).count());
+                if let Some(Open { range, .. }) = stack.0.last_mut() {
+                    range.launched.add_calls(view, calls);
+                    innermost.add(view, &range.marked, calls);
                 }
             }
             advance(stack, end_ns);

@@ -1,18 +1,20 @@
 //! What the filter leaves of a stretch, with each record's step and range.
 
 use super::Written;
-use super::projection::{Projected, Projector};
+use super::projection::{Innermost, Projected, Projector};
 use crate::attribution::Habits;
 use crate::correlations::Key;
 use crate::spans::Spans;
 use crate::steps::Step;
 use crate::survey::Outline;
 use crate::survey::{Detail, Marked, Stretch};
-use crate::trace::{Block, Call, Caller, HostRange, Loader, NamedJob, Trace};
+use crate::trace::{Block, Call, Caller, HostRange, Loader, NamedJob, Queue, Shape, Trace};
 use crate::{Filter, FilterCheck, Info, Span, View};
-use cuwake_format::{Activity, Operation, ThreadId};
-use foldhash::{HashMap, HashSet};
-use std::cell::LazyCell;
+use cuwake_format::{
+    Activity, ContextId, Correlation, DeviceId, GraphId, StreamId, ThreadId, Timestamp,
+};
+use foldhash::HashMap;
+use std::cell::{LazyCell, OnceCell};
 use std::num::NonZeroU64;
 use std::ops;
 use std::rc::Rc;
@@ -34,7 +36,7 @@ pub(super) struct CallRow<'a> {
     pub caller: &'a Caller,
     pub readable_name: &'a str,
     pub step: Option<u64>,
-    pub range: Option<Rc<Marked>>,
+    pub range: Option<&'a Marked>,
     /// Where its operations are among the rows.
     pub operations: ops::Range<usize>,
     /// If not, it is known only to its operations.
@@ -42,20 +44,33 @@ pub(super) struct CallRow<'a> {
 }
 
 pub(super) struct OperationRow<'a> {
+    pub like: &'a Likeness<'a>,
     pub id: u64,
-    pub window: Option<u32>,
-    /// It was unfinished where the log ends.
-    pub provisional: bool,
-    /// A record like it, but for its times, correlation and node.
-    pub shape: &'a Activity,
+    pub start_ns: Timestamp,
+    pub end_ns: Timestamp,
+    pub correlation: Correlation,
     pub graph_node: Option<NonZeroU64>,
-    pub operation: Operation,
-    pub span: Option<Span>,
     pub queue_ns: Option<u64>,
+    pub call: Option<&'a CallRow<'a>>,
+}
+
+/// What many operations of a stretch have in common, so that a writer can work it out once.
+pub(super) struct Likeness<'a> {
+    /// Small, and no other in the stretch has it.
+    pub number: usize,
+    pub window: Option<u32>,
+    /// They were unfinished where the log ends.
+    pub provisional: bool,
+    /// A record like them, but for its times, correlation and node.
+    pub shape: &'a Activity,
+    pub device: DeviceId,
+    pub context: ContextId,
+    pub stream: StreamId,
+    pub graph: Option<GraphId>,
+    pub times_estimated: bool,
     pub job: &'a NamedJob,
     /// The same for a job in every stretch, and small.
     pub job_number: usize,
-    pub call: Option<&'a CallRow<'a>>,
 }
 
 pub(super) struct RangeRow {
@@ -93,8 +108,8 @@ impl DetailRow<'_> {
 }
 
 impl OperationRow<'_> {
-    pub fn activity(&self) -> &Activity {
-        self.shape
+    pub fn span(&self) -> Option<Span> {
+        Span::between(self.start_ns, self.end_ns)
     }
 
     pub fn step(&self) -> Option<u64> {
@@ -110,8 +125,8 @@ impl OperationRow<'_> {
     /// Where a timeline marks it if it has no times, and as what.
     pub fn as_mark(&self, info: &Info) -> (u64, &'static str) {
         let launched_ns = self.call.and_then(CallRow::span).map(|span| span.end_ns);
-        let known_ns = self.operation.start_ns.or(self.operation.end_ns).or(info.last_ns);
-        let state = if self.provisional { "unfinished" } else { "untimed" };
+        let known_ns = self.start_ns.or(self.end_ns).or(info.last_ns);
+        let state = if self.like.provisional { "unfinished" } else { "untimed" };
         (launched_ns.unwrap_or(known_ns.map_or(0, u64::from)), state)
     }
 }
@@ -124,13 +139,11 @@ impl Rows<'_> {
     }
 
     fn extent(&self) -> Option<Span> {
-        let extents = [
-            self.calls.iter().filter_map(|row| row.span()).reduce(Span::hull),
-            self.operations.iter().filter_map(|row| row.span).reduce(Span::hull),
-            self.ranges.iter().map(|row| row.range.marked.host.span).reduce(Span::hull),
-            self.marks.iter().map(|row| row.mark.host.span).reduce(Span::hull),
-        ];
-        extents.into_iter().flatten().reduce(Span::hull)
+        let ranges = self.ranges.iter().map(|row| &*row.range.marked);
+        (self.calls.iter().filter_map(|row| row.span()))
+            .chain(self.operations.iter().filter_map(OperationRow::span))
+            .chain(ranges.chain(self.marks.iter().map(|row| row.mark)).map(|it| it.host.span))
+            .reduce(Span::hull)
     }
 }
 
@@ -174,10 +187,12 @@ impl<'a> RowMaker<'a> {
 
         let call_names: Vec<_> = trace.callers.iter().map(Caller::readable_name).collect();
         let innermost = self.projector.add(&view, &ranges, span.end_ns);
-        let calls = Self::call_rows(&view, &steps, &call_names, innermost);
+        let calls = Self::call_rows(&view, &steps, &call_names, &innermost);
+        let likenesses =
+            Vec::from_iter(blocks.iter().flat_map(|it| it.shapes.iter().map(|_| OnceCell::new())));
         let rows = Rows {
             calls: calls.iter().filter(|row| row.is_written).collect(),
-            operations: operation_rows(&view, &blocks, &calls),
+            operations: operation_rows(&view, &blocks, &likenesses, &calls),
             // Waiting for one stretch lets an outer range close, and so go ahead of those inside it.
             ranges: self.range_rows(if is_last { u64::MAX } else { span.start_ns }),
             marks: self.mark_rows(&view, &marks),
@@ -204,21 +219,18 @@ impl<'a> RowMaker<'a> {
         view: &View<'r>,
         steps: &[Step],
         names: &'r [String],
-        innermost: Vec<Option<Rc<Marked>>>,
+        innermost: &'r Innermost,
     ) -> Vec<CallRow<'r>> {
         let (trace, mut operations) = (view.trace, 0..0);
-        let rows = innermost.into_iter().enumerate().map(|(index, range)| {
+        let rows = trace.calls.iter().enumerate().map(|(index, call)| {
             let count = trace.operations_of(index).iter().filter(|it| view.passes(it)).count();
             operations = operations.end..operations.end + count;
-            let call = &trace.calls[index];
-            let (caller, readable_name) =
-                (trace.caller(index), names[call.caller_index()].as_str());
             CallRow {
                 call,
-                caller,
-                readable_name,
+                caller: trace.caller(index),
+                readable_name: &names[call.caller_index()],
                 step: None,
-                range,
+                range: innermost.of(index),
                 operations: operations.clone(),
                 is_written: false,
             }
@@ -271,10 +283,17 @@ impl<'a> RowMaker<'a> {
         calls: &[CallRow],
     ) -> Vec<DetailRow<'r>> {
         let by_key: LazyCell<HashMap<Key, _>, _> = LazyCell::new(|| {
-            let wanted: HashSet<_> = details.iter().filter_map(|detail| detail.key).collect();
-            let outermost = calls.iter().filter(|row| !row.caller.is_nested);
-            let keyed = outermost.map(|row| ((row.caller.window, row.call.correlation), row));
-            keyed.filter(|(key, _)| wanted.contains(key)).collect()
+            // The low bits of an id rule out most calls, and need no hashing.
+            let (low_bits, mut may_be_wanted) =
+                (|id: u64| usize::from(id as u16), vec![false; 1 << 16]);
+            details
+                .iter()
+                .filter_map(|it| it.key)
+                .for_each(|(_, id)| may_be_wanted[low_bits(id)] = true);
+            let wanted = calls.iter().filter(|row| {
+                may_be_wanted[low_bits(row.call.correlation)] && !row.caller.is_nested
+            });
+            wanted.map(|row| ((row.caller.window, row.call.correlation), row)).collect()
         });
         let rows = details.iter().filter_map(|record| {
             let time_ns = record.activity.times()[0].map(u64::from);
@@ -293,32 +312,51 @@ impl<'a> RowMaker<'a> {
     }
 }
 
+/// `likenesses` has a cell for each shape of each block.
 fn operation_rows<'r>(
     view: &View<'r>,
     blocks: &'r [Block],
+    likenesses: &'r [OnceCell<Likeness<'r>>],
     calls: &'r [CallRow<'r>],
 ) -> Vec<OperationRow<'r>> {
-    let trace = view.trace;
-    let rows = view.operations().filter_map(|operation| {
-        let (block, place) = (&blocks[(operation.id >> 32) as usize], operation.id as u32 as usize);
+    let (trace, mut shapes) = (view.trace, 0);
+    let blocks = Vec::from_iter(blocks.iter().map(|block| {
+        shapes += block.shapes.len();
+        (block, shapes - block.shapes.len())
+    }));
+    let rows = view.operations().map(|operation| {
+        let ((block, first), place) =
+            (blocks[(operation.id >> 32) as usize], operation.id as u32 as usize);
         let row = &block.operations[place];
-        let shape = &block.shapes[row.shape as usize];
-        let mut common = shape.operation()?;
-        (common.start_ns, common.end_ns, common.correlation) =
-            (operation.start_ns, operation.end_ns, row.correlation);
-        Some(OperationRow {
+        let number = first + row.shape as usize;
+        let likeness = || {
+            let Shape {
+                device, queue: Queue(context, stream), graph, times_estimated, job, ..
+            } = *trace.shape(operation);
+            Likeness {
+                number,
+                window: block.window,
+                provisional: block.provisional,
+                shape: &block.shapes[row.shape as usize],
+                device,
+                context,
+                stream,
+                graph,
+                times_estimated,
+                job: trace.job(operation),
+                job_number: job as usize,
+            }
+        };
+        OperationRow {
+            like: likenesses[number].get_or_init(likeness),
             id: block.ids[place],
-            window: block.window,
-            provisional: block.provisional,
-            shape,
+            start_ns: operation.start_ns,
+            end_ns: operation.end_ns,
+            correlation: row.correlation,
             graph_node: NonZeroU64::new(row.graph_node),
-            operation: common,
-            span: operation.span(),
             queue_ns: trace.queue_ns(operation),
-            job: trace.job(operation),
-            job_number: trace.shape(operation).job as usize,
             call: operation.call().map(|call| &calls[call]),
-        })
+        }
     });
     let mut all = Vec::with_capacity(trace.operations.len());
     all.extend(rows);

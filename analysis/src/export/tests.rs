@@ -15,8 +15,7 @@ struct Listed {
 impl Writer for &mut Listed {
     fn add(&mut self, _: &Outline, rows: &Rows) -> io::Result<()> {
         for row in &rows.calls {
-            let (range, operations) =
-                (row.range.as_ref().map(|it| it.range.id), row.operations.len());
+            let (range, operations) = (row.range.map(|it| it.range.id), row.operations.len());
             self.rows.push(format!(
                 "call {:?}",
                 (row.span(), row.caller.is_nested, row.step, range, operations)
@@ -25,7 +24,7 @@ impl Writer for &mut Listed {
         for row in &rows.operations {
             let call = row.call.map(|call| (call.span(), call.is_written));
             self.rows.push(format!("operation {:?}", (row.id, call, row.step(), row.queue_ns)));
-            self.device_ns[0] += row.span.map_or(0, Span::length_ns);
+            self.device_ns[0] += row.span().map_or(0, Span::length_ns);
         }
         for row in &rows.ranges {
             let (range, launched) = (&row.range, &row.range.launched);

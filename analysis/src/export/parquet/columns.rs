@@ -1,39 +1,58 @@
 //! A table's rows, filled column by column. Its schema is whatever columns are filled first.
 
+use super::chunk::{Chunk, Kind};
 use foldhash::HashMap;
-use indexmap::IndexSet;
 use std::hash::{Hash, Hasher};
-use std::mem;
 
-pub(super) struct Column {
-    pub name: &'static str,
-    /// For each row, 1 if it has a value.
-    pub present: Vec<i16>,
-    pub values: Values,
-    /// A column of texts has these.
-    pub distinct: IndexSet<String, foldhash::fast::RandomState>,
-}
-
-pub(super) enum Values {
-    Integers(Vec<i64>),
-    Floats(Vec<f64>),
-    Flags(Vec<bool>),
-    /// Each a place among the distinct ones.
-    Texts(Vec<u32>),
-}
+/// So many values stay in the nearest cache.
+const AT_ONCE: usize = 1024;
 
 /// The rows that are not written yet.
 #[derive(Default)]
 pub(super) struct Columns {
-    pub columns: Vec<Column>,
-    pub text_bytes: usize,
+    pub names: Vec<&'static str>,
+    pub chunks: Vec<Chunk>,
+    next: usize,
 }
 
 /// Adds some rows. Each call gives the next column, and they must come in the same order every time.
 pub(super) struct Filler<'a, Row> {
     table: &'a mut Columns,
     rows: &'a [Row],
-    next: usize,
+    /// Set if each of those stands for many, as in [`Shared`].
+    picks: Option<&'a [u32]>,
+}
+
+/// What rows have in common. A column that follows from it is worked out once for all that are alike.
+pub(super) struct Shared<Common> {
+    distinct: Vec<Common>,
+    /// For each row, a place among those.
+    picks: Vec<u32>,
+}
+
+impl<Common> Shared<Common> {
+    /// Rows are alike if they have one number, which must be small.
+    pub fn of<Row>(
+        rows: &[Row],
+        number: impl Fn(&Row) -> usize,
+        common: impl Fn(&Row) -> Common,
+    ) -> Self {
+        let (mut distinct, mut places) = (Vec::new(), Vec::new());
+        let picks = Vec::from_iter(rows.iter().map(|row| {
+            if number(row) >= places.len() {
+                places.resize(number(row) + 1, None);
+            }
+            *places[number(row)].get_or_insert_with(|| {
+                distinct.push(common(row));
+                distinct.len() as u32 - 1
+            })
+        }));
+        Self { distinct, picks }
+    }
+
+    pub fn by_all(rows: usize, common: Common) -> Self {
+        Self { distinct: Vec::from_iter((rows > 0).then_some(common)), picks: vec![0; rows] }
+    }
 }
 
 /// Every integer is a signed one of 64 bits, which all readers can add up.
@@ -75,78 +94,81 @@ impl<T: Integer> Integer for Option<T> {
 }
 
 impl<'a, Row> Filler<'a, Row> {
-    /// Adds to the next column the value of each row that has one.
-    fn fill<T>(
+    /// For columns that follow from what its rows share.
+    pub fn by<'b, Common>(&'b mut self, shared: &'b Shared<Common>) -> Filler<'b, Common> {
+        Filler { table: self.table, rows: &shared.distinct, picks: Some(&shared.picks) }
+    }
+
+    /// Fills the next column with places in its dictionary.
+    fn fill<Key: PartialEq>(
         &mut self,
-        all: impl Fn(&mut Values) -> Option<&mut Vec<T>>,
-        mut value: impl FnMut(&'a Row) -> Option<T>,
+        (name, kind): (&'static str, Kind),
+        key: impl Fn(&'a Row) -> Option<Key>,
+        mut place_of: impl FnMut(&mut Chunk, Key) -> u32,
     ) {
-        let Column { present, values, .. } = &mut self.table.columns[self.next];
-        self.next += 1;
-        let (Some(all), first) = (all(values), present.len()) else { return };
-        present.resize(first + self.rows.len(), 1);
-        all.reserve(self.rows.len());
-        for (row, present) in self.rows.iter().zip(&mut present[first..]) {
-            match value(row) {
-                Some(value) => all.push(value),
-                None => *present = 0,
+        let (chunk, mut keys) = (self.table.next(name, kind), self.rows.iter().map(key));
+        if let Some(picks) = self.picks {
+            let places = Vec::from_iter(keys.map(|key| Some(place_of(chunk, key?))));
+            return chunk.add_picked(&places, picks);
+        }
+        let mut next = keys.next();
+        while let Some(key) = next {
+            let left = keys.len();
+            next = keys.find(|other| *other != key);
+            let place = key.map(|key| place_of(chunk, key));
+            chunk.add_run(place, left - keys.len() + usize::from(next.is_none()));
+        }
+    }
+
+    pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T) {
+        if self.picks.is_some() {
+            return self.repeated_integer(name, value);
+        }
+        let (chunk, mut values) = (self.table.next(name, Kind::Integers), [0; AT_ONCE]);
+        for rows in self.rows.chunks(AT_ONCE) {
+            let mut count = 0;
+            for value in rows.iter().filter_map(|row| value(row).get()) {
+                values[count] = value;
+                count += 1;
+            }
+            chunk.add_integers(&values[..count]);
+            if count == 0 || count == rows.len() {
+                chunk.add_rows(count > 0, rows.len());
+            } else {
+                rows.iter().for_each(|row| chunk.add_rows(value(row).get().is_some(), 1));
             }
         }
     }
 
-    fn declare(&mut self, name: &'static str, empty: Values) -> &mut Column {
-        if self.next == self.table.columns.len() {
-            let distinct = IndexSet::default();
-            self.table.columns.push(Column { name, present: Vec::new(), values: empty, distinct });
-        }
-        &mut self.table.columns[self.next]
-    }
-
-    pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T) {
-        self.declare(name, Values::Integers(Vec::new()));
-        self.fill(
-            |it| if let Values::Integers(all) = it { Some(all) } else { None },
-            |row| value(row).get(),
-        );
+    /// One that most rows share with the row before.
+    pub fn repeated_integer<T: Integer>(
+        &mut self,
+        name: &'static str,
+        value: impl Fn(&'a Row) -> T,
+    ) {
+        self.fill((name, Kind::RepeatedIntegers), |row| value(row).get(), Chunk::place_of_integer);
     }
 
     pub fn float(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<f64>) {
-        self.declare(name, Values::Floats(Vec::new()));
-        self.fill(|it| if let Values::Floats(all) = it { Some(all) } else { None }, value);
+        let bytes = |row| value(row).map(f64::to_le_bytes);
+        self.fill((name, Kind::Floats), bytes, |chunk, bytes| chunk.place_of(&bytes));
     }
 
     pub fn flag(&mut self, name: &'static str, value: impl Fn(&'a Row) -> bool) {
-        self.declare(name, Values::Flags(Vec::new()));
-        self.fill(
-            |it| if let Values::Flags(all) = it { Some(all) } else { None },
-            |row| Some(value(row)),
-        );
+        self.fill((name, Kind::Flags), |row| Some(value(row)), |_, flag| flag.into());
     }
 
     /// A text that follows from a key, which is quicker to compare.
-    pub fn repeated<Key: Clone + Eq + Hash>(
+    fn repeated<Key: Eq + Hash>(
         &mut self,
         name: &'static str,
         key: impl Fn(&'a Row) -> Option<Key>,
         text: impl Fn(&Key) -> String,
     ) {
-        let mut distinct = mem::take(&mut self.declare(name, Values::Texts(Vec::new())).distinct);
-        let (mut places, mut last, mut bytes) = (HashMap::default(), None, 0);
-        let place_of = |row| {
-            let key = key(row)?;
-            if last.as_ref().is_none_or(|(other, _)| *other != key) {
-                let place = *places.entry(key.clone()).or_insert_with(|| {
-                    let (place, is_new) = distinct.insert_full(text(&key));
-                    bytes += if is_new { distinct[place].len() } else { 0 };
-                    place as u32
-                });
-                last = Some((key, place));
-            }
-            last.as_ref().map(|&(_, place)| place)
-        };
-        self.fill(|it| if let Values::Texts(all) = it { Some(all) } else { None }, place_of);
-        self.table.columns[self.next - 1].distinct = distinct;
-        self.table.text_bytes += bytes;
+        let mut places = HashMap::default();
+        self.fill((name, Kind::Texts), key, |chunk, key| {
+            *places.entry(key).or_insert_with_key(|key| chunk.place_of(text(key).as_bytes()))
+        });
     }
 
     pub fn text<T: AsRef<str>>(
@@ -167,7 +189,7 @@ impl<'a, Row> Filler<'a, Row> {
     }
 
     /// One of CUPTI's codes, by its name.
-    pub fn code<T: ToString + Clone + Eq + Hash>(
+    pub fn code<T: ToString + Eq + Hash>(
         &mut self,
         name: &'static str,
         value: impl Fn(&'a Row) -> T,
@@ -193,10 +215,20 @@ impl Hash for ByAddress<'_> {
 
 impl Columns {
     pub fn add<'a, Row>(&'a mut self, rows: &'a [Row]) -> Filler<'a, Row> {
-        Filler { table: self, rows, next: 0 }
+        self.next = 0;
+        Filler { table: self, rows, picks: None }
+    }
+
+    fn next(&mut self, name: &'static str, kind: Kind) -> &mut Chunk {
+        if self.next == self.chunks.len() {
+            self.names.push(name);
+            self.chunks.push(Chunk::new(kind));
+        }
+        self.next += 1;
+        &mut self.chunks[self.next - 1]
     }
 
     pub fn rows(&self) -> usize {
-        self.columns.first().map_or(0, |column| column.present.len())
+        self.chunks.first().map_or(0, |chunk| chunk.rows)
     }
 }

@@ -1,19 +1,23 @@
 //! One Parquet file for each kind of record. `docs/tables.md` has the schema.
 
+mod chunk;
 mod columns;
-mod dictionary;
+mod encodings;
 mod outline;
 mod records;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use super::Ending;
 use super::rows::Rows;
 use crate::survey::Outline;
-use columns::{Columns, Filler};
+use columns::{Columns, Filler, Shared};
 use parquet::errors::ParquetError;
 use std::fs::File;
 use std::io;
 use table::Table;
+use zstd::bulk::Compressor;
 
 type FromRows = fn(Target, &Rows);
 type FromOutline = fn(Target, &Ending);
@@ -24,44 +28,35 @@ struct Target<'a> {
     outline: &'a Outline,
 }
 
-/// So many rows stay in the cache while one column after another is filled from them.
-const ROWS_AT_ONCE: usize = 2048;
-
 impl<'a> Target<'a> {
-    fn in_pieces<Row>(self, rows: &[Row], fill: impl Fn(Target, &[Row])) {
-        // A table without rows still declares its columns.
-        for rows in rows.chunks(ROWS_AT_ONCE).chain(rows.is_empty().then_some(rows)) {
-            fill(Target { columns: self.columns, outline: self.outline }, rows);
-        }
-    }
-
     /// Fills the columns that every table has. `place` gives a row's window and step.
     fn add<Row>(
         self,
         rows: &'a [Row],
         place: impl Fn(&Row) -> (Option<u32>, Option<u64>),
     ) -> Filler<'a, Row> {
-        let (process, name) = (&self.outline.process, self.outline.process_name());
-        let mut table = self.columns.add(rows);
-        table.repeated("host", |_| Some(()), |()| process.host.clone());
-        table.repeated("process", |_| Some(()), |()| name.clone());
-        table.integer("pid", |_| process.pid);
-        table.integer("rank", |_| process.rank);
-        table.integer("window", |row| place(row).0);
-        table.integer("step", |row| place(row).1);
+        let (mut table, outline) =
+            (self.columns.add(rows), Shared::by_all(rows.len(), self.outline));
+        table.by(&outline).text("host", |it| Some(&it.process.host));
+        table.by(&outline).text("process", |it| Some(it.process_name()));
+        table.by(&outline).integer("pid", |it| it.process.pid);
+        table.by(&outline).integer("rank", |it| it.process.rank);
+        table.repeated_integer("window", |row| place(row).0);
+        table.repeated_integer("step", |row| place(row).1);
         table
     }
 }
 
 pub(super) struct Writer<Create> {
     create: Create,
+    zstd: Compressor<'static>,
     /// Those of the records, which fill stretch by stretch.
     tables: Vec<(Table, FromRows)>,
 }
 
 impl<Create: FnMut(&str) -> io::Result<File>> Writer<Create> {
     pub fn begin(outline: &Outline, create: Create) -> io::Result<Self> {
-        let mut writer = Self { create, tables: Vec::new() };
+        let mut writer = Self { create, zstd: Compressor::new(1)?, tables: Vec::new() };
         for &(name, fill) in records::TABLES {
             let table = writer.create(name, outline, |target| fill(target, &Rows::default()))?;
             writer.tables.push((table, fill));
@@ -85,15 +80,19 @@ impl<Create: FnMut(&str) -> io::Result<File>> super::Writer for Writer<Create> {
     fn add(&mut self, outline: &Outline, rows: &Rows) -> io::Result<()> {
         self.tables.iter_mut().try_for_each(|(table, fill)| {
             fill(Target { columns: &mut table.columns, outline }, rows);
-            table.write_if_full().map_err(cause)
+            table.write_if_full(&mut self.zstd).map_err(cause)
         })
     }
 
     fn finish(mut self, outline: &Outline, ending: &Ending) -> io::Result<()> {
         for &(name, fill) in outline::TABLES {
-            self.create(name, outline, |target| fill(target, ending))?.finish().map_err(cause)?;
+            self.create(name, outline, |target| fill(target, ending))?
+                .finish(&mut self.zstd)
+                .map_err(cause)?;
         }
-        self.tables.into_iter().try_for_each(|(table, _)| table.finish().map_err(cause))
+        self.tables
+            .into_iter()
+            .try_for_each(|(table, _)| table.finish(&mut self.zstd).map_err(cause))
     }
 }
 

@@ -1,11 +1,11 @@
 //! The tables that have a row for each record.
 
-use super::columns::Filler;
+use super::columns::{Filler, Shared};
 use super::{FromRows, Target};
-use crate::export::rows::{CallRow, DetailRow, OperationRow, Rows};
+use crate::export::rows::{CallRow, DetailRow, Likeness, OperationRow, Rows};
 use crate::survey::Marked;
 use crate::{Payload, Span};
-use cuwake_format::{Activity, Kernel, Name, Timestamp, duration_ns};
+use cuwake_format::{Activity, Name, Timestamp, duration_ns};
 
 pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("kernels", kernels),
@@ -23,7 +23,25 @@ pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("overheads", overheads),
 ];
 
-/// The rows of one kind, each with its record as that kind.
+/// The operations of one kind, and what they share: a likeness, and its shape as that kind.
+macro_rules! operations_of {
+    ($kind:ident, $rows:expr) => {{
+        let rows = Vec::from_iter(
+            $rows.operations.iter().filter(|row| matches!(row.like.shape, Activity::$kind(_))),
+        );
+        let shared = Shared::of(
+            &rows,
+            |row| row.like.number,
+            |row| match row.like.shape {
+                Activity::$kind(shape) => (row.like, shape),
+                _ => unreachable!("the others are left out"),
+            },
+        );
+        (rows, shared)
+    }};
+}
+
+/// The details of one kind, each with its record as that kind.
 macro_rules! of_kind {
     ($kind:ident, $rows:expr) => {
         Vec::from_iter($rows.iter().filter_map(|row| match row.activity() {
@@ -47,41 +65,40 @@ fn add_innermost_range<'a, Row>(
     table: &mut Filler<'a, Row>,
     call: impl Fn(&'a Row) -> Option<&'a CallRow<'a>>,
 ) {
-    let range = |row| call(row)?.range.as_deref();
-    table.integer("range_id", |row| range(row).map(|it| it.range.id));
+    let range = |row| call(row)?.range;
+    table.repeated_integer("range_id", |row| range(row).map(|it| it.range.id));
     table.name("range_name", |row| text(&range(row)?.host.name));
 }
 
 fn operations<'a, Kind>(
     target: Target<'a>,
-    rows: &'a [(&'a OperationRow<'a>, Kind)],
-) -> Filler<'a, (&'a OperationRow<'a>, Kind)> {
-    let mut table = target.add(rows, |(row, _)| (row.window, row.step()));
-    table.integer("id", |(row, _)| row.id);
-    add_times(&mut table, |(row, _)| [row.operation.start_ns, row.operation.end_ns]);
-    table.integer("device", |(row, _)| row.operation.device);
-    table.integer("context", |(row, _)| row.operation.context);
-    table.integer("stream", |(row, _)| row.operation.stream);
-    table.integer("graph", |(row, _)| row.operation.graph);
-    table.integer("correlation", |(row, _)| row.operation.correlation);
-    table.integer("thread", |(row, _)| row.call.map(|call| call.caller.thread));
-    table.integer("queue_ns", |(row, _)| row.queue_ns);
-    add_innermost_range(&mut table, |(row, _)| row.call);
-    table.flag("times_estimated", |(row, _)| row.operation.times_estimated);
-    table.flag("unfinished", |(row, _)| row.provisional);
+    rows: &'a [&'a OperationRow<'a>],
+    shared: &Shared<(&Likeness, Kind)>,
+) -> Filler<'a, &'a OperationRow<'a>> {
+    let mut table = target.add(rows, |row| (row.like.window, row.step()));
+    table.integer("id", |row| row.id);
+    add_times(&mut table, |row| [row.start_ns, row.end_ns]);
+    table.by(shared).integer("device", |(like, _)| like.device);
+    table.by(shared).integer("context", |(like, _)| like.context);
+    table.by(shared).integer("stream", |(like, _)| like.stream);
+    table.by(shared).integer("graph", |(like, _)| like.graph);
+    table.integer("correlation", |row| row.correlation);
+    table.repeated_integer("thread", |row| row.call.map(|call| call.caller.thread));
+    table.integer("queue_ns", |row| row.queue_ns);
+    add_innermost_range(&mut table, |row| row.call);
+    table.by(shared).flag("times_estimated", |(like, _)| like.times_estimated);
+    table.by(shared).flag("unfinished", |(like, _)| like.provisional);
     table
 }
 
 fn kernels(target: Target, rows: &Rows) {
-    target.in_pieces(&of_kind!(Kernel, rows.operations), some_kernels);
-}
-
-fn some_kernels(target: Target, rows: &[(&OperationRow, &Kernel)]) {
-    let mut table = operations(target, rows);
-    table.integer("graph_node", |(row, _)| row.graph_node);
-    table.name("name", |(row, it)| it.name.as_ref().map(|_| row.job.readable_name.as_bytes()));
+    let (rows, shared) = operations_of!(Kernel, rows);
+    let mut table = operations(target, &rows, &shared);
+    table.integer("graph_node", |row| row.graph_node);
+    let mut table = table.by(&shared);
+    table.name("name", |(like, it)| it.name.as_ref().map(|_| like.job.readable_name.as_bytes()));
     table.name("mangled_name", |(_, it)| text(&it.name));
-    table.flag("communication", |(row, _)| row.job.class == crate::Class::Communication);
+    table.flag("communication", |(like, _)| like.job.class == crate::Class::Communication);
     for (axis, name) in ["grid_x", "grid_y", "grid_z"].into_iter().enumerate() {
         table.integer(name, |(_, it)| it.grid[axis]);
     }
@@ -94,9 +111,10 @@ fn some_kernels(target: Target, rows: &[(&OperationRow, &Kernel)]) {
 }
 
 fn memcpys(target: Target, rows: &Rows) {
-    let rows = of_kind!(Memcpy, rows.operations);
-    let mut table = operations(target, &rows);
-    table.integer("graph_node", |(row, _)| row.graph_node);
+    let (rows, shared) = operations_of!(Memcpy, rows);
+    let mut table = operations(target, &rows, &shared);
+    table.integer("graph_node", |row| row.graph_node);
+    let mut table = table.by(&shared);
     table.integer("bytes", |(_, it)| it.bytes);
     table.code("direction", |(_, it)| it.direction);
     table.code("source", |(_, it)| it.source);
@@ -107,9 +125,10 @@ fn memcpys(target: Target, rows: &Rows) {
 }
 
 fn memsets(target: Target, rows: &Rows) {
-    let rows = of_kind!(Memset, rows.operations);
-    let mut table = operations(target, &rows);
-    table.integer("graph_node", |(row, _)| row.graph_node);
+    let (rows, shared) = operations_of!(Memset, rows);
+    let mut table = operations(target, &rows, &shared);
+    table.integer("graph_node", |row| row.graph_node);
+    let mut table = table.by(&shared);
     table.integer("bytes", |(_, it)| it.bytes);
     table.integer("value", |(_, it)| it.value);
     table.code("memory", |(_, it)| it.memory);
@@ -117,22 +136,24 @@ fn memsets(target: Target, rows: &Rows) {
 }
 
 fn graphs(target: Target, rows: &Rows) {
-    operations(target, &of_kind!(Replay, rows.operations));
+    let (rows, shared) = operations_of!(Replay, rows);
+    operations(target, &rows, &shared);
 }
 
 fn calls(target: Target, rows: &Rows) {
-    target.in_pieces(&rows.calls, some_calls);
-}
-
-fn some_calls(target: Target, rows: &[&CallRow]) {
-    let mut table = target.add(rows, |row| (row.caller.window, row.step));
+    let callers = Shared::of(
+        &rows.calls,
+        |row| row.call.caller_index(),
+        |row| (row.caller, row.readable_name),
+    );
+    let mut table = target.add(&rows.calls, |row| (row.caller.window, row.step));
     add_times(&mut table, |row| [row.call.start_ns, row.call.end_ns].map(|it| it.try_into().ok()));
-    table.integer("thread", |row| row.caller.thread);
+    table.by(&callers).integer("thread", |(it, _)| it.thread);
     table.integer("correlation", |row| row.correlation());
-    table.name("name", |row| row.caller.name.as_ref().map(|_| row.readable_name.as_bytes()));
-    table.code("api", |row| row.caller.api);
-    table.integer("return_code", |row| row.caller.return_code);
-    table.flag("nested", |row| row.caller.is_nested);
+    table.by(&callers).name("name", |(it, name)| it.name.as_ref().map(|_| name.as_bytes()));
+    table.by(&callers).code("api", |(it, _)| it.api);
+    table.by(&callers).integer("return_code", |(it, _)| it.return_code);
+    table.by(&callers).flag("nested", |(it, _)| it.is_nested);
     add_innermost_range(&mut table, |row| Some(row));
 }
 

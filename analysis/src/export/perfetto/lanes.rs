@@ -10,8 +10,8 @@ const FIRST_LANES: usize = 16;
 const MAX_DEPTH: usize = 200;
 
 /// Slices may come in any order, but need fewest lanes by their start, the outer first.
-#[derive(Default)]
 pub(super) struct Lanes {
+    may_nest: bool,
     first: Vec<Lane>,
     /// The end of each further lane, and its number.
     further: BinaryHeap<Reverse<(u64, usize)>>,
@@ -40,13 +40,30 @@ impl Lane {
 }
 
 impl Lanes {
+    pub fn new(may_nest: bool) -> Self {
+        Self { may_nest, first: Vec::new(), further: BinaryHeap::new() }
+    }
+
     /// Lanes are numbered from 0, without gaps.
-    pub fn place(&mut self, span: Span, may_nest: bool) -> usize {
+    #[inline]
+    pub fn place(&mut self, span: Span) -> usize {
+        // Most follow the one before.
+        if let Some(Lane { last_start_ns, ends_ns }) = self.first.first_mut()
+            && let [end_ns] = &mut ends_ns[..]
+            && *end_ns <= span.start_ns
+        {
+            (*last_start_ns, *end_ns) = (span.start_ns, span.end_ns);
+            return 0;
+        }
+        self.search(span)
+    }
+
+    fn search(&mut self, span: Span) -> usize {
         for number in 0..FIRST_LANES {
             if number == self.first.len() {
                 self.first.push(Lane::default());
             }
-            if self.first[number].take(span, may_nest) {
+            if self.first[number].take(span, self.may_nest) {
                 return number;
             }
         }
@@ -75,8 +92,8 @@ mod tests {
             if is_sorted {
                 spans.sort();
             }
-            let mut lanes = Lanes::default();
-            let placed: Vec<_> = spans.iter().map(|&span| (lanes.place(span, may_nest), span)).collect();
+            let mut lanes = Lanes::new(may_nest);
+            let placed: Vec<_> = spans.iter().map(|&span| (lanes.place(span), span)).collect();
             for (place, &(lane, later)) in placed.iter().enumerate() {
                 for &(_, earlier) in placed[..place].iter().filter(|it| it.0 == lane) {
                     let holds = earlier.hull(later) == earlier;

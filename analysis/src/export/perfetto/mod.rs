@@ -7,18 +7,17 @@ mod tracks;
 mod wire;
 
 use super::notices::{self, Notice};
-use super::rows::{CallRow, OperationRow, RangeRow, Rows};
+use super::rows::{CallRow, Likeness, OperationRow, RangeRow, Rows};
 use super::{Ending, Writer};
 use crate::survey::Marked;
 use crate::survey::Outline;
-use crate::trace::Caller;
 use crate::{Payload, Span};
 use cuwake_format::{Activity, Name};
-use foldhash::{HashMap, HashSet};
-use packets::{DetailName, Packets, Value};
+use foldhash::HashSet;
+use packets::{Description, Event, Flow, Packets, Value};
 use std::cmp::Reverse;
 use std::io::{self, Write};
-use tracks::{Track, Tracks};
+use tracks::{Track, TrackNumber, Tracks};
 
 /// Linux has no pid this high.
 const FIRST_SPARE_PID: i32 = 10_000_000;
@@ -63,47 +62,35 @@ pub(super) struct Process<W> {
     tracks: Tracks,
 }
 
-/// What many events of one stretch have in common.
-struct Common {
-    id: DetailName,
-    correlation: DetailName,
-    step: DetailName,
-    queue_ns: DetailName,
-    /// How those of one caller begin, and those of one shape.
-    calls: HashMap<*const Caller, Vec<u8>>,
-    operations: HashMap<*const Activity, Vec<u8>>,
-}
+/// The descriptions and tracks of those calls or operations of a stretch that have been met, by their number.
+#[derive(Default)]
+struct Met(Vec<Option<(Description, TrackNumber)>>);
 
-impl Common {
-    fn new(packets: &mut Packets<impl Write>) -> Self {
-        let [id, correlation, step, queue_ns] =
-            ["id", "correlation", "step", "queue_ns"].map(|name| packets.detail_name(name));
-        Self {
-            id,
-            correlation,
-            step,
-            queue_ns,
-            calls: HashMap::default(),
-            operations: HashMap::default(),
+impl Met {
+    #[inline]
+    fn get(
+        &mut self,
+        number: usize,
+        new: impl FnOnce() -> (Description, TrackNumber),
+    ) -> &(Description, TrackNumber) {
+        if number >= self.0.len() {
+            self.0.resize_with(number + 1, || None);
         }
+        self.0[number].get_or_insert_with(new)
     }
 }
 
 impl<W: Write> Writer for Process<W> {
     fn add(&mut self, outline: &Outline, rows: &Rows) -> io::Result<()> {
         self.packets.forget_if_full();
-        let common = &mut Common::new(&mut self.packets);
-        for row in &rows.calls {
-            self.add_call(outline, common, row, &rows.operations[row.operations.clone()])?;
-        }
-        let mut operations = Vec::from_iter(rows.operations.iter().map(|row| (row.span, row)));
-        operations.sort_by_key(|&(span, _)| span);
-        operations.into_iter().try_for_each(|(_, row)| self.add_operation(outline, common, row))?;
+        self.add_calls(outline, rows)?;
+        self.add_operations(outline, &rows.operations)?;
         rows.ranges.iter().try_for_each(|row| self.add_range(outline, row))?;
         self.add_projections(outline, &rows.ranges)?;
         for row in &rows.marks {
             self.describe_marked("mark", row.mark, row.step);
-            self.instant(outline, Track::Marks(row.mark.host.thread), row.mark.host.span.start_ns)?;
+            let (mark, host) = (&self.packets.end(), &row.mark.host);
+            self.instant(outline, mark.into(), Track::Marks(host.thread), host.span.start_ns)?;
         }
         self.add_overhead(outline, rows)
     }
@@ -125,56 +112,79 @@ impl<W: Write> Writer for Process<W> {
 }
 
 impl<W: Write> Process<W> {
+    /// With the description that has been begun.
     fn slice(&mut self, outline: &Outline, track: Track, span: Span) -> io::Result<()> {
+        let (description, track) = (&self.packets.end(), self.tracks.number(track));
+        self.slice_of(outline, description.into(), track, span)
+    }
+
+    #[inline]
+    fn slice_of<const NUMBERS: usize>(
+        &mut self,
+        outline: &Outline,
+        event: Event<NUMBERS>,
+        track: TrackNumber,
+        span: Span,
+    ) -> io::Result<()> {
         let span = outline.placed(span);
         let uuid = self.tracks.place(&mut self.packets, outline, track, span);
-        self.packets.slice(uuid, span)
+        self.packets.add_event(event, uuid, (span.start_ns, Some(span.end_ns)))
     }
 
     /// For tracks that hold nothing but instants, and so need one lane.
-    fn instant(&mut self, outline: &Outline, track: Track, time_ns: u64) -> io::Result<()> {
-        let uuid = self.tracks.place(&mut self.packets, outline, track, Span::default());
-        self.packets.instant(uuid, outline.placed(Span::new(time_ns, time_ns)).start_ns)
-    }
-
-    fn add_call(
+    fn instant<const NUMBERS: usize>(
         &mut self,
         outline: &Outline,
-        common: &mut Common,
-        row: &CallRow,
-        operations: &[OperationRow],
+        event: Event<NUMBERS>,
+        track: Track,
+        time_ns: u64,
     ) -> io::Result<()> {
-        let Some(span) = row.span() else { return Ok(()) };
-        let likeness = common.calls.entry(row.caller).or_insert_with(|| {
-            let return_code = Some(row.caller.return_code.into()).filter(|&code| code != 0);
-            self.packets
-                .event("call", row.readable_name)
-                .number("return_code", return_code)
-                .likeness()
-        });
-        self.packets
-            .event_like(likeness)
-            .detail(common.correlation, Some(Value::Unsigned(row.correlation().into())))
-            .detail(common.step, row.step.map(Value::Unsigned));
-        for operation in operations {
-            self.packets.flow(flow_id(operation), seems_earlier(operation, span));
-        }
-        self.slice(outline, Track::Calls(row.caller.thread), span)
+        let track = self.tracks.number(track);
+        let uuid = self.tracks.place(&mut self.packets, outline, track, Span::default());
+        self.packets.add_event(
+            event,
+            uuid,
+            (outline.placed(Span::new(time_ns, time_ns)).start_ns, None),
+        )
     }
 
-    /// As far as its shape tells.
-    fn describe_operation(&mut self, outline: &Outline, row: &OperationRow) -> &mut Packets<W> {
-        let OperationRow { shape, operation, job, .. } = row;
-        let (_, state) = row.as_mark(&outline.info);
-        let event = match row.span {
-            Some(_) => self.packets.event(shape.kind(), &job.readable_name),
-            None => self.packets.event(state, &format!("{state}: {}", job.readable_name)),
-        };
+    fn add_calls(&mut self, outline: &Outline, rows: &Rows) -> io::Result<()> {
+        let [correlation, step] =
+            ["correlation", "step"].map(|name| self.packets.detail_name(name));
+        let (mut met, mut flows) = (Met::default(), Vec::new());
+        for row in &rows.calls {
+            let Some(span) = row.span() else { continue };
+            let (description, track) = met.get(row.call.caller_index(), || self.describe_call(row));
+            let operations = rows.operations[row.operations.clone()].iter();
+            flows.clear();
+            flows.extend(
+                operations.map(|it| Flow { id: flow_id(it), ends_here: seems_earlier(it, span) }),
+            );
+            let numbers = [(correlation, Some(row.correlation().into())), (step, row.step)];
+            self.slice_of(outline, Event { description, numbers, flows: &flows }, *track, span)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn describe_call(
+        &mut self,
+        CallRow { caller, readable_name, .. }: &CallRow,
+    ) -> (Description, TrackNumber) {
+        let return_code = Some(caller.return_code.into()).filter(|&code| code != 0);
+        let description =
+            self.packets.event("call", readable_name).number("return_code", return_code).end();
+        (description, self.tracks.number(Track::Calls(caller.thread)))
+    }
+
+    #[cold]
+    fn describe_operation(&mut self, category: &str, name: &str, like: &Likeness) -> Description {
+        let event = self.packets.event(category, name);
         event
-            .number("graph", operation.graph.map(|graph| graph.0.into()))
-            .flag("times_estimated", operation.times_estimated);
+            .number("graph", like.graph.map(|graph| graph.0.into()))
+            .flag("times_estimated", like.times_estimated);
         let sizes = |[x, y, z]: [u32; 3]| format!("{x}, {y}, {z}");
-        match shape {
+        match like.shape {
             Activity::Kernel(kernel) => event
                 .text("grid", &*sizes(kernel.grid))
                 .text("block", &*sizes(kernel.block))
@@ -191,43 +201,46 @@ impl<W: Write> Process<W> {
                 event.number("bytes", memset.bytes).text("memory", &*memset.memory.to_string())
             }
             _ => event,
-        }
+        };
+        event.end()
     }
 
-    fn add_operation(
-        &mut self,
-        outline: &Outline,
-        common: &mut Common,
-        row: &OperationRow,
-    ) -> io::Result<()> {
-        let operation = &row.operation;
-        let event = if row.span.is_some() {
-            let likeness = common
-                .operations
-                .entry(row.shape)
-                .or_insert_with(|| self.describe_operation(outline, row).likeness());
-            self.packets.event_like(likeness)
-        } else {
-            self.describe_operation(outline, row)
-        };
-        event
-            .detail(common.id, Some(Value::Unsigned(row.id)))
-            .detail(common.correlation, Some(Value::Unsigned(operation.correlation.0.into())))
-            .detail(common.step, row.step().map(Value::Unsigned))
-            .detail(common.queue_ns, row.queue_ns.map(Value::Unsigned));
-        if let Some((_, call)) = row.drawn_call() {
-            event.flow(flow_id(row), !seems_earlier(row, call));
-        }
-        match row.span {
-            Some(span) => {
-                self.slice(outline, Track::Stream(operation.device, operation.stream), span)
+    fn add_operations(&mut self, outline: &Outline, rows: &[OperationRow]) -> io::Result<()> {
+        let [id, correlation, step, queue_ns] =
+            ["id", "correlation", "step", "queue_ns"].map(|name| self.packets.detail_name(name));
+        let (mut met, mut rows) = (Met::default(), Vec::from_iter(rows));
+        rows.sort_by_key(|row| row.span());
+        for row in rows {
+            let like @ &Likeness { device, stream, job, shape, .. } = row.like;
+            let numbers = [
+                (id, Some(row.id)),
+                (correlation, Some(row.correlation.0.into())),
+                (step, row.step()),
+                (queue_ns, row.queue_ns),
+            ];
+            let flow = row
+                .drawn_call()
+                .map(|(_, call)| Flow { id: flow_id(row), ends_here: !seems_earlier(row, call) });
+            let flows = flow.as_slice();
+            if let Some(span) = row.span() {
+                let (description, track) = met.get(like.number, || {
+                    let description =
+                        self.describe_operation(shape.kind(), &job.readable_name, like);
+                    (description, self.tracks.number(Track::Stream(device, stream)))
+                });
+                self.slice_of(outline, Event { description, numbers, flows }, *track, span)?;
+            } else {
+                let (time_ns, state) = row.as_mark(&outline.info);
+                let description = &self.describe_operation(
+                    state,
+                    &format!("{state}: {}", job.readable_name),
+                    like,
+                );
+                let track = Track::Unfinished(device, stream);
+                self.instant(outline, Event { description, numbers, flows }, track, time_ns)?;
             }
-            None => self.instant(
-                outline,
-                Track::Unfinished(operation.device, operation.stream),
-                row.as_mark(&outline.info).0,
-            ),
         }
+        Ok(())
     }
 
     fn describe_marked(
@@ -310,5 +323,5 @@ fn flow_id(row: &OperationRow) -> u64 {
 
 /// A device's times are only mapped onto the host's clock.
 fn seems_earlier(row: &OperationRow, call: Span) -> bool {
-    row.span.is_some_and(|span| span.start_ns < call.start_ns)
+    row.span().is_some_and(|span| span.start_ns < call.start_ns)
 }

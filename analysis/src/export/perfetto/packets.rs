@@ -1,8 +1,7 @@
 //! One process's sequence of packets, in which each text is written once.
 
 use super::proto::*;
-use super::wire::Wire;
-use crate::Span;
+use super::wire::{FIELD_BYTES, Wire};
 use foldhash::HashMap;
 use std::io::{self, Write};
 use std::mem;
@@ -15,15 +14,40 @@ const WRITE_FROM_BYTES: usize = 1 << 18;
 
 pub(super) struct Packets<W> {
     out: W,
+    /// Those up to `filled` are packets that are not written out yet.
     bytes: Vec<u8>,
+    filled: usize,
     sequence: u32,
     flags: u32,
     /// Categories, names, names of details and their texts.
     interned: [HashMap<String, u64>; 4],
     interned_bytes: usize,
     new: Option<Box<InternedData>>,
-    /// The fields of the event that has been begun.
-    event: Vec<u8>,
+    /// The fields of the description that has been begun.
+    description: Vec<u8>,
+}
+
+/// An event's category, name and details, which many may share. It holds until texts are [forgotten](Packets::forget_if_full).
+pub(super) struct Description(Vec<u8>);
+
+/// What is particular to an event.
+pub(super) struct Event<'a, const NUMBERS: usize> {
+    pub description: &'a Description,
+    /// More details. Those that are absent are left out.
+    pub numbers: [(DetailName, Option<u64>); NUMBERS],
+    pub flows: &'a [Flow],
+}
+
+impl<'a> From<&'a Description> for Event<'a, 0> {
+    fn from(description: &'a Description) -> Self {
+        Self { description, numbers: [], flows: &[] }
+    }
+}
+
+/// Perfetto follows a flow in the order of time, so it must end at the later of its two events.
+pub(super) struct Flow {
+    pub id: u64,
+    pub ends_here: bool,
 }
 
 pub(super) enum Value {
@@ -34,7 +58,7 @@ pub(super) enum Value {
     InternedText(u64),
 }
 
-/// The name of a detail. Like a [likeness](Packets::likeness), it holds until texts are [forgotten](Packets::forget_if_full).
+/// The name of a detail. It holds as long as a [`Description`].
 #[derive(Clone, Copy)]
 pub(super) struct DetailName(u64);
 
@@ -51,12 +75,13 @@ impl<W: Write> Packets<W> {
         Self {
             out,
             bytes: Vec::new(),
+            filled: 0,
             sequence,
             flags: STATE_CLEARED | NEEDS_STATE,
             interned: Default::default(),
             interned_bytes: 0,
             new: None,
-            event: Vec::new(),
+            description: Vec::new(),
         }
     }
 
@@ -81,22 +106,26 @@ impl<W: Write> Packets<W> {
         }
     }
 
-    /// Begins an event. Its details and flows follow, and then [`slice`](Self::slice) or [`instant`](Self::instant).
+    /// Begins a description. Its details follow, and then [`end`](Self::end).
     pub fn event(&mut self, category: &str, name: &str) -> &mut Self {
         let [category, name] =
             [self.intern(Table::Categories, category), self.intern(Table::Names, name)];
-        self.event.number(field::CATEGORY, category);
-        self.event.number(field::NAME, name);
-        self
+        self.add_to_description(|wire| {
+            wire.number(field::CATEGORY, category);
+            wire.number(field::NAME, name);
+        })
     }
 
-    /// Takes back the event that has been begun, so that many can begin [like](Self::event_like) it.
-    pub fn likeness(&mut self) -> Vec<u8> {
-        self.event.drain(..).collect()
+    pub fn end(&mut self) -> Description {
+        Description(self.description.drain(..).collect())
     }
 
-    pub fn event_like(&mut self, likeness: &[u8]) -> &mut Self {
-        self.event.extend_from_slice(likeness);
+    fn add_to_description(&mut self, write: impl FnOnce(&mut Wire)) -> &mut Self {
+        let mut room = [0; 3 * FIELD_BYTES];
+        let mut wire = Wire::new(&mut room);
+        write(&mut wire);
+        let length = wire.length;
+        self.description.extend(&room[..length]);
         self
     }
 
@@ -105,25 +134,10 @@ impl<W: Write> Packets<W> {
     }
 
     /// What is absent is left out, here and in the next three.
-    #[inline(always)]
-    pub fn detail(&mut self, DetailName(name): DetailName, value: Option<Value>) -> &mut Self {
-        let Some(value) = value else { return self };
-        self.event.message(field::ANNOTATION, |annotation| {
-            annotation.number(field::ANNOTATION_NAME, name);
-            match value {
-                Value::Bool(value) => annotation.number(field::BOOL, value.into()),
-                Value::Unsigned(value) => annotation.number(field::UNSIGNED, value),
-                Value::Signed(value) => annotation.number(field::SIGNED, value.cast_unsigned()),
-                Value::Float(value) => annotation.fixed(field::FLOAT, value.to_bits()),
-                Value::InternedText(iid) => annotation.number(field::INTERNED_TEXT, iid),
-            }
-        });
-        self
-    }
-
     pub fn value(&mut self, name: &str, value: Option<Value>) -> &mut Self {
-        let Some(name) = value.is_some().then(|| self.detail_name(name)) else { return self };
-        self.detail(name, value)
+        let Some(value) = value else { return self };
+        let name = self.detail_name(name);
+        self.add_to_description(|wire| write_detail(wire, name, value))
     }
 
     pub fn number(&mut self, name: &str, number: impl Into<Option<u64>>) -> &mut Self {
@@ -140,55 +154,79 @@ impl<W: Write> Packets<W> {
         self.value(name, holds.then_some(Value::Bool(true)))
     }
 
-    /// Perfetto follows a flow in the order of time, so it must end at the later of its two events.
-    pub fn flow(&mut self, id: u64, ends_here: bool) {
-        self.event.fixed(if ends_here { field::TERMINATING_FLOW } else { field::FLOW }, id);
-    }
-
-    pub fn slice(&mut self, track_uuid: u64, span: Span) -> io::Result<()> {
-        self.add_event(SLICE_BEGIN, track_uuid, span.start_ns)?;
-        // An end names no text, and so needs no flags.
-        self.bytes.message(PACKET_FIELD, |packet| {
-            packet.number(field::TIMESTAMP, signed(span.end_ns));
-            packet.number(field::SEQUENCE, self.sequence.into());
-            packet.message(field::EVENT, |event| {
-                event.number(field::TYPE, SLICE_END.into());
-                event.number(field::TRACK, track_uuid);
-            });
-        });
-        Ok(())
-    }
-
-    pub fn instant(&mut self, track_uuid: u64, time_ns: u64) -> io::Result<()> {
-        self.add_event(INSTANT, track_uuid, time_ns)
+    /// A slice, or without an end an instant.
+    pub fn add_event<const NUMBERS: usize>(
+        &mut self,
+        Event { description: Description(description), numbers, flows }: Event<NUMBERS>,
+        track_uuid: u64,
+        (start_ns, end_ns): (u64, Option<u64>),
+    ) -> io::Result<()> {
+        if self.new.is_some() {
+            self.add_new_texts();
+        }
+        let (sequence, fields) = (self.sequence.into(), 13 + 3 * NUMBERS + flows.len());
+        let mut wire = Wire::new(self.room(description.len() + fields * FIELD_BYTES));
+        let packet = wire.begin_message(PACKET_FIELD);
+        wire.number(field::TIMESTAMP, signed(start_ns));
+        wire.number(field::SEQUENCE, sequence);
+        let event = wire.begin_message(field::EVENT);
+        wire.bytes(description);
+        for &(name, number) in &numbers {
+            if let Some(number) = number {
+                write_detail(&mut wire, name, Value::Unsigned(number));
+            }
+        }
+        for &Flow { id, ends_here } in flows {
+            if ends_here {
+                wire.fixed(field::TERMINATING_FLOW, id)
+            } else {
+                wire.fixed(field::FLOW, id)
+            }
+        }
+        wire.number(field::TYPE, end_ns.map_or(INSTANT, |_| SLICE_BEGIN).into());
+        wire.number(field::TRACK, track_uuid);
+        wire.end_message(event);
+        wire.number(field::SEQUENCE_FLAGS, NEEDS_STATE.into());
+        wire.end_message(packet);
+        if let Some(end_ns) = end_ns {
+            // An end names no text, and so needs no flags.
+            let packet = wire.begin_message(PACKET_FIELD);
+            wire.number(field::TIMESTAMP, signed(end_ns));
+            wire.number(field::SEQUENCE, sequence);
+            let event = wire.begin_message(field::EVENT);
+            wire.number(field::TYPE, SLICE_END.into());
+            wire.number(field::TRACK, track_uuid);
+            wire.end_message(event);
+            wire.end_message(packet);
+        }
+        self.filled += wire.length;
+        if self.filled < WRITE_FROM_BYTES { Ok(()) } else { self.write_out() }
     }
 
     pub fn write_out(&mut self) -> io::Result<()> {
-        self.out.write_all(&self.bytes)?;
-        self.bytes.clear();
-        Ok(())
+        self.out.write_all(&self.bytes[..mem::take(&mut self.filled)])
     }
 
-    fn add_event(&mut self, kind: u32, track_uuid: u64, time_ns: u64) -> io::Result<()> {
-        self.bytes.message(PACKET_FIELD, |packet| {
-            packet.number(field::TIMESTAMP, signed(time_ns));
-            packet.number(field::SEQUENCE, self.sequence.into());
-            packet.message(field::EVENT, |event| {
-                event.append(&mut self.event);
-                event.number(field::TYPE, kind.into());
-                event.number(field::TRACK, track_uuid);
-            });
-            if let Some(new) = self.new.take() {
-                prost::encoding::message::encode(field::INTERNED_DATA, &*new, packet);
-            }
-            packet.number(field::SEQUENCE_FLAGS, mem::replace(&mut self.flags, NEEDS_STATE).into());
-        });
-        if self.bytes.len() < WRITE_FROM_BYTES { Ok(()) } else { self.write_out() }
+    /// At least so much, behind the packets.
+    #[inline]
+    fn room(&mut self, bytes: usize) -> &mut [u8] {
+        if self.bytes.len() < self.filled + bytes {
+            self.bytes.resize(self.filled + bytes, 0);
+        }
+        &mut self.bytes[self.filled..]
+    }
+
+    #[cold]
+    fn add_new_texts(&mut self) {
+        let (interned_data, flags) = (self.new.take(), mem::replace(&mut self.flags, NEEDS_STATE));
+        self.add(TracePacket { interned_data, sequence_flags: flags, ..TracePacket::default() });
     }
 
     fn add(&mut self, mut packet: TracePacket) {
         packet.trusted_packet_sequence_id = self.sequence;
-        prost::encoding::message::encode(PACKET_FIELD, &packet, &mut self.bytes);
+        let length = prost::encoding::message::encoded_len(PACKET_FIELD, &packet);
+        prost::encoding::message::encode(PACKET_FIELD, &packet, &mut self.room(length));
+        self.filled += length;
     }
 
     fn intern(&mut self, table: Table, text: &str) -> u64 {
@@ -208,6 +246,20 @@ impl<W: Write> Packets<W> {
         .push(InternedText { iid, text: without_nul(text) });
         iid
     }
+}
+
+#[inline(always)]
+fn write_detail(wire: &mut Wire, DetailName(name): DetailName, value: Value) {
+    let annotation = wire.begin_message(field::ANNOTATION);
+    wire.number(field::ANNOTATION_NAME, name);
+    match value {
+        Value::Bool(value) => wire.number(field::BOOL, value.into()),
+        Value::Unsigned(value) => wire.number(field::UNSIGNED, value),
+        Value::Signed(value) => wire.number(field::SIGNED, value.cast_unsigned()),
+        Value::Float(value) => wire.fixed(field::FLOAT, value.to_bits()),
+        Value::InternedText(iid) => wire.number(field::INTERNED_TEXT, iid),
+    }
+    wire.end_message(annotation);
 }
 
 /// Perfetto would end the text there.

@@ -20,7 +20,6 @@ pub mod field {
     pub const TIMESTAMP: u32 = 8;
     pub const SEQUENCE: u32 = 10;
     pub const EVENT: u32 = 11;
-    pub const INTERNED_DATA: u32 = 12;
     pub const SEQUENCE_FLAGS: u32 = 13;
     /// Of `TrackEvent`.
     pub const CATEGORY: u32 = 3;
@@ -46,6 +45,10 @@ pub struct TracePacket {
     pub clock_snapshot: Option<Box<ClockSnapshot>>,
     #[prost(uint32, tag = 10)]
     pub trusted_packet_sequence_id: u32,
+    #[prost(message, optional, boxed, tag = 12)]
+    pub interned_data: Option<Box<InternedData>>,
+    #[prost(uint32, tag = 13)]
+    pub sequence_flags: u32,
     #[prost(message, optional, boxed, tag = 60)]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
 }

@@ -8,6 +8,7 @@ use crate::export::notices::Topic;
 use crate::survey::Outline;
 use cuwake_format::{DeviceId, Object, StreamId, ThreadId};
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use std::io::Write;
 
 /// Leaves each process room for this many lanes among the ids of tracks.
@@ -27,12 +28,17 @@ pub(super) enum Track {
     Unfinished(DeviceId, StreamId),
 }
 
+/// Stands for a track, and is quicker to find.
+#[derive(Clone, Copy)]
+pub(super) struct TrackNumber(usize);
+
 pub(super) struct Tracks {
     pid: i32,
     process_uuid: u64,
     last_uuid: u64,
     threads: HashMap<ThreadId, u64>,
-    lanes: HashMap<Track, (Lanes, Vec<u64>)>,
+    /// With the id of each lane.
+    lanes: IndexMap<Track, (Lanes, Vec<u64>), foldhash::fast::RandomState>,
 }
 
 impl Tracks {
@@ -62,24 +68,45 @@ impl Tracks {
             process_uuid,
             last_uuid: process_uuid,
             threads: HashMap::default(),
-            lanes: HashMap::default(),
+            lanes: IndexMap::default(),
         }
     }
 
+    pub fn number(&mut self, track: Track) -> TrackNumber {
+        let entry = self.lanes.entry(track);
+        let number = TrackNumber(entry.index());
+        entry.or_insert_with(|| {
+            let may_nest =
+                matches!(track, Track::Ranges(_) | Track::Calls(_) | Track::Projected(..));
+            (Lanes::new(may_nest), Vec::new())
+        });
+        number
+    }
+
     /// The id of a lane that has room for this span.
+    #[inline]
     pub fn place(
         &mut self,
         packets: &mut Packets<impl Write>,
         outline: &Outline,
-        track: Track,
+        TrackNumber(number): TrackNumber,
         span: Span,
     ) -> u64 {
-        let may_nest = matches!(track, Track::Ranges(_) | Track::Calls(_) | Track::Projected(..));
-        let (lanes, uuids) = self.lanes.entry(track).or_default();
-        let lane = lanes.place(span, may_nest);
-        if let Some(&uuid) = uuids.get(lane) {
-            return uuid;
-        }
+        let (lanes, uuids) = &mut self.lanes[number];
+        uuids
+            .get(lanes.place(span))
+            .copied()
+            .unwrap_or_else(|| self.add_lane(packets, outline, number))
+    }
+
+    #[cold]
+    fn add_lane(
+        &mut self,
+        packets: &mut Packets<impl Write>,
+        outline: &Outline,
+        number: usize,
+    ) -> u64 {
+        let track = self.lanes.keys()[number];
         let parent_uuid = match track {
             Track::Ranges(thread) | Track::Marks(thread) | Track::Calls(thread) => {
                 self.thread(packets, outline, thread)
@@ -95,7 +122,7 @@ impl Tracks {
             sibling_order_rank: Some(rank),
             ..TrackDescriptor::default()
         });
-        self.lanes.entry(track).or_default().1.push(self.last_uuid);
+        self.lanes[number].1.push(self.last_uuid);
         self.last_uuid
     }
 

@@ -1,11 +1,13 @@
 //! Protobuf's wire format, for the fields of events. prost would measure each message before writing it.
 
-pub(super) trait Wire {
-    fn varint(&mut self, number: u64);
-    fn number(&mut self, field: u32, number: u64);
-    fn fixed(&mut self, field: u32, bits: u64);
-    fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self));
+/// Writes into room that was made for it, which is quicker than growing a `Vec` byte by byte.
+pub(super) struct Wire<'a> {
+    room: &'a mut [u8],
+    pub length: usize,
 }
+
+/// The most room that a field takes beside its content.
+pub(super) const FIELD_BYTES: usize = 20;
 
 /// The bit of each byte that says that another follows.
 const GO_ON: u64 = 0x8080_8080_8080_8080;
@@ -18,72 +20,101 @@ fn spread(bits: u64) -> u64 {
     bits & 0x007f_007f_007f_007f | (bits & 0x3f80_3f80_3f80_3f80) << 1
 }
 
-impl Wire for Vec<u8> {
-    #[inline(always)]
-    fn varint(&mut self, mut number: u64) {
-        if number < 0x80 {
-            return self.push(number as u8);
-        }
-        if number >> 56 != 0 {
-            self.extend_from_slice(&(spread(number) | GO_ON).to_le_bytes());
-            number >>= 56;
-            if number < 0x80 {
-                return self.push(number as u8);
-            }
-        }
-        let (start, length) = (self.len(), number.ilog2() / 7 + 1);
-        self.extend_from_slice(&(spread(number) | GO_ON >> 8 >> (64 - 8 * length)).to_le_bytes());
-        self.truncate(start + length as usize);
+impl<'a> Wire<'a> {
+    pub fn new(room: &'a mut [u8]) -> Self {
+        Self { room, length: 0 }
     }
 
     #[inline(always)]
-    fn number(&mut self, field: u32, number: u64) {
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.room[self.length..self.length + bytes.len()].copy_from_slice(bytes);
+        self.length += bytes.len();
+    }
+
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.room[self.length] = byte;
+        self.length += 1;
+    }
+
+    #[inline(always)]
+    fn varint(&mut self, mut number: u64) {
+        if number < 0x80 {
+            return self.byte(number as u8);
+        }
+        if number >> 56 != 0 {
+            self.bytes(&(spread(number) | GO_ON).to_le_bytes());
+            number >>= 56;
+            if number < 0x80 {
+                return self.byte(number as u8);
+            }
+        }
+        let unused = 7 - number.ilog2() / 7;
+        self.bytes(&(spread(number) | GO_ON >> 8 >> (8 * unused)).to_le_bytes());
+        self.length -= unused as usize;
+    }
+
+    #[inline(always)]
+    pub fn number(&mut self, field: u32, number: u64) {
         self.varint(u64::from(field) << 3);
         self.varint(number);
     }
 
     #[inline(always)]
-    fn fixed(&mut self, field: u32, bits: u64) {
+    pub fn fixed(&mut self, field: u32, bits: u64) {
         self.varint(u64::from(field) << 3 | 1);
-        self.extend_from_slice(&bits.to_le_bytes());
+        self.bytes(&bits.to_le_bytes());
+    }
+
+    /// Returns the place of its content, for [`end_message`](Self::end_message).
+    #[inline(always)]
+    pub fn begin_message(&mut self, field: u32) -> usize {
+        self.varint(u64::from(field) << 3 | 2);
+        self.length += 1;
+        self.length
     }
 
     #[inline(always)]
-    fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) {
-        self.varint(u64::from(field) << 3 | 2);
-        let place = self.len();
-        self.push(0);
-        fill(self);
-        match self.len() - place - 1 {
-            length @ ..0x80 => self[place] = length as u8,
-            length => write_long_length(self, place, length),
+    pub fn end_message(&mut self, start: usize) {
+        match self.length - start {
+            length @ ..0x80 => self.room[start - 1] = length as u8,
+            length => self.length += write_long_length(&mut self.room[start - 1..], length),
         }
     }
 }
 
+/// One byte was left for it ahead of the content. Returns how many more it takes.
 #[cold]
-fn write_long_length(bytes: &mut Vec<u8>, place: usize, length: usize) {
+fn write_long_length(room: &mut [u8], length: usize) -> usize {
     let mut encoded = Vec::new();
-    encoded.varint(length as u64);
-    bytes.splice(place..=place, encoded);
+    prost::encoding::encode_varint(length as u64, &mut encoded);
+    room.copy_within(1..=length, encoded.len());
+    room[..encoded.len()].copy_from_slice(&encoded);
+    encoded.len() - 1
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Wire;
+    use super::*;
     use prost::encoding;
 
     proptest::proptest! {
         #[test]
         fn the_bytes_are_those_of_prost(bits: u64, shift in 0..64, field in 1..100u32, length in 0..20_000usize) {
-            let (mut ours, mut theirs, number, content) = (Vec::new(), Vec::new(), bits >> shift, vec![7; length]);
-            ours.number(field, number);
-            encoding::uint64::encode(field, &number, &mut theirs);
-            ours.fixed(field, bits);
-            encoding::fixed64::encode(field, &bits, &mut theirs);
-            ours.message(field, |it| it.extend(&content));
+            let (number, content) = (bits >> shift, Vec::from_iter((0..length).map(|it| it as u8)));
+            let mut theirs = Vec::new();
             encoding::bytes::encode(field, &content, &mut theirs);
-            assert_eq!(ours, theirs);
+            encoding::fixed64::encode(field, &bits, &mut theirs);
+            let mut room = vec![0; theirs.len() + FIELD_BYTES];
+            encoding::uint64::encode(field, &number, &mut theirs);
+
+            let mut ours = Wire::new(&mut room);
+            let start = ours.begin_message(field);
+            ours.bytes(&content);
+            ours.end_message(start);
+            ours.fixed(field, bits);
+            ours.number(field, number);
+            assert_eq!(ours.room[..ours.length], theirs);
         }
     }
 }
