@@ -23,6 +23,10 @@ pub(crate) struct Attribution<'a> {
 }
 
 impl<'a> Attribution<'a> {
+    pub fn none(trace: &'a Trace) -> Self {
+        Self { trace, held: HashMap::default() }
+    }
+
     /// Adds to the habits what this trace shows.
     pub fn of(trace: &'a Trace, habits: &mut Habits) -> Self {
         let mut held = HashMap::<_, Vec<_>>::default();

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use std::sync::Mutex;
-use std::{iter, thread};
+use std::{iter, slice, thread};
 
 /// Durations summed up. Untimed records are counted, and left out of the rest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -45,8 +45,8 @@ impl Times {
     pub(crate) fn settle(&mut self) {
         let count = (self.count - self.untimed) as usize;
         let Some(last) = count.checked_sub(1) else { return };
-        let ranks = [0, last / 2, count / 2, (count * 99).div_ceil(100) - 1, last];
-        let [min_ns, lower_ns, upper_ns, p99_ns, max_ns] = self.each_ns.select(ranks);
+        let ranks = [last / 2, count / 2, (count * 99).div_ceil(100) - 1];
+        let ([min_ns, max_ns], [lower_ns, upper_ns, p99_ns]) = self.each_ns.select(ranks);
         [self.min_ns, self.median_ns, self.p99_ns, self.max_ns] =
             [min_ns, lower_ns.midpoint(upper_ns), p99_ns, max_ns].map(Some);
     }
@@ -70,6 +70,27 @@ struct Packed(Vec<u16>);
 
 const GOES_ON: u16 = 1 << 15;
 
+/// Each number of one piece is a class of its own. Beyond those, each doubling has 256.
+const SHORT: usize = GOES_ON as usize;
+const CLASSES: usize = SHORT + (64 - 15) * 256;
+
+fn class_of_long(number: u64) -> usize {
+    let power = (number | u64::from(GOES_ON)).ilog2() as usize;
+    SHORT + (power - 15) * 256 + usize::from((number >> (power - 8)) as u8)
+}
+
+fn next_number(pieces: &mut slice::Iter<u16>) -> Option<u64> {
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let piece = *pieces.next()?;
+        number |= u64::from(piece & !GOES_ON) << shift;
+        if piece < GOES_ON {
+            return Some(number);
+        }
+        shift += 15;
+    }
+}
+
 impl Packed {
     #[inline]
     fn push(&mut self, mut number: u64) {
@@ -82,46 +103,74 @@ impl Packed {
 
     fn iter(&self) -> impl Iterator<Item = u64> {
         let mut pieces = self.0.iter();
-        iter::from_fn(move || {
-            let (mut number, mut shift) = (0, 0);
-            loop {
-                let piece = *pieces.next()?;
-                number |= u64::from(piece & !GOES_ON) << shift;
-                if piece < GOES_ON {
-                    return Some(number);
-                }
-                shift += 15;
-            }
-        })
+        iter::from_fn(move || next_number(&mut pieces))
     }
 
-    /// The numbers with these ranks. Many are counted by narrow classes first, so that only a few are unpacked.
-    fn select(&self, ranks: [usize; 5]) -> [u64; 5] {
-        const CLASSES: usize = 1 << 14;
+    /// As [`iter`](Self::iter), but quicker for those of one piece.
+    fn for_each(&self, mut short: impl FnMut(u16), mut long: impl FnMut(u64)) {
+        let mut pieces = &self.0[..];
+        loop {
+            pieces = match *pieces {
+                [] => return,
+                [only @ ..GOES_ON, ref rest @ ..] => {
+                    short(only);
+                    rest
+                }
+                [low, high @ ..GOES_ON, ref rest @ ..] => {
+                    long(u64::from(low & !GOES_ON) | u64::from(high) << 15);
+                    rest
+                }
+                _ => {
+                    let mut rest = pieces.iter();
+                    next_number(&mut rest).map(&mut long);
+                    rest.as_slice()
+                }
+            };
+        }
+    }
+
+    /// The extremes, and the numbers with these ranks. Many are counted by class, so that only a few are unpacked.
+    fn select(&self, ranks: [usize; 3]) -> ([u64; 2], [u64; 3]) {
+        let widen = |[min, max]: [u64; 2], number: u64| [min.min(number), max.max(number)];
+        let mut extremes = [u64::MAX, 0];
         if self.0.len() < CLASSES {
             let mut all = Vec::from_iter(self.iter());
-            return ranks.map(|rank| *all.select_nth_unstable(rank).1);
+            return (
+                self.iter().fold(extremes, widen),
+                ranks.map(|rank| *all.select_nth_unstable(rank).1),
+            );
         }
-        // A float's first bits rise with it, 256 times for each doubling.
-        let class = |number: u64| {
-            let rough = (number >> 1 | 1).cast_signed() as f32;
-            (rough.to_bits() - 1f32.to_bits()) as usize >> 15
-        };
         let mut counts = vec![0; CLASSES];
-        self.iter().for_each(|number| counts[class(number)] += 1);
+        let (short, long) = counts.split_at_mut(SHORT);
+        self.for_each(
+            |number| short[usize::from(number)] += 1,
+            |number| {
+                long[class_of_long(number) - SHORT] += 1;
+                extremes = widen(extremes, number);
+            },
+        );
+        let extremes = (0..).zip(short).filter(|it| *it.1 > 0).map(|it| it.0).fold(extremes, widen);
+
         let mut is_wanted = vec![false; CLASSES];
         let places = ranks.map(|mut rank: usize| {
             let is_passed =
                 |&&count: &&usize| rank.checked_sub(count).map(|left| rank = left).is_some();
-            let wanted = counts.iter().take_while(is_passed).count();
-            is_wanted[wanted] = true;
-            (wanted, rank)
+            let class = counts.iter().take_while(is_passed).count();
+            is_wanted[class] = class >= SHORT;
+            (class, rank)
         });
-        let mut near = Vec::from_iter(self.iter().filter(|&number| is_wanted[class(number)]));
-        places.map(|(wanted, rank)| {
-            let lower: usize = (0..wanted).filter(|&it| is_wanted[it]).map(|it| counts[it]).sum();
-            *near.select_nth_unstable(lower + rank).1
-        })
+        let mut near = Vec::new();
+        if is_wanted.contains(&true) {
+            self.for_each(drop, |number| {
+                near.extend(is_wanted[class_of_long(number)].then_some(number))
+            });
+        }
+        let number_at = |(class, rank): (usize, usize)| {
+            let lower: usize =
+                (SHORT..class).filter(|&it| is_wanted[it]).map(|it| counts[it]).sum();
+            if class < SHORT { class as u64 } else { *near.select_nth_unstable(lower + rank).1 }
+        };
+        (extremes, places.map(number_at))
     }
 }
 
@@ -156,7 +205,7 @@ mod tests {
         fn the_quantiles_are_those_of_the_sorted_durations(
             drawn in proptest::collection::vec((0..u64::MAX, 0..64u32), 1..300),
             least_shift in 0..64u32,
-            repeats in proptest::sample::select(&[1, 150][..]),
+            repeats in proptest::sample::select(&[1, 400][..]),
         ) {
             let mut each = Vec::from_iter(drawn.iter().map(|(bits, shift)| bits >> least_shift.max(*shift))).repeat(repeats);
             let times = Times::from_iter(each.iter().copied());

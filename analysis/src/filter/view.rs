@@ -47,8 +47,22 @@ impl<'a> View<'a> {
     pub(crate) fn of_stretch(
         trace: &'a Trace,
         filter: &'a Filter,
-        mut steps: Vec<Step>,
+        steps: Vec<Step>,
         habits: &mut Habits,
+    ) -> Self {
+        Self::with(trace, filter, steps, Attribution::of(trace, habits))
+    }
+
+    /// It has no steps, and its ranges hold no calls. For a filter that needs neither.
+    pub(crate) fn unattributed(trace: &'a Trace, filter: &'a Filter) -> Self {
+        Self::with(trace, filter, Vec::new(), Attribution::none(trace))
+    }
+
+    fn with(
+        trace: &'a Trace,
+        filter: &'a Filter,
+        mut steps: Vec<Step>,
+        attribution: Attribution<'a>,
     ) -> Self {
         let fits = |job| filter.names.is_empty() || filter.names.iter().any(|it| is_named(job, it));
         let jobs_pass: Vec<_> = trace.jobs.iter().map(fits).collect();
@@ -72,7 +86,7 @@ impl<'a> View<'a> {
         let mut view = Self {
             trace,
             filter,
-            attribution: Attribution::of(trace, habits),
+            attribution,
             ranges: Vec::new(),
             named,
             reaches_ns,

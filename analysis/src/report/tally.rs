@@ -15,16 +15,22 @@ use std::sync::mpsc;
 use std::{mem, thread};
 
 /// Builds a [`Report`] from one log after another.
+#[derive(Default)]
 pub struct Tally {
-    report: Report,
+    /// One thread can add to these while another adds to the rest.
     totals: totals::Totals,
+    rest: Rest,
+}
+
+struct Rest {
+    report: Report,
     ranges: RangeTotals,
 }
 
-impl Default for Tally {
+impl Default for Rest {
     fn default() -> Self {
         let report = Report { coverage: Coverage::new(), ..Report::default() };
-        Self { report, totals: Default::default(), ranges: Default::default() }
+        Self { report, ranges: Default::default() }
     }
 }
 
@@ -55,7 +61,8 @@ impl Tally {
     /// Adds a log that is in memory.
     pub fn add(&mut self, view: &View) {
         let mut log = OpenLog::new(Whole::of_view(view), &view.trace.info, view.filter);
-        self.add_stretch(&mut log, view, Share::ALL);
+        self.totals.add(view, self.rest.report.logs.len());
+        self.rest.add_stretch(&mut log, view, Share::ALL);
     }
 
     /// Adds a log stretch by stretch, on two threads. A filter that picks work needs all of it in memory.
@@ -65,9 +72,9 @@ impl Tally {
         filter: &Filter,
         check: &mut FilterCheck,
     ) -> Result<(), Error> {
-        let Survey { outline, rest } = survey;
+        let Survey { outline, rest: second_reading } = survey;
         if filter.picks_work() {
-            let trace = rest.whole(&outline)?;
+            let trace = second_reading.whole(&outline)?;
             let view = View::new(&trace, filter);
             check.add(&view);
             self.add(&view);
@@ -75,22 +82,38 @@ impl Tally {
         }
         check.add_outline(&outline, filter);
         let mut log = OpenLog::new(Whole::of_outline(&outline, filter), &outline.info, filter);
-        let (sender, loaded) = mpsc::sync_channel(4);
+        let (Self { totals, rest }, (sender, loaded)) = (self, mpsc::sync_channel(4));
+        let number = rest.report.logs.len();
         thread::scope(|scope| {
             scope.spawn(move || {
                 let mut habits = Habits::default();
                 for Loaded { trace, steps, share } in loaded {
                     let view = View::of_stretch(&trace, filter, steps, &mut habits);
                     check.add(&view);
-                    self.add_stretch(&mut log, &view, share);
+                    rest.add_stretch(&mut log, &view, share);
                 }
             });
-            stretches::load_each(rest.stretches(&outline, filter)?, &outline, move |it| {
+            stretches::load_each(second_reading.stretches(&outline, filter)?, &outline, move |it| {
+                totals.add(&View::unattributed(&it.trace, filter), number);
                 sender.send(it).is_ok()
             })
         })
     }
 
+    pub fn finish(self) -> Report {
+        let Self { totals, rest: Rest { mut report, ranges } } = self;
+        totals.finish(&mut report);
+        report.ranges = ranges.finish();
+        report.findings = findings::ranked(report.findings);
+        let Coverage { operations_without_call, levels, .. } = &report.coverage;
+        let unmatched = operations_without_call.iter().filter(|(why, _)| **why != NoCall::Level);
+        report.operations_without_call = Some(unmatched.map(|(_, count)| count).sum())
+            .filter(|&count| count > 0 || levels.last() > Some(&Level::Gpu));
+        report
+    }
+}
+
+impl Rest {
     fn add_stretch(&mut self, open: &mut OpenLog, view: &View, share: Share) {
         let (trace, log) = (view.trace, self.report.logs.len());
         self.report.coverage.add(view, &open.captures, &mut open.uncalled);
@@ -98,7 +121,6 @@ impl Tally {
         open.steps.add(view, share.host, log);
         let host = Host::of(trace);
         open.devices.values_mut().for_each(|device| device.add(view, &host, share.devices, log));
-        self.totals.add(view, log);
         if share.host.end_ns == u64::MAX {
             self.end_log(open, view, log);
         }
@@ -117,17 +139,5 @@ impl Tally {
             report.gaps.extend(gaps);
             idle::keep_longest(&mut report.gaps);
         }
-    }
-
-    pub fn finish(self) -> Report {
-        let Self { mut report, totals, ranges } = self;
-        totals.finish(&mut report);
-        report.ranges = ranges.finish();
-        report.findings = findings::ranked(report.findings);
-        let Coverage { operations_without_call, levels, .. } = &report.coverage;
-        let unmatched = operations_without_call.iter().filter(|(why, _)| **why != NoCall::Level);
-        report.operations_without_call = Some(unmatched.map(|(_, count)| count).sum())
-            .filter(|&count| count > 0 || levels.last() > Some(&Level::Gpu));
-        report
     }
 }
