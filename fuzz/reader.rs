@@ -68,12 +68,10 @@ fn read(bytes: &[u8]) {
 fn export(files: &LogFiles) -> Result<(), Error> {
     let survey = || Survey::of(files, 0, &Selection::default(), None, |bytes| bytes);
     let (filter, mut check) = (Filter::default(), FilterCheck::default());
-    let mut other_check = FilterCheck::default();
-    let request =
-        |check| Request { filter: &filter, check, warnings: &[], origin_ns: 0, alignment: None };
-    survey()?.to_perfetto(&mut PerfettoTrace::new(io::sink()), request(&mut check))?;
-    survey()?.to_kineto(io::sink(), 0, request(&mut other_check))?;
-    Tally::default().add_survey(survey()?, &filter, &mut FilterCheck::default())
+    survey()?
+        .to_perfetto(&mut PerfettoTrace::new(io::sink()), Request::new(&filter, &mut check))?;
+    survey()?.to_kineto(io::sink(), 0, Request::new(&filter, &mut check))?;
+    Tally::default().add_survey(survey()?, &filter, &mut check)
 }
 
 fn ask(trace: Trace) {

@@ -111,7 +111,8 @@ mod tests {
     fn a_launch_is_remembered_until_its_kernel_comes_and_the_others_are_not() {
         let (mut matcher, info) = (CallMatcher::default(), Info::default());
         let mut must_wait = |activity: Activity| {
-            let batch = Batch { activities: vec![activity], ..Batch::default() };
+            let mut batch = Batch::default();
+            batch.activities.push(activity);
             let part = Part { batch: &batch, info: &info };
             matcher.add_calls(&part);
             matcher.hold(&part, &batch.activities[0], || ())

@@ -1,10 +1,8 @@
 //! Finding logs and reading them through.
 
 use crate::{Info, Selection};
-use cuwake_format::{
-    Activity, Batch, Bookmark, Bulk, Digest, EXTENSION, Level, Note, ReadError, Reader,
-    place_in_series,
-};
+use cuwake_format::internal::{Bookmark, Bulk, Digest};
+use cuwake_format::{Activity, Batch, EXTENSION, Level, Note, ReadError, Reader, place_in_series};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -99,6 +97,7 @@ fn logs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// One block of a log, as far as the selection wants it.
+#[non_exhaustive]
 pub struct Part<'a> {
     /// All of it, selected or not.
     pub batch: &'a Batch,

@@ -25,6 +25,7 @@ impl Nvtx {
 
 /// What is absent was not seen: a range that was still open has no end.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Range {
     pub start_ns: Timestamp,
     pub end_ns: Timestamp,
@@ -160,10 +161,12 @@ mod tests {
 
     fn join<const N: usize>(batches: [Vec<Activity>; N]) -> Vec<Nvtx> {
         let mut joiner = RangeJoiner::default();
-        let early = batches
-            .map(|activities| joiner.add(&Batch { activities, ..Batch::default() }))
-            .concat();
-        [early, joiner.finish()].concat()
+        let mut batch = Batch::default();
+        let early = batches.map(|activities| {
+            batch.activities = activities;
+            joiner.add(&batch)
+        });
+        [early.concat(), joiner.finish()].concat()
     }
 
     fn range(id: u32, [start, end]: [u64; 2], [thread, end_thread]: [Option<u32>; 2]) -> Range {

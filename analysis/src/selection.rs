@@ -2,10 +2,12 @@
 
 use crate::names;
 use cuwake_format::Window;
+use std::fmt;
 use std::ops::RangeInclusive;
 
 /// The default is every window but the warm-up.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Selection {
     /// Empty for all.
     pub windows: Vec<Choice>,
@@ -13,6 +15,7 @@ pub struct Selection {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Choice {
     /// A window that is asked for by its number alone is read even if it is warm-up.
     Numbers(RangeInclusive<u32>),
@@ -32,6 +35,17 @@ impl Selection {
         let is_named = |choice: &Choice| *choice == Choice::Numbers(window.index..=window.index);
         self.chooses(window)
             && (self.with_warmup || !window.warmup || self.windows.iter().any(is_named))
+    }
+}
+
+/// Such as `the number 3`.
+impl fmt::Display for Choice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Label(label) => write!(out, "the label {label:?}"),
+            Self::Numbers(it) if it.start() == it.end() => write!(out, "the number {}", it.start()),
+            Self::Numbers(it) => write!(out, "a number from {} to {}", it.start(), it.end()),
+        }
     }
 }
 

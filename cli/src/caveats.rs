@@ -96,8 +96,7 @@ fn has_several_run_ids(logs: &[&Info]) -> bool {
 
 /// Whether every record that was made is there.
 pub fn is_whole(info: &Info) -> bool {
-    info.losses.is_empty()
-        && info.condition == Condition { ended_cleanly: true, ..Condition::default() }
+    info.losses.is_empty() && info.condition.is_whole()
 }
 
 /// The losses come first.

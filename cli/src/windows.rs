@@ -38,8 +38,10 @@ fn choices(typed: &str) -> Result<Choices, String> {
 
 impl WindowFlags {
     pub fn selection(&self) -> Selection {
-        let windows = self.window.iter().flat_map(|choices| choices.0.clone()).collect();
-        Selection { windows, with_warmup: self.warmup }
+        let mut selection = Selection::default();
+        selection.windows.extend(self.window.iter().flat_map(|choices| choices.0.clone()));
+        selection.with_warmup = self.warmup;
+        selection
     }
 }
 
@@ -50,21 +52,12 @@ pub fn check_found(selection: &Selection, logs: &[Info]) -> Result<()> {
     let is_missing =
         |choice: &&Choice| !logs.is_empty() && !read().any(|window| choice.fits(window));
     let Some(missing) = selection.windows.iter().find(is_missing) else { return Ok(()) };
-    let asked = match missing {
-        Choice::Label(label) => format!("the label {label:?}"),
-        Choice::Numbers(numbers) if numbers.start() == numbers.end() => {
-            format!("the number {}", numbers.start())
-        }
-        Choice::Numbers(numbers) => {
-            format!("a number from {} to {}", numbers.start(), numbers.end())
-        }
-    };
     if left_out().any(|window| missing.fits(window)) {
-        bail!("only warm-up windows have {asked}; add --warmup to read them");
+        bail!("only warm-up windows have {missing}; add --warmup to read them");
     }
     let all = || read().chain(left_out());
     let Some(last) = all().map(|window| window.index).max() else {
-        bail!("no window has {asked}: there are none")
+        bail!("no window has {missing}: there are none")
     };
     let labels: BTreeSet<_> = all().filter_map(|window| window.label.as_deref()).collect();
     let shown: Vec<_> = labels.iter().take(10).map(|label| format!("{label:?}")).collect();
@@ -78,7 +71,7 @@ pub fn check_found(selection: &Selection, logs: &[Info]) -> Result<()> {
         Choice::Label(label) if label.contains(',') => "; for several labels, give --window again",
         _ => "",
     };
-    bail!("no window has {asked}; they have numbers up to {last} and {labels}{hint}")
+    bail!("no window has {missing}; they have numbers up to {last} and {labels}{hint}")
 }
 
 /// Says what a reader would otherwise not know is there.

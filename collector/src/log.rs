@@ -4,7 +4,8 @@
 use crate::ledger::{Counts, Ledger};
 use crate::messages::Notice;
 use crate::writer::{Job, Jobs};
-use cuwake_format::{Activity, Encoder, Loss, LossCause, Note, Row, ShapeId, Status, Timestamp};
+use cuwake_format::internal::{Row, ShapeId};
+use cuwake_format::{Activity, Encoder, Loss, LossCause, Note, Status, Timestamp};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -60,7 +61,7 @@ impl Log {
         if !matches!(status, Status::Provisional(_)) {
             self.counting.1.add(record);
         }
-        let shape = self.encoder.push_as(record, status)?;
+        let shape = self.encoder.push_for_shape(record, status)?;
         self.unshipped_bytes += record.footprint() as u64;
         if self.encoder.has_full_block() || self.unshipped_bytes / 4 > self.part_bytes {
             // Between flushes, the end of a loss is not known.

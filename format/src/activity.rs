@@ -309,6 +309,7 @@ impl Activity {
 
     /// Roughly the memory that holding this record takes. Only the names that a program can
     /// make up as it runs count: the others are few, and shared.
+    #[doc(hidden)]
     pub fn footprint(&self) -> usize {
         let length = |name: &Option<Name>| name.as_ref().map_or(0, |name| name.as_bytes().len());
         size_of::<Self>()

@@ -1,4 +1,4 @@
-//! What a block says of its [`Bulk`](crate::Bulk), so that a reader can count that, or pass it by, unread.
+//! What a block says of its [`Bulk`](crate::bulk::Bulk), so that a reader can count that, or pass it by, unread.
 
 use crate::activity::Activity;
 use crate::bulk::Row;

@@ -18,6 +18,7 @@ const BLOCK_NOTE_BYTES: usize = 1 << 20;
 
 /// Whole blocks, ready to be appended to a log that starts with [`FILE_HEADER`](crate::FILE_HEADER).
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Chunk {
     pub bytes: Vec<u8>,
     /// How many activities are lost if this chunk is.
@@ -77,11 +78,20 @@ impl Encoder {
     }
 
     pub fn push(&mut self, activity: &Activity) -> io::Result<()> {
-        self.push_as(activity, Status::Final).map(drop)
+        self.push_as(activity, Status::Final)
+    }
+
+    pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<()> {
+        self.push_for_shape(activity, status).map(drop)
     }
 
     /// Gives the shape of a routine record, for [`push_row`](Self::push_row).
-    pub fn push_as(&mut self, activity: &Activity, status: Status) -> io::Result<Option<ShapeId>> {
+    #[doc(hidden)]
+    pub fn push_for_shape(
+        &mut self,
+        activity: &Activity,
+        status: Status,
+    ) -> io::Result<Option<ShapeId>> {
         self.label_with(self.window)?;
         self.start_segment_if_due()?;
         if status == Status::Final
@@ -96,6 +106,7 @@ impl Encoder {
     /// The quick way for a record that has the shape of an earlier one. Returns false if it must be
     /// pushed whole after all.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn push_row(&mut self, shape: ShapeId, row: Row) -> bool {
         let is_taken = self.label.window == self.window
             && self.rows + 1 < BLOCK_ROWS
@@ -106,6 +117,7 @@ impl Encoder {
 
     /// A record of this shape, which [`push_row`](Self::push_row) has just taken.
     #[inline]
+    #[doc(hidden)]
     pub fn shape(&self, shape: ShapeId) -> &Activity {
         self.bulk.shape(shape)
     }

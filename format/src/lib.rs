@@ -4,6 +4,8 @@
 //! are few and stored as JSON. An [`Encoder`] turns both into bytes and a [`Reader`] turns those
 //! back. `docs/format.md` specifies the bytes.
 //!
+//! Later releases add fields to records and notes. So build one with `..Default::default()`, and match it with `..`.
+//!
 //! ```
 //! use cuwake_format::{Activity, Encoder, Kernel, Name, Reader};
 //!
@@ -38,14 +40,20 @@ mod values;
 
 pub use activity::*;
 pub use block::{FILE_HEADER, FORMAT_VERSION};
-pub use bulk::{Bulk, Row, ShapeId};
-pub use digest::Digest;
 pub use encoder::{Chunk, Encoder};
 pub use name::Name;
 pub use note::*;
-pub use reader::{Batch, Bookmark, Condition, ReadError, Reader};
+pub use reader::{Batch, Condition, ReadError, Reader};
 pub use series::{name_of_part, place_in_series};
 pub use values::*;
+
+/// The quick ways in and out, for cuwake's other crates. Like all that is hidden, they can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bulk::{Bulk, Row, ShapeId};
+    pub use crate::digest::Digest;
+    pub use crate::reader::Bookmark;
+}
 
 /// The extension of a log's file name.
 pub const EXTENSION: &str = "cuwake";

@@ -36,16 +36,21 @@ pub enum ReadError {
 
 /// The records of one block, in no particular order.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Batch {
     pub notes: Vec<Note>,
     pub activities: Vec<Activity>,
     /// Of its bulk, whether that is among the activities or not.
+    #[doc(hidden)]
     pub digests: Vec<Digest>,
     /// How many of the activities, at their end, are the bulk.
+    #[doc(hidden)]
     pub digested: usize,
     /// How many blocks were read up to and including its own. It goes on rising in the last batches.
+    #[doc(hidden)]
     pub position: u64,
     /// Ahead of its segment.
+    #[doc(hidden)]
     pub segment: Bookmark,
     /// The index of the window that the activities belong to.
     pub window: Option<u32>,
@@ -60,6 +65,7 @@ pub struct Batch {
 
 impl Batch {
     /// The activities that no digest counts.
+    #[doc(hidden)]
     pub fn undigested(&self) -> &[Activity] {
         &self.activities[..self.activities.len().saturating_sub(self.digested)]
     }
@@ -90,6 +96,7 @@ pub struct Bookmark {
 
 /// The state of the log as far as it has been read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
 pub struct Condition {
     /// False if the process is still running, or ended without running its exit handlers.
     pub ended_cleanly: bool,
@@ -105,6 +112,13 @@ pub struct Condition {
     pub missing_blocks: u64,
     /// Records and blocks that only a later cuwake can read.
     pub unknown_records: u64,
+}
+
+impl Condition {
+    /// Whether the log ended cleanly, and all of it was read.
+    pub fn is_whole(&self) -> bool {
+        *self == Self { ended_cleanly: true, ..Self::default() }
+    }
 }
 
 pub struct Reader<R> {
@@ -143,7 +157,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Reads on from a bookmark in a log that has no damage and misses no block. The source must begin there.
-    /// The provisional records from before it are left out.
+    #[doc(hidden)]
     pub fn resume(source: R, bookmark: Bookmark) -> io::Result<Self> {
         Ok(Self::at(Scanner::new(source)?, bookmark))
     }
@@ -192,6 +206,7 @@ impl<R: Read> Reader<R> {
 
     /// The bulk of the [brief batch](Self::next_brief_batch) that was read last. `None` if it makes no
     /// sense, which counts as damage.
+    #[doc(hidden)]
     pub fn take_bulk(&mut self) -> Option<Bulk> {
         let Some(header) = self.packed.take() else { return Some(Bulk::default()) };
         let content = self.blocks.unpack(&header, Frames::Rest).ok_or(Malformed);
@@ -206,6 +221,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// As [`next_batch`](Self::next_batch), but of the bulk it has only the digests. That is far quicker.
+    #[doc(hidden)]
     pub fn next_brief_batch(&mut self) -> io::Result<Option<&Batch>> {
         self.packed = None;
         while let Some(header) = self.blocks.next()? {

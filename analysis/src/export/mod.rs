@@ -24,6 +24,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 /// What to write of a log.
+#[non_exhaustive]
 pub struct Request<'a> {
     /// Its `step_range` must be that of the survey.
     pub filter: &'a Filter,
@@ -35,6 +36,13 @@ pub struct Request<'a> {
     pub origin_ns: u64,
     /// For logs from several clocks. The origin and the filter's time are then on the common timeline.
     pub alignment: Option<&'a Alignment>,
+}
+
+impl<'a> Request<'a> {
+    /// With no warnings, no origin and no alignment.
+    pub fn new(filter: &'a Filter, check: &'a mut FilterCheck) -> Self {
+        Self { filter, check, warnings: &[], origin_ns: 0, alignment: None }
+    }
 }
 
 /// How many records were written.

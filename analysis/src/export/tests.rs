@@ -54,21 +54,15 @@ impl Writer for &mut Listed {
 fn list(files: &LogFiles, filter: &Filter, round: usize) -> (Listed, Written, usize) {
     let survey = survey(files, filter, round);
     let (cuts, mut listed) = (survey.cuts(), Listed::default());
-    let request = Request {
-        filter,
-        check: &mut FilterCheck::default(),
-        warnings: &[],
-        origin_ns: 0,
-        alignment: None,
-    };
-    let written = survey.write(request, |_| Ok(&mut listed)).unwrap();
+    let check = &mut FilterCheck::default();
+    let written = survey.write(Request::new(filter, check), |_| Ok(&mut listed)).unwrap();
     (listed, written, cuts)
 }
 
 proptest! {
     #[test]
     fn cuts_change_no_row((actions, filter) in programs(), block in 4..20usize, round in 1..30usize) {
-        let (_file, files) = write_log(&records_of(&actions), block);
+        let (_folder, files) = write_log(&records_of(&actions), block);
         let [(whole, written, _), (cut, ..)] = [usize::MAX, round].map(|round| list(&files, &filter, round));
         let differing = whole.rows.iter().zip(&cut.rows).find(|(a, b)| a != b);
         prop_assert!(whole == cut, "{differing:#?}");
@@ -101,7 +95,7 @@ fn a_long_log_is_cut_often_and_its_ranges_hold_what_the_report_says() {
         Action::Close(0),
     ];
     let actions = Vec::from_iter(step.repeat(200).into_iter().map(|action| (action, [3, 40])));
-    let (_file, files) = write_log(&records_of(&actions), 16);
+    let (_folder, files) = write_log(&records_of(&actions), 16);
     let (listed, written, cuts) = list(&files, &Filter::default(), 16);
     assert!(cuts > 100, "{cuts}");
     assert_eq!([written.operations, written.calls, written.ranges], [802, 402, 400]);

@@ -3,7 +3,8 @@
 use crate::correlations::{Key, Keys, correlation_of};
 use crate::trace::{Block, HostRange};
 use crate::{Error, Info, Log, Nvtx, Part, Range};
-use cuwake_format::{Activity, Digest};
+use cuwake_format::Activity;
+use cuwake_format::internal::Digest;
 use std::mem;
 
 /// An event, a wait, an allocation, some overhead, a timer or a collective.

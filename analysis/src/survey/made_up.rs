@@ -4,8 +4,8 @@ use super::Survey;
 use crate::{Filter, Log, LogFiles, Span, find_logs};
 use cuwake_format::*;
 use proptest::prelude::*;
-use std::io::Write;
-use tempfile::NamedTempFile;
+use std::fs;
+use tempfile::TempDir;
 
 pub const START_NS: u64 = 1_800_000_000_000_000_000;
 /// Long enough for a cut's patience to run out within a short program.
@@ -166,23 +166,30 @@ pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
     first.chain(records.into_iter().map(|(_, record)| record)).collect()
 }
 
-pub fn write_log(records: &[Activity], block: usize) -> (NamedTempFile, LogFiles) {
-    let (mut encoder, mut file) = (Encoder::new(), NamedTempFile::new().unwrap());
+/// With many segments, in several files.
+pub fn write_log(records: &[Activity], block: usize) -> (TempDir, LogFiles) {
+    let (mut encoder, mut parts) = (Encoder::new(), vec![FILE_HEADER.to_vec()]);
     let window =
         Window { level: Level::Standard, start_ns: START_NS.try_into().ok(), ..Window::default() };
     encoder.note(&Note::Window(window)).unwrap();
     encoder.set_window(Some(0));
-    file.write_all(&FILE_HEADER).unwrap();
     for (number, block) in records.chunks(block).enumerate() {
-        if number % 3 == 2 {
+        if number % 9 == 5 {
+            parts.last_mut().unwrap().extend(encoder.end_file().unwrap().bytes);
+            parts.push(FILE_HEADER.into());
+        } else if number % 3 == 2 {
             encoder.start_segment().unwrap();
         }
         block.iter().for_each(|record| encoder.push(record).unwrap());
-        file.write_all(&encoder.cut().unwrap().bytes).unwrap();
+        parts.last_mut().unwrap().extend(encoder.cut().unwrap().bytes);
     }
-    file.write_all(&encoder.finish().unwrap().bytes).unwrap();
-    let files = find_logs(&[file.path().into()]).0.remove(0);
-    (file, files)
+    parts.last_mut().unwrap().extend(encoder.finish().unwrap().bytes);
+    let folder = tempfile::tempdir().unwrap();
+    for (bytes, part) in parts.iter().zip(1..) {
+        fs::write(name_of_part(&folder.path().join("log.cuwake"), part), bytes).unwrap();
+    }
+    let [files] = find_logs(&[folder.path().into()]).0.try_into().unwrap();
+    (folder, files)
 }
 
 fn filters() -> impl Strategy<Value = Filter> {

@@ -7,7 +7,8 @@ use super::contents::{Contents, Detail, Marked, Seen};
 use crate::correlations::{Key, Keys};
 use crate::trace::{Block, HostRange};
 use crate::{Info, Part, Span};
-use cuwake_format::{Bookmark, DeviceId, Row};
+use cuwake_format::DeviceId;
+use cuwake_format::internal::{Bookmark, Row};
 use std::collections::BTreeMap;
 use std::mem;
 

@@ -3,7 +3,8 @@
 use super::operation_id;
 use crate::Part;
 use crate::correlations::{self, Key, Keys};
-use cuwake_format::{Activity, Bulk, Row};
+use cuwake_format::Activity;
+use cuwake_format::internal::{Bulk, Row};
 use std::mem;
 use std::rc::Rc;
 

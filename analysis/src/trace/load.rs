@@ -6,7 +6,8 @@ use super::{Call, CallKind, Caller, HostRange, Job, NO_CALL, NamedJob, Operation
 use crate::correlations::{Key, Keys, correlation_of};
 use crate::ranks::collectives::is_nccl_domain;
 use crate::{Error, Info, Log, Nvtx, RangeJoiner, Span, steps};
-use cuwake_format::{self as format, Activity, Row};
+use cuwake_format::internal::Row;
+use cuwake_format::{self as format, Activity};
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use std::mem;

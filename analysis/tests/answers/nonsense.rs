@@ -189,7 +189,9 @@ proptest! {
         Stuck::among(&logs.each_ref().map(|(_, files)| Pending::of(Log::open(files).unwrap()).unwrap()));
         _ = Order::of(&both, &"0:step".parse().unwrap(), &"1:step#2".parse().unwrap(), Tolerance::default());
         let (alignment, filter) = (Alignment::of(members(), Tolerance::default()), Filter::default());
-        let request = Request { filter: &filter, check: &mut FilterCheck::default(), warnings: &[], origin_ns: 0, alignment: alignment.as_ref() };
+        let check = &mut FilterCheck::default();
+        let mut request = Request::new(&filter, check);
+        request.alignment = alignment.as_ref();
         Survey::of(&logs[1].1, 0, &Selection::default(), None, |bytes| bytes).unwrap().to_kineto(std::io::sink(), 0, request).unwrap();
 
         let (_file, files) = program.log();
@@ -202,7 +204,8 @@ proptest! {
         }
         let (filter, mut json) = (Filter::default(), Vec::new());
         for format in 0..3 {
-            let request = Request { filter: &filter, check: &mut FilterCheck::default(), warnings: &[], origin_ns: START_NS, alignment: None };
+            let mut request = Request::new(&filter, check);
+            request.origin_ns = START_NS;
             let written = match format {
                 0 => survey().to_perfetto(&mut PerfettoTrace::new(std::io::sink()), request),
                 1 => survey().to_kineto(&mut json, 0, request),

@@ -56,14 +56,9 @@ impl Source {
             );
             let mut warnings = caveats::of(survey.info());
             warnings.extend(assumed.clone().into_iter().chain(unaligned));
-            let (origin_ns, alignment) = (origin.0, alignment.as_ref());
-            let request = Request {
-                filter: &filter,
-                check: &mut check,
-                warnings: &warnings,
-                origin_ns,
-                alignment,
-            };
+            let mut request = Request::new(&filter, &mut check);
+            (request.warnings, request.origin_ns, request.alignment) =
+                (&warnings, origin.0, alignment.as_ref());
             written += write(survey, request)?;
             Ok(())
         };

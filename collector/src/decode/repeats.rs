@@ -1,7 +1,8 @@
 //! Nearly every record repeats an earlier one but for its times and id. Such a one needs no decoding.
 
 use cupti_sys::*;
-use cuwake_format::{Correlation, Row, ShapeId};
+use cuwake_format::Correlation;
+use cuwake_format::internal::{Row, ShapeId};
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use std::hash::BuildHasher;

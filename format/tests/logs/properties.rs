@@ -139,7 +139,7 @@ proptest! {
     fn any_activities_come_back_exactly(run in runs()) {
         let contents = read(&log_of(&encode(&run)));
         prop_assert_eq!(in_order(contents.activities), all_of(&run));
-        prop_assert_eq!(contents.condition, Condition { ended_cleanly: true, ..Condition::default() });
+        prop_assert!(contents.condition.is_whole(), "{:?}", contents.condition);
     }
 
     #[test]

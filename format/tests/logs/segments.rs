@@ -44,6 +44,33 @@ fn a_segment_read_alone_has_the_metadata_and_what_is_still_open() {
 }
 
 #[test]
+fn a_reader_that_resumes_at_a_segment_gives_the_rest_and_what_is_still_provisional() {
+    let mut encoder = Encoder::new();
+    encoder.push_as(&kernel("stuck", 0), Status::Provisional(Ticket(1))).unwrap();
+    let first = chunk(&mut encoder, &[kernel("a", 1), marker(Edge::START, 1)]);
+    encoder.start_segment().unwrap();
+    let log = log_of([&first, &chunk(&mut encoder, &[kernel("a", 2)])]);
+    let batches = |mut reader: Reader<&[u8]>| {
+        let batches = std::iter::from_fn(|| {
+            reader
+                .next_batch()
+                .unwrap()
+                .map(|it| (it.segment, (it.position, it.activities.clone())))
+        });
+        let batches: (Vec<_>, Vec<_>) = batches.unzip();
+        assert_eq!(*reader.condition(), Condition::default());
+        batches
+    };
+
+    let (bookmarks, whole) = batches(Reader::new(&log[..]).unwrap());
+    assert_eq!(bookmarks[1].offset as usize, log_of([&first]).len());
+    let (_, rest) =
+        batches(Reader::resume(&log[bookmarks[1].offset as usize..], bookmarks[1]).unwrap());
+    assert_eq!(rest, whole[1..]);
+    assert_eq!([&rest[0].1[..], &rest[1].1], [[kernel("a", 2)], [kernel("stuck", 0)]]);
+}
+
+#[test]
 fn a_record_whose_name_was_lost_comes_back_unnamed() {
     let mut encoder = Encoder::new();
     let chunks = [[kernel("a", 1)], [kernel("b", 2)], [kernel("c", 3)]]
