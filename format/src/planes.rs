@@ -77,7 +77,11 @@ impl<'a> Planes<'a> {
                 )
             })
         };
-        values.iter_mut().zip(words([0, 1, 2, 3])).for_each(|(value, low)| *value = low);
+        match self.bytes.len().checked_div(self.count) {
+            Some(0) => values.fill(0),
+            Some(1) => values.iter_mut().zip(plane(0)).for_each(|(value, &it)| *value = it.into()),
+            _ => values.iter_mut().zip(words([0, 1, 2, 3])).for_each(|(value, low)| *value = low),
+        }
         if self.bytes.len() > 4 * self.count {
             values
                 .iter_mut()

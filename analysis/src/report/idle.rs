@@ -128,11 +128,16 @@ impl Idle {
             let is_inside = part.start_ns <= whole.start_ns && whole.end_ns <= part.end_ns;
             let mut add = |gap: Span| {
                 let mut is_late = false;
-                host.split(gap, operation, |Part { span, cause, .. }| {
+                let mut take = |Part { span, cause, .. }| {
                     let (time_ns, count) = &mut self.causes[cause as usize];
                     (*time_ns, *count) = (*time_ns + span.length_ns(), *count + 1);
                     is_late |= cause < IdleCause::Queued;
-                });
+                };
+                if host.only_launches_in(gap, operation) {
+                    take(Part { span: gap, cause: IdleCause::Launching, call: None });
+                } else {
+                    host.split(gap, operation, take);
+                }
                 self.late_launches += u64::from(is_late && gap.end_ns == whole.end_ns);
                 if gap.length_ns() > to_beat_ns {
                     longest.push((rank(gap), place));
@@ -196,8 +201,37 @@ impl<'a> Host<'a> {
         Self { trace, previous: previous.collect(), in_doubt: trace.info.spans_in_doubt() }
     }
 
+    /// True of most gaps, which then need no [`split`](Self::split).
+    #[inline(always)]
+    fn only_launches_in(&self, gap: Span, next: &Operation) -> bool {
+        let calls = &self.trace.calls;
+        let Some(mut call) = next.call().filter(|&call| !self.is_queued(gap, next, call)) else {
+            return false;
+        };
+        loop {
+            let previous = self.previous[call] as usize;
+            let paused_ns = calls[previous].end_ns;
+            if previous == call
+                || calls[call].start_ns.saturating_sub(paused_ns) >= LONG_NS
+                || self.cause_in(call) != IdleCause::Launching
+            {
+                return false;
+            } else if paused_ns <= gap.start_ns {
+                return true;
+            }
+            call = previous;
+        }
+    }
+
+    /// Also if that cannot be told.
+    #[inline(always)]
+    fn is_queued(&self, gap: Span, next: &Operation, call: usize) -> bool {
+        self.trace.calls[call].end_ns <= gap.start_ns
+            || self.trace.queue_ns(next).is_none_or(|queue_ns| queue_ns > LAUNCH_LATENCY_NS)
+    }
+
     /// Goes through a gap from its end to its start.
-    #[inline]
+    #[inline(never)]
     fn split(&self, gap: Span, next: &Operation, mut take: impl FnMut(Part)) {
         let mut left = gap;
         let mut back_to = |start_ns: u64, cause, call| {
@@ -214,15 +248,13 @@ impl<'a> Host<'a> {
             }
             left.length_ns() > 0
         };
-        let Some((mut call, queue_ns)) = next.call().zip(self.trace.queue_ns(next)) else {
+        let Some(mut call) = self.trace.queue_ns(next).and(next.call()) else {
             back_to(0, IdleCause::Unknown, None);
             return;
         };
-        let launched_ns = self.trace.calls[call].end_ns;
-        let is_queued = launched_ns <= gap.start_ns || queue_ns > LAUNCH_LATENCY_NS;
         let mut goes_on = back_to(
-            launched_ns,
-            if is_queued { IdleCause::Queued } else { IdleCause::Launching },
+            self.trace.calls[call].end_ns,
+            if self.is_queued(gap, next, call) { IdleCause::Queued } else { IdleCause::Launching },
             None,
         );
         while goes_on {
@@ -244,7 +276,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cause_in(&self, call: usize) -> IdleCause {
         let is_pageable = |operation| self.trace.shape(operation).is_pageable_copy;
         match self.trace.caller(call).kind {

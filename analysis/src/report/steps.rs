@@ -61,12 +61,14 @@ struct OpenStep {
 
 impl OpenStep {
     fn add(&mut self, view: &View) {
-        for call in view.calls_of(&self.step) {
-            self.work.add(view, call, self.step.thread);
+        let calls = view.calls_of(&self.step);
+        self.work = self.work.and(Work::of(view, calls.iter().copied(), self.step.thread));
+        self.in_calls.extend(calls.iter().map(|&call| view.trace.calls[call].span()));
+        self.busy.reserve(calls.len());
+        for call in calls {
             let operations =
                 view.trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
             self.busy.extend(operations.filter_map(|it| it.span()));
-            self.in_calls.push(view.trace.calls[call].span());
         }
     }
 }

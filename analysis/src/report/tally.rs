@@ -65,7 +65,7 @@ impl Tally {
         self.rest.add_stretch(&mut log, view, Share::ALL);
     }
 
-    /// Adds a log stretch by stretch, on two threads. A filter that picks work needs all of it in memory.
+    /// Adds a log stretch by stretch, on three threads. A filter that picks work needs all of it in memory.
     pub fn add_survey(
         &mut self,
         survey: Survey,
@@ -82,20 +82,26 @@ impl Tally {
         }
         check.add_outline(&outline, filter);
         let mut log = OpenLog::new(Whole::of_outline(&outline, filter), &outline.info, filter);
-        let (Self { totals, rest }, (sender, loaded)) = (self, mpsc::sync_channel(4));
+        let Self { totals, rest } = self;
         let number = rest.report.logs.len();
+        let [(to_totals, loaded), (to_rest, totalled)] = [(); 2].map(|()| mpsc::sync_channel(2));
         thread::scope(|scope| {
             scope.spawn(move || {
+                loaded.into_iter().try_for_each(|it: Loaded| {
+                    totals.add(&View::unattributed(&it.trace, filter), number);
+                    to_rest.send(it).ok()
+                })
+            });
+            scope.spawn(move || {
                 let mut habits = Habits::default();
-                for Loaded { trace, steps, share } in loaded {
+                for Loaded { trace, steps, share } in totalled {
                     let view = View::of_stretch(&trace, filter, steps, &mut habits);
                     check.add(&view);
                     rest.add_stretch(&mut log, &view, share);
                 }
             });
             stretches::load_each(second_reading.stretches(&outline, filter)?, &outline, move |it| {
-                totals.add(&View::unattributed(&it.trace, filter), number);
-                sender.send(it).is_ok()
+                to_totals.send(it).is_ok()
             })
         })
     }

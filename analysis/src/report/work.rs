@@ -22,8 +22,14 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    #[inline]
-    pub fn add(&mut self, view: &View, call: usize, holder: ThreadId) {
+    pub fn of(view: &View, calls: impl Iterator<Item = usize>, holder: ThreadId) -> Self {
+        let mut work = Self::default();
+        calls.for_each(|call| work.add(view, call, holder));
+        work
+    }
+
+    #[inline(always)]
+    fn add(&mut self, view: &View, call: usize, holder: ThreadId) {
         let (trace, caller) = (view.trace, view.trace.caller(call));
         if caller.is_carried {
             return;
@@ -40,13 +46,15 @@ impl Work {
                 self.untimed += 1;
                 continue;
             };
-            let add = |sum_ns: &mut u64, counts| {
-                *sum_ns = sum_ns.saturating_add(if counts { span.length_ns() } else { 0 })
-            };
-            add(&mut self.device_ns, true);
-            add(&mut self.compute_ns, trace.shape(operation).class == Class::Compute);
-            add(&mut self.across_threads_ns, is_across);
-            self.span = Some(self.span.unwrap_or(span).hull(span));
+            let add = |sum_ns: &mut u64| *sum_ns = sum_ns.saturating_add(span.length_ns());
+            add(&mut self.device_ns);
+            if trace.shape(operation).class == Class::Compute {
+                add(&mut self.compute_ns);
+            }
+            if is_across {
+                add(&mut self.across_threads_ns);
+            }
+            span.widen(&mut self.span);
         }
     }
 
@@ -108,13 +116,9 @@ impl<'a> HeldWork<'a> {
     }
 
     fn one_by_one(&self, tier: usize, places: ops::Range<usize>) -> Work {
-        let mut sum = Work::default();
         match tier {
-            0 => self.calls[places]
-                .iter()
-                .for_each(|&call| sum.add(self.view, call as usize, self.thread)),
-            _ => sum = self.tiers[tier - 1][places].iter().copied().fold(sum, Work::and),
+            0 => Work::of(self.view, self.calls[places].iter().map(|&it| it as usize), self.thread),
+            _ => self.tiers[tier - 1][places].iter().copied().fold(Work::default(), Work::and),
         }
-        sum
     }
 }

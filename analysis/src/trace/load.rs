@@ -148,7 +148,11 @@ impl Loader {
             let shape = self.shapes.insert_full(shape).0 as u32;
             self.operations.push(Operation { shape, call: NO_CALL, ..*operation });
         };
-        for (index, call) in trace.calls.iter().enumerate() {
+        // Only the last few last, and these two searches are far quicker than the loop.
+        let by_work = trace.operations.iter().find(|it| lasts(it)).and_then(Operation::call);
+        let earlier = &trace.calls[..by_work.unwrap_or(trace.calls.len())];
+        let first = earlier.iter().take_while(|call| call.span().end_ns < from_ns).count();
+        for (index, call) in trace.calls.iter().enumerate().skip(first) {
             let launched = trace.operations_of(index);
             if call.span().end_ns >= from_ns || launched.iter().any(lasts) {
                 let caller = Caller { is_carried: true, ..trace.caller(index).clone() };
