@@ -6,7 +6,9 @@ use crate::bytes::{Cursor, Malformed};
 use crate::name::{NameList, NameNumbers};
 use crate::planes::{self, Planes, unzigzag, zigzag};
 use crate::row::{RowReader, RowWriter};
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use std::hash::BuildHasher;
 
 /// The most rows in one block, over all its tables.
 pub(crate) const MAX_ROWS: usize = 1 << 16;
@@ -112,39 +114,65 @@ impl Tables {
     }
 }
 
+/// Numbers the shapes of a table. They lie end to end, so that a new one needs no allocation of its own.
+#[derive(Default)]
+struct Shapes {
+    words: Vec<u64>,
+    numbers: HashTable<usize>,
+    hasher: RandomState,
+}
+
+impl Shapes {
+    /// A new shape gets the next number.
+    fn number(&mut self, shape: impl Iterator<Item = u64>) -> usize {
+        let (end, next) = (self.words.len(), self.numbers.len());
+        self.words.extend(shape);
+        let width = self.words.len() - end;
+        let words = |number: usize| &self.words[number * width..][..width];
+        let hash = |&number: &usize| self.hasher.hash_one(words(number));
+        let entry = self.numbers.entry(hash(&next), |&it| words(it) == words(next), hash);
+        let number = *entry.or_insert(next).get();
+        self.words.truncate(self.numbers.len() * width);
+        number
+    }
+
+    fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    fn clear(&mut self) {
+        self.words.clear();
+        self.numbers.clear();
+    }
+}
+
 struct TableWriter {
     number: u8,
-    shapes: HashMap<Box<[u64]>, usize>,
+    shapes: Shapes,
     shape_of_row: Vec<u64>,
     status: Column,
     columns: Vec<Column>,
     predictor: Predictor,
-    shape_scratch: Vec<u64>,
 }
 
 impl TableWriter {
     fn new(number: u8, codings: Vec<Coding>) -> Self {
         Self {
             number,
-            shapes: HashMap::default(),
+            shapes: Shapes::default(),
             shape_of_row: Vec::new(),
             status: Column::new(Coding::Delta),
             columns: codings.into_iter().map(Column::new).collect(),
             predictor: Predictor::default(),
-            shape_scratch: Vec::new(),
         }
     }
 
     fn push(&mut self, row: &[u64], status: Status) {
-        self.shape_scratch.clear();
         let in_shape =
             self.columns.iter().zip(row).filter(|(column, _)| column.coding == Coding::Shape);
-        self.shape_scratch.extend(in_shape.map(|(_, &word)| word));
-
-        let known = self.shapes.get(self.shape_scratch.as_slice()).copied();
-        let shape = known.unwrap_or(self.shapes.len());
-        if known.is_none() {
-            self.shapes.insert(self.shape_scratch.as_slice().into(), shape);
+        let known = self.shapes.len();
+        let shape = self.shapes.number(in_shape.map(|(_, &word)| word));
+        if shape == known {
             self.predictor.duration_by_shape.push(0);
         }
 
@@ -152,7 +180,7 @@ impl TableWriter {
         self.predictor.store(&mut self.status, shape, status.to_word());
         for (column, &word) in self.columns.iter_mut().zip(row) {
             match column.coding {
-                Coding::Shape if known.is_some() => {}
+                Coding::Shape if shape < known => {}
                 Coding::Shape => column.values.push(word),
                 _ => self.predictor.store(column, shape, word),
             }
@@ -166,25 +194,23 @@ impl TableWriter {
         out.bytes.extend([self.number, self.columns.len() as u8]);
         out.bytes.extend((self.shape_of_row.len() as u32).to_le_bytes());
         out.bytes.extend((self.shapes.len() as u32).to_le_bytes());
-        write_planes(&mut self.shape_of_row, out);
-        write_planes(&mut self.status.values, out);
+        let mut planes = planes::Column::default();
+        let mut drain = |values: &mut Vec<u64>, out: &mut Payload| {
+            planes.add(values);
+            planes.write(out);
+            values.clear();
+        };
+        drain(&mut self.shape_of_row, out);
+        drain(&mut self.status.values, out);
         for column in &mut self.columns {
             out.bytes.push(column.coding as u8);
-            write_planes(&mut column.values, out);
+            drain(&mut column.values, out);
             column.previous = 0;
         }
         self.status.previous = 0;
         self.shapes.clear();
         self.predictor = Predictor::default();
     }
-}
-
-/// Empties `values`.
-fn write_planes(values: &mut Vec<u64>, out: &mut Payload) {
-    let mut column = planes::Column::default();
-    column.add(values);
-    column.write(out);
-    values.clear();
 }
 
 /// Reads the tables that fill the rest of a block. Returns how many rows it had to skip because a

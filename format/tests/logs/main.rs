@@ -1,5 +1,6 @@
 //! Logs written by the encoder and read back.
 
+mod allocations;
 mod hostile;
 mod properties;
 mod segments;
