@@ -145,6 +145,8 @@ impl Encoder {
         self.segment = Segment::default();
         self.label.segment = self.label.segment.wrapping_add(1);
 
+        // The record that made the segment due has set the window already.
+        let window = self.label.window;
         self.label.restates = true;
         let standing = mem::take(&mut self.standing);
         standing.notes().try_for_each(|note| self.add_note(note))?;
@@ -153,7 +155,7 @@ impl Encoder {
         }
         self.standing = standing;
         self.seal()?;
-        self.label.restates = false;
+        self.label = Label { restates: false, window, ..self.label };
         Ok(())
     }
 

@@ -281,3 +281,16 @@ fn the_oldest_and_newest_record_sizes_decode_alike() {
         assert_eq!(dump.of("call").len(), 21);
     }
 }
+
+#[test]
+fn past_a_million_records_each_is_still_in_its_window() {
+    let scene = Scene::of("torch-train");
+    // No range is open, so a segment restates only what has no window.
+    let mut player = scene.preloaded(&["cuda", "work"]);
+    player.envs([("CUWAKE_LEVEL", "gpu"), ("STAND_IN_REPEAT", "15")]).succeeds();
+    let counts = &scene.info()["windows"][0]["counts"];
+    assert_eq!(
+        pick(counts, &["kernel", "memcpy", "memset"]),
+        json!([66_156 * 15, 4482 * 15, 7774 * 15])
+    );
+}

@@ -121,6 +121,33 @@ fn a_long_run_starts_segments_by_itself() {
 }
 
 #[test]
+fn the_record_that_starts_a_segment_keeps_its_window() {
+    // A segment is due after a cut, or once a change of window has ended a block.
+    for (is_routine, is_cut) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut encoder = Encoder::new();
+        let mut chunks = vec![chunk(&mut encoder, &[Context::default().into()])];
+        let window_of = |time: u64| Some(if is_cut { 0 } else { time as u32 });
+        for time in 1..600 {
+            let end_ns = NonZeroU64::new(time);
+            let start_ns = end_ns.filter(|_| is_routine);
+            encoder.set_window(window_of(time));
+            encoder.push(&Kernel { start_ns, end_ns, ..Kernel::default() }.into()).unwrap();
+            chunks.extend(is_cut.then(|| encoder.cut().unwrap()));
+        }
+        chunks.push(encoder.finish().unwrap());
+
+        let log = log_of(&chunks);
+        let mut reader = Reader::new(log.as_slice()).unwrap();
+        reader.next_batch().unwrap();
+        for time in 1..600 {
+            let batch = reader.next_batch().unwrap().unwrap();
+            assert_eq!((batch.window, batch.digested), (window_of(time), is_routine.into()));
+            assert!(time < 300 || batch.segment.position > 0);
+        }
+    }
+}
+
+#[test]
 fn more_names_than_one_segment_may_hold_all_come_back() {
     let short = (0..1_100_000).map(|number| number.to_string());
     let long = (0..40).map(|number| format!("{number}{}", "x".repeat(Name::MAX_BYTES)));
