@@ -72,6 +72,8 @@ fn reading(built: &Built, repeats: u32) -> Result<()> {
     let logs = kept(&format!("train-{repeats}"), |folder| {
         run(&mut replay(built, &stand_in, folder, repeats))
     })?;
+    let report = output_of(Command::new(built.file("cuwake")).arg("report").arg(&logs))?;
+    ensure!(report.contains("every call and operation has its partner"), "it printed:\n{report}");
     let scratch = tempfile::tempdir_in(target_dir()?)?;
     // The recording lasts 10.4 s, and the first 5 are start-up.
     let cut = |round: u32| {
