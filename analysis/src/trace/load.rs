@@ -360,7 +360,7 @@ impl Loader {
     }
 }
 
-/// A key as one number, which is quicker to compare.
+/// A key as one number, in the same order.
 type Rank = u128;
 
 fn rank((window, id): Key) -> Rank {
