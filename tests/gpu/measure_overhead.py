@@ -21,6 +21,7 @@ from pathlib import Path
 from harness import CUWAKE, DIST, LIBRARY, PROGRAMS, SCRATCH, compiled, execute, record
 
 WORKLOADS = ("eager training", "GPU-bound training", "launch storm", "graph replay", "long graph replay")
+TASKS = (*WORKLOADS, "latencies", "usage")
 FOLDER = Path(SCRATCH.name)
 
 
@@ -67,26 +68,30 @@ def ask(line, task):
 
 
 def take_turns(lines, rounds):
-    answers = {(name, task): [] for name in lines for task in (*WORKLOADS, "latencies")}
+    """A contender that fails leaves `lines`, and keeps the turns that it had."""
+    answers = {(name, task): [] for name in lines for task in TASKS}
     # The first turn loads kernels.
     for name, task in answers:
         ask(lines[name], task)
-    before = {name: ask(lines[name], "usage") for name in lines}
-    for _ in range(rounds):
-        for task in (*WORKLOADS, "latencies"):
+    for number in range(1, rounds + 1):
+        for task in TASKS:
             for name in random.sample(list(lines), len(lines)):
-                answers[name, task].append(ask(lines[name], task))
-    return answers, {name: (before[name], ask(lines[name], "usage")) for name in lines}
+                try:
+                    answers[name, task].append(ask(lines[name], task))
+                except (EOFError, ConnectionError):
+                    print(f"FAILED: {name}, at {task} in round {number}; its figures are those until then")
+                    del lines[name]
+    return answers
 
 
-def show(names, answers, usage):
+def show(names, answers):
     print(
         "untraced, a turn:", *(f"{it} {statistics.median(answers['untraced', it]) * 1e3:.2f} ms;" for it in WORKLOADS)
     )
     print(
         "| Added time: median (quartiles) |",
         " | ".join(WORKLOADS),
-        "| launch p99.9 | drain CPU | memory, before and after |",
+        "| launch p99.9 | drain CPU | memory: first, most, last |",
     )
     for name in names:
         cells = []
@@ -95,11 +100,11 @@ def show(names, answers, usage):
             low, median, high = statistics.quantiles([100 * (own / untraced - 1) for own, untraced in pairs])
             cells.append(f"{median:.1f}% ({low:.1f} to {high:.1f})")
         latencies = sorted(each for turn in answers[name, "latencies"] for each in turn)
-        (drain_before, bytes_before), (drain_after, bytes_after) = usage[name]
+        drain_seconds, resident = zip(*answers[name, "usage"])
         cells += [
             f"{latencies[len(latencies) * 999 // 1000] / 1e3:.1f} us",
-            f"{drain_after - drain_before:.2f} s" if name.startswith("cuwake") else "",
-            f"{bytes_before / 1e6:.0f}, {bytes_after / 1e6:.0f} MB",
+            f"{drain_seconds[-1] - drain_seconds[0]:.2f} s" if name.startswith("cuwake") else "",
+            f"{resident[0] / 1e6:.0f}, {max(resident) / 1e6:.0f}, {resident[-1] / 1e6:.0f} MB",
         ]
         print("|", name, "|", " | ".join(cells), "|")
     for name in (name for name in names if name.startswith("cuwake")):
@@ -139,18 +144,16 @@ def main():
                 if select.select([listener._listener._socket], [], [], 1)[0]:
                     line = listener.accept()
                     lines[line.recv()] = line
-            show(list(prefixes), *take_turns(lines, arguments.rounds))
-            for name in (name for name in prefixes if name.startswith("floor")):
+            show(list(prefixes), take_turns(lines, arguments.rounds))
+            for name in (name for name in lines if name.startswith("floor")):
                 print(f"{name}:", ask(lines[name], "floor's bytes"), "bytes of records")
-        except EOFError:
-            time.sleep(5)
-            print("ended early:", {name: it.poll() for name, it in zip(prefixes, processes) if it.poll()})
-            raise
         finally:
             for process in processes:
                 process.kill()
                 process.wait()
     show_closing(storms)
+    if failed := [name for name in prefixes if name not in lines]:
+        sys.exit(f"These failed before the last round: {'; '.join(failed)}")
 
 
 main()

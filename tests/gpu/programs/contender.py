@@ -40,7 +40,8 @@ def train(batch, steps):
 
 def timed(work):
     before = time.perf_counter()
-    assert not work()
+    error = work()
+    assert not error, f"{name}: CUDA error {error}"
     return time.perf_counter() - before
 
 
