@@ -21,7 +21,6 @@ from pathlib import Path
 from harness import CUWAKE, DIST, LIBRARY, PROGRAMS, SCRATCH, compiled, execute, record
 
 WORKLOADS = ("eager training", "GPU-bound training", "launch storm", "graph replay", "long graph replay")
-TASKS = (*WORKLOADS, "latencies", "usage")
 FOLDER = Path(SCRATCH.name)
 
 
@@ -67,14 +66,15 @@ def ask(line, task):
     return line.recv()
 
 
-def take_turns(lines, rounds):
+def take_turns(lines, workloads, rounds):
     """A contender that fails leaves `lines`, and keeps the turns that it had."""
-    answers = {(name, task): [] for name in lines for task in TASKS}
+    tasks = (*workloads, "latencies", "usage")
+    answers = {(name, task): [] for name in lines for task in tasks}
     # The first turn loads kernels.
     for name, task in answers:
         ask(lines[name], task)
     for number in range(1, rounds + 1):
-        for task in TASKS:
+        for task in tasks:
             for name in random.sample(list(lines), len(lines)):
                 try:
                     answers[name, task].append(ask(lines[name], task))
@@ -84,18 +84,18 @@ def take_turns(lines, rounds):
     return answers
 
 
-def show(names, answers):
+def show(names, workloads, answers):
     print(
-        "untraced, a turn:", *(f"{it} {statistics.median(answers['untraced', it]) * 1e3:.2f} ms;" for it in WORKLOADS)
+        "untraced, a turn:", *(f"{it} {statistics.median(answers['untraced', it]) * 1e3:.2f} ms;" for it in workloads)
     )
     print(
         "| Added time: median (quartiles) |",
-        " | ".join(WORKLOADS),
+        " | ".join(workloads),
         "| launch p99.9 | drain CPU | memory: first, most, last |",
     )
     for name in names:
         cells = []
-        for workload in WORKLOADS:
+        for workload in workloads:
             pairs = zip(answers[name, workload], answers["untraced", workload])
             low, median, high = statistics.quantiles([100 * (own / untraced - 1) for own, untraced in pairs])
             cells.append(f"{median:.1f}% ({low:.1f} to {high:.1f})")
@@ -130,7 +130,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--floor", action="append", default=[], metavar="VARIABLES", help="add a variant of floor.cpp")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, help="run just these workloads")
     arguments = parser.parse_args()
+    workloads = arguments.only or WORKLOADS
     storms = compiled(PROGRAMS / "storms.cu", "-O2", "-shared", "-Xcompiler=-fPIC")
     prefixes, address, lines = dict(contenders(arguments.floor)), str(FOLDER / "referee"), {}
     with Listener(address, backlog=len(prefixes)) as listener:
@@ -144,14 +146,15 @@ def main():
                 if select.select([listener._listener._socket], [], [], 1)[0]:
                     line = listener.accept()
                     lines[line.recv()] = line
-            show(list(prefixes), take_turns(lines, arguments.rounds))
+            show(list(prefixes), workloads, take_turns(lines, workloads, arguments.rounds))
             for name in (name for name in lines if name.startswith("floor")):
                 print(f"{name}:", ask(lines[name], "floor's bytes"), "bytes of records")
         finally:
             for process in processes:
                 process.kill()
                 process.wait()
-    show_closing(storms)
+    if not arguments.only:
+        show_closing(storms)
     if failed := [name for name in prefixes if name not in lines]:
         sys.exit(f"These failed before the last round: {'; '.join(failed)}")
 
