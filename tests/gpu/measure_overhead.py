@@ -1,11 +1,16 @@
 """Prints what each tracer adds to four workloads. It is a benchmark, and needs PyTorch, nvcc and a C++ compiler.
 
 Separate runs differ by more than the tracers do. So all contenders stay alive, and take short turns on one core in
-random order; each figure is the median of a contender's ratios to the untraced turn of the same round.
+random order; each figure is the median of a contender's ratios to the untraced turn of the same round. Like
+processes still differ by a few points, which --copies evens out.
 """
 
 import argparse
+import collections
+import contextlib
+import dataclasses
 import importlib.util
+import itertools
 import json
 import random
 import select
@@ -15,7 +20,7 @@ import statistics
 import subprocess
 import sys
 import time
-from multiprocessing.connection import Listener
+from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 
 from harness import CUWAKE, DIST, LIBRARY, PROGRAMS, SCRATCH, compiled, execute, record
@@ -66,52 +71,91 @@ def ask(line, task):
     return line.recv()
 
 
-def take_turns(lines, workloads, rounds):
-    """A contender that fails leaves `lines`, and keeps the turns that it had."""
+@dataclasses.dataclass
+class Contender:
+    """One process. Its copies have the same name."""
+
+    name: str
+    line: Connection
+    answers: dict[str, list] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
+    has_failed: bool = False
+
+    def ask(self, task):
+        self.line.send(task)
+        return self.line.recv()
+
+
+def take_turns(everyone, workloads, rounds):
     tasks = (*workloads, "latencies", "usage")
-    answers = {(name, task): [] for name in lines for task in tasks}
     # The first turn loads kernels.
-    for name, task in answers:
-        ask(lines[name], task)
-    for number in range(1, rounds + 1):
-        for task in tasks:
-            for name in random.sample(list(lines), len(lines)):
-                try:
-                    answers[name, task].append(ask(lines[name], task))
-                except (EOFError, ConnectionError):
-                    print(f"FAILED: {name}, at {task} in round {number}; its figures are those until then")
-                    del lines[name]
-    return answers
+    for contender, task in itertools.product(everyone, tasks):
+        contender.ask(task)
+    for number, task in itertools.product(range(1, rounds + 1), tasks):
+        running = [it for it in everyone if not it.has_failed]
+        for contender in random.sample(running, len(running)):
+            try:
+                contender.answers[task].append(contender.ask(task))
+            except (EOFError, ConnectionError):
+                print(f"FAILED: {contender.name}, at {task} in round {number}; its figures are those until then")
+                contender.has_failed = True
 
 
-def show(names, workloads, answers):
-    print(
-        "untraced, a turn:", *(f"{it} {statistics.median(answers['untraced', it]) * 1e3:.2f} ms;" for it in workloads)
-    )
-    print(
-        "| Added time: median (quartiles) |",
-        " | ".join(workloads),
-        "| launch p99.9 | drain CPU | memory: first, most, last |",
-    )
+def added_time(copies, workload, untraced):
+    percents = [[100 * (own / base - 1) for own, base in zip(it.answers[workload], untraced)] for it in copies]
+    low, median, high = statistics.quantiles(itertools.chain(*percents))
+    each = ", ".join(f"{it:.1f}" for it in sorted(map(statistics.median, percents)))
+    return f"{median:.1f}% ({low:.1f} to {high:.1f})" + (f", each {each}" if len(copies) > 1 else "")
+
+
+def launches_and_usage(copies):
+    latencies = sorted(each for it in copies for turn in it.answers["latencies"] for each in turn)
+    rounds = zip(*(it.answers["usage"] for it in copies))
+    drain_seconds, resident = zip(*(map(statistics.median, zip(*usages)) for usages in rounds))
+    quarters = [resident[(len(resident) - 1) * quarter // 4] for quarter in range(5)]
+    return [
+        f"{latencies[len(latencies) * 999 // 1000] / 1e3:.1f} us",
+        f"{drain_seconds[-1] - drain_seconds[0]:.2f} s" if copies[0].name.startswith("cuwake") else "",
+        ", ".join(f"{it / 1e6:.0f}" for it in quarters) + f" MB; at most {max(resident) / 1e6:.0f}",
+    ]
+
+
+def show(names, workloads, everyone):
+    copies = {name: [it for it in everyone if it.name == name] for name in names}
+    untraced = {
+        workload: list(map(statistics.median, zip(*(it.answers[workload] for it in copies["untraced"]))))
+        for workload in workloads
+    }
+    print("untraced, a turn:", *(f"{it} {statistics.median(untraced[it]) * 1e3:.2f} ms;" for it in workloads))
+    columns = ["Added time: median (quartiles)", *workloads, "launch p99.9", "drain CPU", "memory, by quarters"]
+    print("|", " | ".join(columns), "|")
     for name in names:
-        cells = []
-        for workload in workloads:
-            pairs = zip(answers[name, workload], answers["untraced", workload])
-            low, median, high = statistics.quantiles([100 * (own / untraced - 1) for own, untraced in pairs])
-            cells.append(f"{median:.1f}% ({low:.1f} to {high:.1f})")
-        latencies = sorted(each for turn in answers[name, "latencies"] for each in turn)
-        drain_seconds, resident = zip(*answers[name, "usage"])
-        cells += [
-            f"{latencies[len(latencies) * 999 // 1000] / 1e3:.1f} us",
-            f"{drain_seconds[-1] - drain_seconds[0]:.2f} s" if name.startswith("cuwake") else "",
-            f"{resident[0] / 1e6:.0f}, {max(resident) / 1e6:.0f}, {resident[-1] / 1e6:.0f} MB",
-        ]
-        print("|", name, "|", " | ".join(cells), "|")
+        cells = [added_time(copies[name], workload, untraced[workload]) for workload in workloads]
+        print("|", " | ".join([name, *cells, *launches_and_usage(copies[name])]), "|")
     for name in (name for name in names if name.startswith("cuwake")):
-        (log,) = json.loads(execute(CUWAKE, "info", "--json", FOLDER / name).stdout)["logs"]
-        print(
-            f"{name}: {log['records']} records in {log['bytes']} bytes, losses {log['losses']}, troubles {log['troubles']}"
-        )
+        for log in json.loads(execute(CUWAKE, "info", "--json", FOLDER / name).stdout)["logs"]:
+            print(f"{name}:", "{records} records in {bytes} bytes, losses {losses}, troubles {troubles}".format(**log))
+    for floor in (it for it in everyone if it.name.startswith("floor") and not it.has_failed):
+        print(f"{floor.name}:", floor.ask("floor's bytes"), "bytes of records")
+
+
+@contextlib.contextmanager
+def started(prefixes, copies, storms):
+    address, everyone = str(FOLDER / "referee"), []
+    command = [sys.executable, PROGRAMS / "contender.py", address, storms]
+    commands = [[*prefix, *command, name] for name, prefix in prefixes.items()] * copies
+    with Listener(address, backlog=len(commands)) as listener:
+        processes = [subprocess.Popen(it, stdout=subprocess.DEVNULL) for it in commands]
+        try:
+            while len(everyone) < len(processes):
+                assert all(process.poll() is None for process in processes), "a contender has failed"
+                if select.select([listener._listener._socket], [], [], 1)[0]:
+                    line = listener.accept()
+                    everyone.append(Contender(line.recv(), line))
+            yield everyone
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
 
 
 def show_closing(storms):
@@ -131,31 +175,22 @@ def main():
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--floor", action="append", default=[], metavar="VARIABLES", help="add a variant of floor.cpp")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, help="run just these workloads")
+    parser.add_argument("--contenders", nargs="+", metavar="NAME", help='run just these, such as "cuwake standard"')
+    parser.add_argument("--copies", type=int, default=1, help="run each in so many processes, and pool their turns")
     arguments = parser.parse_args()
-    workloads = arguments.only or WORKLOADS
+    if arguments.rounds < 2 or arguments.copies < 1:
+        parser.error("it takes at least two rounds and one copy")
+    workloads, prefixes = arguments.only or WORKLOADS, dict(contenders(arguments.floor))
+    if unknown := [name for name in arguments.contenders or () if name not in prefixes]:
+        parser.error(f"no such contender: {'; '.join(unknown)}. There are: {'; '.join(prefixes)}")
+    prefixes = {name: prefixes[name] for name in ("untraced", *(arguments.contenders or prefixes))}
     storms = compiled(PROGRAMS / "storms.cu", "-O2", "-shared", "-Xcompiler=-fPIC")
-    prefixes, address, lines = dict(contenders(arguments.floor)), str(FOLDER / "referee"), {}
-    with Listener(address, backlog=len(prefixes)) as listener:
-        command = [sys.executable, PROGRAMS / "contender.py", address, storms]
-        processes = [
-            subprocess.Popen([*it, *command, name], stdout=subprocess.DEVNULL) for name, it in prefixes.items()
-        ]
-        try:
-            while len(lines) < len(prefixes):
-                assert all(process.poll() is None for process in processes), "a contender has failed"
-                if select.select([listener._listener._socket], [], [], 1)[0]:
-                    line = listener.accept()
-                    lines[line.recv()] = line
-            show(list(prefixes), workloads, take_turns(lines, workloads, arguments.rounds))
-            for name in (name for name in lines if name.startswith("floor")):
-                print(f"{name}:", ask(lines[name], "floor's bytes"), "bytes of records")
-        finally:
-            for process in processes:
-                process.kill()
-                process.wait()
+    with started(prefixes, arguments.copies, storms) as everyone:
+        take_turns(everyone, workloads, arguments.rounds)
+        show(prefixes, workloads, everyone)
     if not arguments.only:
         show_closing(storms)
-    if failed := [name for name in prefixes if name not in lines]:
+    if failed := [it.name for it in everyone if it.has_failed]:
         sys.exit(f"These failed before the last round: {'; '.join(failed)}")
 
 
