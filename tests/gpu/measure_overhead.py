@@ -66,11 +66,6 @@ def contenders(more_floors):
         print("skipped: Triton is not installed")
 
 
-def ask(line, task):
-    line.send(task)
-    return line.recv()
-
-
 @dataclasses.dataclass
 class Contender:
     """One process. Its copies have the same name."""
@@ -100,6 +95,10 @@ def take_turns(everyone, workloads, rounds):
                 contender.has_failed = True
 
 
+def median_of_each_round(series):
+    return [statistics.median(turns) for turns in zip(*series)]
+
+
 def added_time(copies, workload, untraced):
     percents = [[100 * (own / base - 1) for own, base in zip(it.answers[workload], untraced)] for it in copies]
     low, median, high = statistics.quantiles(itertools.chain(*percents))
@@ -109,8 +108,8 @@ def added_time(copies, workload, untraced):
 
 def launches_and_usage(copies):
     latencies = sorted(each for it in copies for turn in it.answers["latencies"] for each in turn)
-    rounds = zip(*(it.answers["usage"] for it in copies))
-    drain_seconds, resident = zip(*(map(statistics.median, zip(*usages)) for usages in rounds))
+    drain_seconds = median_of_each_round([seconds for seconds, _ in it.answers["usage"]] for it in copies)
+    resident = median_of_each_round([size for _, size in it.answers["usage"]] for it in copies)
     quarters = [resident[(len(resident) - 1) * quarter // 4] for quarter in range(5)]
     return [
         f"{latencies[len(latencies) * 999 // 1000] / 1e3:.1f} us",
@@ -122,8 +121,7 @@ def launches_and_usage(copies):
 def show(names, workloads, everyone):
     copies = {name: [it for it in everyone if it.name == name] for name in names}
     untraced = {
-        workload: list(map(statistics.median, zip(*(it.answers[workload] for it in copies["untraced"]))))
-        for workload in workloads
+        workload: median_of_each_round(it.answers[workload] for it in copies["untraced"]) for workload in workloads
     }
     print("untraced, a turn:", *(f"{it} {statistics.median(untraced[it]) * 1e3:.2f} ms;" for it in workloads))
     columns = ["Added time: median (quartiles)", *workloads, "launch p99.9", "drain CPU", "memory, by quarters"]
