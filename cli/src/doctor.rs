@@ -9,6 +9,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 use std::env;
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -150,6 +151,8 @@ fn gpu_check(driver: &Driver) -> Check {
 const INSTALL_CUPTI: &str = "Run `pip install nvidia-cuda-cupti` (for a CUDA 12 driver, nvidia-cuda-cupti-cu12), \
     activate the Python environment that has it, or set CUWAKE_CUPTI to a libcupti.so.";
 
+const LEAKS_AFTER_A_GRAPH: Range<u32> = 130_000..130_400;
+
 fn cupti_check(settings: &Settings, driver: &Driver) -> Check {
     let loaded = LoadedFiles::of_this_process();
     let (cupti, source) = match internal::load_cupti(settings.cupti.as_deref(), driver, &loaded) {
@@ -164,6 +167,11 @@ fn cupti_check(settings: &Settings, driver: &Driver) -> Check {
             a kill loses the records that share a buffer with an unfinished operation, and `cuwake pending` cannot name \
             that operation. Upgrade cuwake, or use CUPTI 12.0 to 13.5.";
         return check.advise(Status::Note, weaker);
+    }
+    if LEAKS_AFTER_A_GRAPH.contains(&cupti.version) {
+        let leak = "Once a thread has built a CUDA graph, CUPTI 13.0 to 13.3 leaks 32 bytes for each kernel that the \
+            thread launches, also outside windows. For a long job with graphs, run `pip install 'nvidia-cuda-cupti>=13.4,<13.6'`.";
+        return check.advise(Status::Note, leak);
     }
     if cupti.has_allow_list() {
         return check;

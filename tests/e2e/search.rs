@@ -98,6 +98,14 @@ fn doctor_says_what_an_old_cupti_costs() {
 }
 
 #[test]
+fn doctor_names_the_cuptis_that_leak_after_a_graph() {
+    for (version, leaks) in [(28, false), (130_000, true), (130_301, true), (130_400, false)] {
+        let said = Scene::with_cupti(version).cuwake(&["doctor"]).succeeds().stdout;
+        assert_eq!(said.contains("leaks 32 bytes"), leaks, "{said}");
+    }
+}
+
+#[test]
 fn doctor_says_what_to_do_about_what_is_missing() {
     let scene = Scene::of("streams");
     let not_cupti =

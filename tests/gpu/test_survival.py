@@ -171,6 +171,16 @@ class Strain(GpuTest):
         tell(f"MiB after each tenth: {memory}")
         self.assertLess(max(memory[5:]) - max(memory[:2]), 32)
 
+    def test_launches_grow_the_process_only_where_doctor_says_that_cupti_leaks(self):
+        warned = "leaks 32 bytes" in execute(CUWAKE, "doctor").stdout
+        for case, leak in {"launches": 0, "launches-beside-a-graph": 0, "launches-after-a-graph": 32 * warned}.items():
+            with self.subTest(case):
+                recorded = record(*survival(case))
+                self.assertEqual(self.counts(recorded)["kernel"], 1_250_000)
+                first, *_, last = numbers(recorded)
+                tell(f"{case}: {last - first} MiB more after a million launches")
+                self.assertAlmostEqual((last - first) * 2**20 / 10**6, leak, delta=10)
+
     def test_whole_graphs_in_windows(self):
         recorded = record(*survival("graphs"), CUWAKE_GRAPHS="whole", CUWAKE_DURATION="1s", CUWAKE_EVERY="3s")
         windows = recorded.json("info")["logs"][0]["windows"]

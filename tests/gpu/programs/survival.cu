@@ -129,20 +129,44 @@ void never_idle() {
     pause();
 }
 
-// 30,000 replays of 1,000 kernels. Prints its memory in MiB ten times.
-void graphs() {
-    cudaStream_t stream = new_stream();
+cudaGraphExec_t graph_of_a_thousand(cudaStream_t stream) {
     cudaGraph_t captured;
     cudaGraphExec_t executable;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     for (int node = 0; node < 1000; node++) first<<<1, 1, 0, stream>>>();
     CHECK(cudaStreamEndCapture(stream, &captured));
     CHECK(cudaGraphInstantiate(&executable, captured));
+    return executable;
+}
+
+// 30,000 replays of 1,000 kernels. Prints its memory in MiB ten times.
+void graphs() {
+    cudaStream_t stream = new_stream();
+    cudaGraphExec_t executable = graph_of_a_thousand(stream);
     for (int replay = 1; replay <= 30000; replay++) {
         CHECK(cudaGraphLaunch(executable, stream));
         if (replay % 3000 == 0) say_memory();
     }
     CHECK(cudaStreamSynchronize(stream));
+}
+
+// 1.25 million launches. Prints its memory in MiB five times.
+void launches() {
+    for (int index = 1; index <= 1250000; index++) {
+        first<<<1, 1>>>();
+        if (index % 250000 == 0) say_memory();
+    }
+    CHECK(cudaDeviceSynchronize());
+}
+
+void launches_after_a_graph() {
+    graph_of_a_thousand(new_stream());
+    launches();
+}
+
+void launches_beside_a_graph() {
+    std::thread([] { graph_of_a_thousand(new_stream()); }).join();
+    launches();
 }
 
 // A kernel that outlasts two million on another stream. Prints its memory.
@@ -226,6 +250,9 @@ int main(int argc, char **argv) {
         {"held-up", held_up},
         {"never-idle", never_idle},
         {"graphs", graphs},
+        {"launches", launches},
+        {"launches-after-a-graph", launches_after_a_graph},
+        {"launches-beside-a-graph", launches_beside_a_graph},
         {"persistent", persistent},
         {"trickle", trickle},
         {"short-lived-threads", short_lived_threads},
