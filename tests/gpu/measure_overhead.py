@@ -102,8 +102,8 @@ def median_of_each_round(series):
 def added_time(copies, workload, untraced):
     percents = [[100 * (own / base - 1) for own, base in zip(it.answers[workload], untraced)] for it in copies]
     low, median, high = statistics.quantiles(itertools.chain(*percents))
-    each = ", ".join(f"{it:.1f}" for it in sorted(map(statistics.median, percents)))
-    return f"{median:.1f}% ({low:.1f} to {high:.1f})" + (f", each {each}" if len(copies) > 1 else "")
+    each = ", ".join(f"{it:.2f}" for it in sorted(map(statistics.median, percents)))
+    return f"{median:.2f}% ({low:.1f} to {high:.1f})" + (f", each {each}" if len(copies) > 1 else "")
 
 
 def launches_and_usage(copies):
