@@ -197,11 +197,13 @@ impl Switches {
         self.has_setup = false;
     }
 
-    /// Switches off all that can be, whoever switched it on.
+    /// Switches off all that can be, whoever switched it on. From 13.4, CUPTI refuses a new clock while any
+    /// kind is on.
     pub fn shut_down(&mut self) {
         (self.level, self.traced) = (Some(Level::All), Traced::EveryCall);
         self.set(None);
         self.leave();
+        SETUP.iter().for_each(|kind| self.switch(kind, false));
     }
 
     /// A single call is never switched off. If a thread is inside it just then, CUPTI 13.0 gives all of

@@ -40,6 +40,7 @@ Api &api() {
 
 static std::set<char *> lent;
 static int kernels;
+static bool has_wrong_clock;
 
 static void lend(char **buffer, size_t *size, size_t *max_records) {
     *size = 4 << 20, *max_records = 0;
@@ -55,17 +56,17 @@ static void take_back(void *, int, char *buffer, size_t, size_t filled) {
 
 extern "C" void start_profiler() {
     kernels = 0;
-    if (!getenv("KEEPS_CLOCK")) cuptiActivityRegisterTimestampCallback([]() -> uint64_t { return 12345; });
+    if (!getenv("KEEPS_CLOCK")) has_wrong_clock = cuptiActivityRegisterTimestampCallback([]() -> uint64_t { return 12345; });
     cuptiActivityRegisterCallbacks(lend, take_back);
     cuptiActivityEnable(DRIVER), cuptiActivityEnable(KERNEL);
     libkineto::api().proxy->controller->is_active = true;
 }
 
-// Prints how many kernels it saw.
+// Prints how many kernels it saw. By another clock than its own, they all lie outside its profile.
 extern "C" void stop_profiler() {
     cuptiActivityDisable(DRIVER), cuptiActivityDisable(KERNEL);
     cuptiActivityFlushAll(FORCED);
-    printf("%d\n", kernels);
+    printf("%d\n", has_wrong_clock ? 0 : kernels);
     fflush(stdout);
     libkineto::api().proxy->controller->is_active = false;
 }

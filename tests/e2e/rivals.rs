@@ -48,6 +48,24 @@ fn torch_profiler_gets_all_its_kernels_and_the_log_goes_on_after_it() {
     }
 }
 
+#[test]
+fn torch_profiler_gets_its_clock_from_a_cupti_that_wants_every_kind_off() {
+    let settings = [("CUWAKE_LEVEL", "full"), ("CUWAKE_LEVEL", "all"), ("CUWAKE_GRAPHS", "whole")];
+    for (name, value) in settings {
+        let scene = Scene::with_cupti(130_400);
+        let [start, stop] = start_and_stop(&torch(&scene, &[]));
+        let mut player = Served::start(scene.live(&["cuda", "serve"]).env(name, value));
+        for stretch in 0..2 {
+            player.does_all(&[&start, "launch=theirs,1,1,7", "sync"]);
+            assert_eq!(player.does(&stop), "7\n", "{name}={value}");
+            wait_until_resumed(&scene, stretch);
+        }
+        player.does_all(&["launch=ours,1,1,10", "sync"]);
+        player.finish();
+        assert_eq!(scene.kernels_so_far("ours"), 10);
+    }
+}
+
 /// A profiler that was linked to CUPTI before we came, and is not PyTorch: the action that loads it, and
 /// those that start and stop it.
 fn stranger(scene: &Scene) -> [String; 3] {

@@ -111,7 +111,11 @@ extern "C" fn cuptiGetTimestamp(time: &mut u64) -> CUptiResult {
 extern "C" fn cuptiActivityRegisterTimestampCallback(
     clock: CUpti_TimestampCallbackFunc,
 ) -> CUptiResult {
-    state().clock = clock;
+    let mut state = state();
+    if SCRIPT.cupti_version >= 130_400 && !state.kinds.is_empty() {
+        return CUPTI_ERROR_NOT_COMPATIBLE;
+    }
+    state.clock = clock;
     CUPTI_SUCCESS
 }
 
