@@ -1,6 +1,7 @@
 //! The log as the drain thread sees it: an encoder, a queue to the writer, and the tally of
 //! records and losses.
 
+use crate::clock;
 use crate::ledger::{Counts, Ledger};
 use crate::messages::Notice;
 use crate::writer::{Job, Jobs};
@@ -64,8 +65,7 @@ impl Log {
         let shape = self.encoder.push_for_shape(record, status)?;
         self.unshipped_bytes += record.footprint() as u64;
         if self.encoder.has_full_block() || self.unshipped_bytes / 4 > self.part_bytes {
-            // Between flushes, the end of a loss is not known.
-            self.ship_with_losses_until(None)?;
+            self.ship()?;
         }
         Ok(shape)
     }
@@ -112,6 +112,8 @@ impl Log {
             let new = Loss { cause, records: Some(0), start_ns: self.times[0], end_ns: None };
             let loss = self.losses.entry(cause).or_insert(new);
             loss.records = loss.records.zip(records).map(|(before, more)| before + more);
+            // Not the last flush's time, which is stale when the drain thread is behind.
+            loss.end_ns = loss.end_ns.max(clock::now());
         }
     }
 
@@ -119,22 +121,19 @@ impl Log {
         self.times = [self.times[1], now];
     }
 
-    /// Hands everything so far to the writer, or drops it if the writer is behind. Never waits.
-    /// Fails with `BrokenPipe` once the writer has given up.
-    pub fn ship(&mut self) -> io::Result<()> {
-        self.ship_with_losses_until(self.times[1])
-    }
-
     /// Ends the log.
     pub fn finish(mut self) -> io::Result<()> {
         self.update_ledger();
-        self.note_losses(self.times[1])?;
+        self.note_losses()?;
         self.writer.disk.finish();
         self.writer.send(Job::Write(self.encoder.finish()?.bytes))
     }
 
+    /// Hands everything so far to the writer, or drops it if the writer is behind. Never waits.
+    /// Fails with `BrokenPipe` once the writer has given up.
+    ///
     /// Losses travel with the data, so the first chunk that gets through tells of those that did not.
-    fn ship_with_losses_until(&mut self, end_ns: Timestamp) -> io::Result<()> {
+    pub fn ship(&mut self) -> io::Result<()> {
         self.update_ledger();
         self.unshipped_bytes = 0;
         if self.writer.disk.take_has_lost_file() {
@@ -143,7 +142,7 @@ impl Log {
             // It may have taken all that it ever held with it.
             self.losses.entry(LossCause::DiskFailed).and_modify(|loss| loss.start_ns = None);
         }
-        self.note_losses(end_ns)?;
+        self.note_losses()?;
         let mut chunk = self.encoder.cut()?;
         if chunk.bytes.is_empty() {
             return Ok(());
@@ -170,9 +169,65 @@ impl Log {
         self.writer.send(Job::Write(self.encoder.cut()?.bytes))
     }
 
-    fn note_losses(&mut self, end_ns: Timestamp) -> io::Result<()> {
-        self.losses
-            .values()
-            .try_for_each(|loss| self.encoder.note(&Note::Loss(Loss { end_ns, ..*loss })))
+    fn note_losses(&mut self) -> io::Result<()> {
+        self.losses.values().try_for_each(|loss| self.encoder.note(&Note::Loss(loss.clone())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::writer;
+    use cuwake_format::{Kernel, Reader};
+    use std::time::Duration;
+
+    /// The losses in a log that `record` has written to.
+    fn losses_after(record: impl FnOnce(&mut Log)) -> Vec<Loss> {
+        let folder = tempfile::tempdir().unwrap();
+        let (jobs, writer) =
+            writer::spawn(folder.path().into(), &Default::default(), Default::default(), true)
+                .unwrap();
+        let path = jobs.disk.path().unwrap();
+        let mut log = Log::new(jobs, Arc::default(), None);
+        record(&mut log);
+        log.finish().unwrap();
+        writer.wait(Duration::MAX);
+
+        let (mut reader, mut losses) = (Reader::new(File::open(path).unwrap()).unwrap(), vec![]);
+        while let Some(batch) = reader.next_batch().unwrap() {
+            losses.extend(batch.notes.iter().filter_map(|note| match note {
+                Note::Loss(loss) => Some(loss.clone()),
+                _ => None,
+            }));
+        }
+        losses
+    }
+
+    #[test]
+    fn a_loss_has_its_end_also_when_a_full_block_takes_it_along() {
+        let before = clock::now();
+        let losses = losses_after(|log| {
+            log.lose(LossCause::DiskBehind, Some(3));
+            while !log.losses.is_empty() {
+                log.push(Some(0), &Kernel::default().into(), Status::Final).unwrap();
+            }
+        });
+        assert_eq!(losses.len(), 1);
+        assert!([before, losses[0].end_ns, clock::now()].is_sorted(), "{losses:?}");
+    }
+
+    #[test]
+    fn a_loss_ends_after_its_last_drop_however_old_the_flush_is() {
+        let flushes = [2, 1].map(|age| clock::before(clock::now(), Duration::from_secs(age)));
+        let mut before_last_drop = None;
+        let losses = losses_after(|log| {
+            flushes.into_iter().for_each(|time| log.advance_to(time));
+            log.lose(LossCause::CollectorBehind, Some(3));
+            before_last_drop = clock::now();
+            log.lose(LossCause::CollectorBehind, Some(4));
+            log.ship().unwrap();
+        });
+        assert_eq!((losses.len(), losses[0].records, losses[0].start_ns), (1, Some(7), flushes[0]));
+        assert!([before_last_drop, losses[0].end_ns, clock::now()].is_sorted(), "{losses:?}");
     }
 }
