@@ -135,15 +135,27 @@ class Answers(GpuTest):
         profiled = record(sys.executable, PROGRAMS / "under_profiler.py", *TRAINING, CUWAKE_LEVEL="full")
         self.assertGreater(json.loads(profiled.stdout.splitlines()[-1])["kernel"], 0)
 
-    def test_an_event_pair_spans_what_the_program_measured(self):
-        for has_times, slack_ns in ((False, (-200_000, 1_000)), (True, (-10_000, 10_000))):
-            with self.subTest(has_times=has_times):
-                recorded = self.whole(answers(), "timers", CUWAKE_LEVEL="full", CUWAKE_EVENT_TIMES=has_times)
-                pair, measured_ns = recorded.json("timers")["pairs"][0], round(float(recorded.stdout) * 1e6)
-                print(f"\n  figure span: {pair['span_ns']} against {measured_ns}", end="", file=sys.stderr)
-                self.assertEqual((pair["followed_by_elapsed_time"], pair["span_is_exact"]), (True, has_times))
-                self.assertIn(pair["span_ns"] - measured_ns, range(*slack_ns))
-                self.assertEqual([share["readable_name"] for share in pair["not_covered"]], ["missed"])
+    def span_beyond_the_programs(self, has_times, **variables):
+        """The difference, and the time of the call that recorded the first event."""
+        recorded = self.whole(answers(), "timers", CUWAKE_LEVEL="full", CUWAKE_EVENT_TIMES=has_times, **variables)
+        pair, measured_ns = recorded.json("timers")["pairs"][0], round(float(recorded.stdout) * 1e6)
+        print(f"\n  figure span: {pair['span_ns']} against {measured_ns}", end="", file=sys.stderr)
+        self.assertEqual((pair["followed_by_elapsed_time"], pair["span_is_exact"]), (True, has_times))
+        self.assertEqual([share["readable_name"] for share in pair["not_covered"]], ["missed"])
+        call = next(call for call in recorded.of("call") if "EventRecord" in call["name"])
+        return pair["span_ns"] - measured_ns, call["end_ns"] - call["start_ns"]
+
+    def test_an_untimed_event_pair_spans_no_more_than_the_program_measured(self):
+        beyond_ns, _ = self.span_beyond_the_programs(has_times=False)
+        self.assertIn(beyond_ns, range(-200_000, 1_000))
+
+    def test_a_timed_event_pair_behind_work_spans_what_the_program_measured(self):
+        beyond_ns, _ = self.span_beyond_the_programs(has_times=True, BEHIND_WORK=1)
+        self.assertIn(beyond_ns, range(-1_000, 1_000))
+
+    def test_a_timed_event_on_an_idle_stream_is_late_by_no_more_than_its_call(self):
+        beyond_ns, call_ns = self.span_beyond_the_programs(has_times=True)
+        self.assertIn(beyond_ns, range(-call_ns - 1_000, 1_000))
 
     def test_two_runs_pass_diff_and_a_slowdown_fails_it(self):
         first, second, slower = (self.whole(answers(), "fixed", SLOWER_BY=percent) for percent in (0, 0, 10))

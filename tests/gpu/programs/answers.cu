@@ -137,13 +137,14 @@ void dependencies() {
     CHECK(cudaDeviceSynchronize());
 }
 
-// Prints what the events measured, in milliseconds.
+// Prints what the events measured, in milliseconds. With BEHIND_WORK, the first is recorded on a busy stream.
 void timers() {
     setenv("CUDA_MODULE_LOADING", "EAGER", 1);
     cudaStream_t a = new_stream(), b = new_stream(), c = new_stream();
     cudaEvent_t start = new_event(), end = new_event(), fork = new_event(), join = new_event();
     RUN(spin, a, 100);
     CHECK(cudaDeviceSynchronize());
+    if (getenv("BEHIND_WORK")) RUN(spin, a, 2000);
     CHECK(cudaEventRecord(start, a));
     CHECK(cudaEventRecord(fork, a));
     RUN(timed, a, 1000);
