@@ -106,12 +106,13 @@ fn a_silent_peer_holds_up_nothing_and_is_named_once() {
 fn without_evidence_the_offset_is_unknown_and_nothing_probes() {
     let scene = Scene::of("streams");
     for rank in ["0", "1"] {
-        let threads = scene
-            .preloaded(&["cuda", "work", "threads"])
-            .envs([("RANK", rank), ("CUWAKE_HOST", rank)])
-            .succeeds()
-            .stdout;
-        assert!(threads.contains("cuwake-flush") && !threads.contains("cuwake-clock"));
+        let mut command = scene.preloaded(&["cuda", "work", "serve"]);
+        let player = Served::start(command.envs([("RANK", rank), ("CUWAKE_HOST", rank)]));
+        // A new thread has the program's name until it first runs.
+        wait_until(|| {
+            player.thread_names() == ["cuwake-drain", "cuwake-flush", "cuwake-writer", "player"]
+        });
+        player.finish();
     }
     assert_eq!(scene.json("ranks")["clocks"][1]["offset_ns"], json!({"min": null, "max": null}));
     assert_eq!(
