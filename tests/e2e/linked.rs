@@ -287,7 +287,10 @@ fn waiting_for_a_log_that_cannot_be_written_fails_until_it_can() {
     let script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, -1))\n\
         with cuwake.window() as window: gpu.spin()\n\
         with fails('OUTPUT', 'File too large'): window.wait()\n\
-        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1)); import time; time.sleep(1)\n\
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1)); import time\n\
+        for _ in range(1800):\n \
+          try: window.wait(); break\n \
+          except cuwake.Error: time.sleep(0.1)\n\
         assert window.wait().kernels == 1";
     let mut python = scene.command(&*PYTHON);
     with_gpu(&installed, &mut python, script);
