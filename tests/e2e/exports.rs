@@ -200,6 +200,7 @@ fn a_mistake_is_named_and_nothing_is_written_or_lost() {
     fs::copy(&scene.logs()[0], scene.path("copy")).unwrap();
     for (arguments, complaint) in [
         ("logs -o trace", "add --format"),
+        ("logs -o trace.parquet", "--format parquet or csv, which write a folder"),
         ("logs -f nsys -o trace", "possible values: perfetto, kineto, parquet, csv"),
         ("logs -f perfetto -o logs", "it is a folder"),
         ("logs -f perfetto -o a.cuwake", "this is a log's"),

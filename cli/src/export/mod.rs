@@ -57,7 +57,8 @@ pub fn run(
 ) -> Result<ExitCode> {
     let format = format.or(Format::named_by(path)).with_context(|| {
         format!(
-            "{}: the name does not tell the format; add --format perfetto, kineto, parquet or csv",
+            "{}: the name does not tell the format; add --format perfetto or kineto, \
+             or --format parquet or csv, which write a folder of tables",
             path.display()
         )
     })?;
