@@ -107,10 +107,14 @@ fn without_evidence_the_offset_is_unknown_and_nothing_probes() {
     let scene = Scene::of("streams");
     for rank in ["0", "1"] {
         let mut command = scene.preloaded(&["cuda", "work", "serve"]);
-        let player = Served::start(command.envs([("RANK", rank), ("CUWAKE_HOST", rank)]));
+        let mut player = Served::start(command.envs([("RANK", rank), ("CUWAKE_HOST", rank)]));
         // A new thread has the program's name until it first runs.
         wait_until(|| {
-            player.thread_names() == ["cuwake-drain", "cuwake-flush", "cuwake-writer", "player"]
+            let threads = player.does("threads");
+            let mut names: Vec<_> =
+                threads.lines().map(|it| it.split_once(' ').unwrap().0).collect();
+            names.sort();
+            names == ["cuwake-drain", "cuwake-flush", "cuwake-writer", "player"]
         });
         player.finish();
     }

@@ -285,21 +285,11 @@ impl Served {
         self.does("memory").trim().parse().unwrap()
     }
 
-    /// That file of each of its threads.
-    fn of_each_thread(&self, file: &str) -> impl Iterator<Item = String> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
-        threads.filter_map(move |it| std::fs::read_to_string(it.path().join(file)).ok())
-    }
-
-    /// In alphabetical order.
-    pub fn thread_names(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.of_each_thread("comm").map(|it| it.trim().into()).collect();
-        names.sort();
-        names
-    }
-
     pub fn is_drain_idle(&self) -> bool {
-        self.of_each_thread("stat").any(|state| state.contains("(cuwake-drain) S"))
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
+        let mut states =
+            threads.filter_map(|it| std::fs::read_to_string(it.path().join("stat")).ok());
+        states.any(|state| state.contains("(cuwake-drain) S"))
     }
 
     /// Waits for a line on stderr.
