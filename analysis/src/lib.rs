@@ -39,6 +39,7 @@ mod query;
 mod read;
 mod scope;
 mod span;
+mod stacks;
 #[cfg(test)]
 mod test_programs;
 mod times;
@@ -47,22 +48,23 @@ pub use query::alignment::{Alignment, Bounded, Placement};
 pub use query::clocks::{Bounds, Contradiction, Interval, Offset, Source, Sources, Tolerance};
 pub use query::collectives::{Ambiguity, MatchFailure, Matching, Method, Participant};
 pub use query::dependencies::{Caveat, Reason};
-pub use query::diff::{Change, Diff, Difference, Measure, Presence, Topic};
+pub use query::diff::{Change, CodeChange, Diff, Difference, Measure, Presence, Topic};
 pub use query::launches::for_each_launch;
 pub use query::order::{
     Basis, Edge, Limitation, Node, Operand, Order, OrderError, OrderQuery, Subject, Verdict,
 };
 pub use query::pending::{
-    Described, OpenRanges, Pending, Progress, RankProgress, RankState, StreamState, Stuck, Suspect,
+    Described, OpenRanges, Pending, Progress, RankProgress, RankState, StackGroup, StreamState,
+    Stuck, Suspect, ThreadPosition,
 };
 pub use query::ranks::{
     Cause, ClockRow, DeviceTime, ExtraTime, Membership, Property, RankLog, RankRow, RankStep,
     Ranks, Straggler, Variant,
 };
 pub use query::report::{
-    CallRow, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow, IdleCause, KernelRow,
-    MemsetRow, NoCall, NoOperation, RangeRow, Report, ReportBuilder, Stages, SteadyState, StepRow,
-    TimerRow,
+    CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow,
+    IdleByStack, IdleCause, KernelRow, MemsetRow, NoCall, NoOperation, OperatorRow, RangeRow,
+    Report, ReportBuilder, Stages, SteadyState, StepRow, TimerRow, WorkByStack,
 };
 pub use query::rows;
 pub use query::timeline::{Place, Slice, Timeline, Track};
@@ -75,6 +77,7 @@ pub use read::{
     LogFiles, Nvtx, Payload, Range, RangeJoiner, ReadOptions, Run, Selection, WindowInfo,
     find_logs, find_runs, operation_id,
 };
-pub use scope::{Filter, FilterCheck, NoMatch};
+pub use scope::{Filter, FilterCheck, NoMatch, SourceLine};
 pub use span::Span;
+pub use stacks::{CallSite, Location};
 pub use times::Times;

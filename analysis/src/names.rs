@@ -24,6 +24,16 @@ pub fn demangled(name: &Name) -> String {
     demangled_with(name, DemangleOptions::new().no_params().no_return_type())
 }
 
+/// The name of a native function on a stack, which can be Rust's too.
+pub fn function(name: &Name) -> String {
+    let text = name.to_text();
+    // Rust's older mangling is that of C++, with a hash of 16 digits at the end.
+    let is_rust =
+        text.starts_with("_R") || text.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17);
+    let rust = rustc_demangle::try_demangle(&text).ok().filter(|_| is_rust);
+    rust.map_or_else(|| demangled(name), |rust| format!("{rust:#}"))
+}
+
 /// With return type and parameters, as other profilers show it.
 pub fn signature(name: &Name) -> String {
     demangled_with(name, DemangleOptions::new())

@@ -2,6 +2,7 @@
 
 use crate::{Filter, IndexedLog, LogFiles, ReadOptions, Span, find_logs};
 use cuwake_format::*;
+use cuwake_tests::stacks::{backward, operator, stack};
 use proptest::prelude::*;
 use std::fs;
 use tempfile::TempDir;
@@ -53,6 +54,13 @@ fn actions() -> impl Strategy<Value = Vec<(Action, [usize; 2])>> {
     prop::collection::vec((action, [delay(), delay()]), 0..300)
 }
 
+/// The worker runs the backward pass.
+fn stack_of(number: u32, by_worker: bool) -> Option<Stack> {
+    let caller =
+        if by_worker { backward("MmBackward0") } else { format!("main a.py:{}", number % 5) };
+    stack(&format!("{caller}; {}", operator(["mm", "relu"][number as usize % 2])))
+}
+
 pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
     let (mut records, mut open, mut steps) = (Vec::<(usize, Activity)>::new(), Vec::new(), 0..);
     let mut ticks = 100;
@@ -77,6 +85,7 @@ pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
             correlation,
             thread: MAIN,
             name: Some(name.into()),
+            stack: stack_of(number, false),
             ..Call::default()
         };
         let marker = |edge, id, name: &str| Marker {
@@ -96,8 +105,16 @@ pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
                         (at(depth), at(9 - depth), Some("cuLaunchKernel".into()));
                     add(
                         host_delay,
-                        Call { start_ns, end_ns, correlation, thread, name, ..Call::default() }
-                            .into(),
+                        Call {
+                            start_ns,
+                            end_ns,
+                            correlation,
+                            thread,
+                            name,
+                            stack: stack_of(number, by_worker),
+                            ..Call::default()
+                        }
+                        .into(),
                     );
                 }
                 (0..operations).for_each(|node| {
@@ -130,7 +147,17 @@ pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
                     .into(),
                 );
             }
-            Action::Pause(length) => ticks += length,
+            Action::Pause(length) => {
+                let (start_ns, end_ns, samples) =
+                    (at(0), at(length * TICK_NS), Count::new(length + 1));
+                let stack = stack_of(number, false);
+                add(
+                    host_delay,
+                    Sample { start_ns, end_ns, samples, thread: MAIN, stack, ..Sample::default() }
+                        .into(),
+                );
+                ticks += length;
+            }
             Action::OperationWithoutCall => add(device_delay, kernel(0).into()),
             Action::Open(name) => {
                 open.push(number);
@@ -201,8 +228,8 @@ pub struct Question {
 fn questions() -> impl Strategy<Value = Question> {
     let chosen = || prop::bool::weighted(0.15);
     let time = prop::option::weighted(0.4, (100..300u64, 1..80u64));
-    (time, [chosen(), chosen(), chosen(), chosen(), prop::bool::weighted(0.5)]).prop_map(
-        |(time, [range, name, stream, steps, has_step_range])| Question {
+    (time, [chosen(), chosen(), chosen(), chosen(), chosen(), prop::bool::weighted(0.5)]).prop_map(
+        |(time, [range, name, stream, steps, operator, has_step_range])| Question {
             has_step_range,
             filter: Filter {
                 time: time.map(|(start, length)| {
@@ -211,6 +238,7 @@ fn questions() -> impl Strategy<Value = Question> {
                 ranges: Vec::from_iter(range.then(|| "backward".into())),
                 names: Vec::from_iter(name.then(|| "gemm".into())),
                 streams: Vec::from_iter(stream.then_some(StreamId(8))),
+                operators: Vec::from_iter(operator.then(|| "mm".into())),
                 steps: steps.then_some(1..=4),
                 ..Filter::default()
             },

@@ -15,6 +15,24 @@ pub struct CUstream_st {
 }
 pub type CUstream = *mut CUstream_st;
 #[repr(C)]
+#[derive(Debug)]
+pub struct CUgraph_st {
+    _unused: [u8; 0],
+}
+pub type CUgraph = *mut CUgraph_st;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUgraphNode_st {
+    _unused: [u8; 0],
+}
+pub type CUgraphNode = *mut CUgraphNode_st;
+#[repr(C)]
+#[derive(Debug)]
+pub struct CUgraphExec_st {
+    _unused: [u8; 0],
+}
+pub type CUgraphExec = *mut CUgraphExec_st;
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct CUuuid_st {
     pub bytes: [::std::os::raw::c_char; 16usize],
@@ -36,6 +54,26 @@ pub struct CUaccessPolicyWindow_st {
 }
 pub type CUaccessPolicyWindow_v1 = CUaccessPolicyWindow_st;
 pub type CUaccessPolicyWindow = CUaccessPolicyWindow_v1;
+pub const CU_GRAPH_NODE_TYPE_KERNEL: CUgraphNodeType_enum = 0;
+pub const CU_GRAPH_NODE_TYPE_MEMCPY: CUgraphNodeType_enum = 1;
+pub const CU_GRAPH_NODE_TYPE_MEMSET: CUgraphNodeType_enum = 2;
+pub const CU_GRAPH_NODE_TYPE_HOST: CUgraphNodeType_enum = 3;
+pub const CU_GRAPH_NODE_TYPE_GRAPH: CUgraphNodeType_enum = 4;
+pub const CU_GRAPH_NODE_TYPE_EMPTY: CUgraphNodeType_enum = 5;
+pub const CU_GRAPH_NODE_TYPE_WAIT_EVENT: CUgraphNodeType_enum = 6;
+pub const CU_GRAPH_NODE_TYPE_EVENT_RECORD: CUgraphNodeType_enum = 7;
+pub const CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL: CUgraphNodeType_enum = 8;
+pub const CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT: CUgraphNodeType_enum = 9;
+pub const CU_GRAPH_NODE_TYPE_MEM_ALLOC: CUgraphNodeType_enum = 10;
+pub const CU_GRAPH_NODE_TYPE_MEM_FREE: CUgraphNodeType_enum = 11;
+pub const CU_GRAPH_NODE_TYPE_BATCH_MEM_OP: CUgraphNodeType_enum = 12;
+pub const CU_GRAPH_NODE_TYPE_CONDITIONAL: CUgraphNodeType_enum = 13;
+pub const CU_GRAPH_NODE_TYPE_MEMCPY_BATCH: CUgraphNodeType_enum = 14;
+pub const CU_GRAPH_NODE_TYPE_RESERVED_16: CUgraphNodeType_enum = 16;
+pub const CU_GRAPH_NODE_TYPE_EXTERNAL_ENGINE: CUgraphNodeType_enum = 17;
+pub const CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH: CUgraphNodeType_enum = 18;
+pub type CUgraphNodeType_enum = ::std::os::raw::c_uint;
+pub use self::CUgraphNodeType_enum as CUgraphNodeType;
 pub const CUPTI_SUCCESS: CUptiResult = 0;
 pub const CUPTI_ERROR_INVALID_PARAMETER: CUptiResult = 1;
 pub const CUPTI_ERROR_INVALID_DEVICE: CUptiResult = 2;
@@ -154,6 +192,17 @@ pub struct CUpti_ResourceData {
 #[derive(Copy, Clone)]
 pub union CUpti_ResourceData__bindgen_ty_1 {
     pub stream: CUstream,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUpti_GraphData {
+    pub graph: CUgraph,
+    pub originalGraph: CUgraph,
+    pub node: CUgraphNode,
+    pub originalNode: CUgraphNode,
+    pub nodeType: CUgraphNodeType,
+    pub dependency: CUgraphNode,
+    pub graphExec: CUgraphExec,
 }
 pub type CUpti_CallbackId = u32;
 pub type CUpti_CallbackFunc = ::std::option::Option<
@@ -842,6 +891,10 @@ pub struct Cupti {
         unsafe extern "C" fn(context: CUcontext, deviceId: *mut u32) -> CUptiResult,
         ::libloading::Error,
     >,
+    pub cuptiGetGraphNodeId: Result<
+        unsafe extern "C" fn(node: CUgraphNode, nodeId: *mut u64) -> CUptiResult,
+        ::libloading::Error,
+    >,
     pub cuptiActivityEnable:
         Result<unsafe extern "C" fn(kind: CUpti_ActivityKind) -> CUptiResult, ::libloading::Error>,
     pub cuptiActivityEnableAndDump:
@@ -925,6 +978,7 @@ impl Cupti {
         let cuptiGetContextId = __library.get(b"cuptiGetContextId\0").map(|sym| *sym);
         let cuptiGetStreamIdEx = __library.get(b"cuptiGetStreamIdEx\0").map(|sym| *sym);
         let cuptiGetDeviceId = __library.get(b"cuptiGetDeviceId\0").map(|sym| *sym);
+        let cuptiGetGraphNodeId = __library.get(b"cuptiGetGraphNodeId\0").map(|sym| *sym);
         let cuptiActivityEnable = __library.get(b"cuptiActivityEnable\0").map(|sym| *sym);
         let cuptiActivityEnableAndDump =
             __library.get(b"cuptiActivityEnableAndDump\0").map(|sym| *sym);
@@ -961,6 +1015,7 @@ impl Cupti {
             cuptiGetContextId,
             cuptiGetStreamIdEx,
             cuptiGetDeviceId,
+            cuptiGetGraphNodeId,
             cuptiActivityEnable,
             cuptiActivityEnableAndDump,
             cuptiActivityDisable,
@@ -1056,6 +1111,9 @@ impl Cupti {
     }
     pub unsafe fn cuptiGetDeviceId(&self, context: CUcontext, deviceId: *mut u32) -> CUptiResult {
         (self.cuptiGetDeviceId.as_ref().expect("Expected function, got error."))(context, deviceId)
+    }
+    pub unsafe fn cuptiGetGraphNodeId(&self, node: CUgraphNode, nodeId: *mut u64) -> CUptiResult {
+        (self.cuptiGetGraphNodeId.as_ref().expect("Expected function, got error."))(node, nodeId)
     }
     pub unsafe fn cuptiActivityEnable(&self, kind: CUpti_ActivityKind) -> CUptiResult {
         (self.cuptiActivityEnable.as_ref().expect("Expected function, got error."))(kind)

@@ -33,6 +33,7 @@ pub use model::activity::*;
 pub use model::calls::CallKind;
 pub use model::metadata::*;
 pub use model::name::Name;
+pub use model::stack::{Frame, Stack};
 pub use model::values::*;
 
 /// The fast paths for cuwake's other crates. Like everything that is hidden from these docs, they can change in any release.

@@ -5,6 +5,7 @@
 //! | Perfetto's protobuf trace | [`PerfettoTrace`] |
 //! | Chrome trace JSON, as torch.profiler writes it | [`write_kineto`] |
 //! | Parquet tables | [`write_parquet`] |
+//! | pprof, folded stacks and flame graphs, from a report | [`StackProfile`] |
 //!
 //! `source` is the only module that reads records from the analysis. It hands them to each format's writer in
 //! batches of rows.
@@ -15,9 +16,11 @@ mod kineto;
 mod metadata_events;
 mod parquet;
 mod perfetto;
+mod profile;
 mod source;
 
 pub use kineto::write_kineto;
 pub use parquet::write_parquet;
 pub use perfetto::PerfettoTrace;
+pub use profile::{StackProfile, Weight};
 pub use source::{Error, Request, Written};

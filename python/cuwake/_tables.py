@@ -33,6 +33,9 @@ def read(
     stream: _Choice = None,
     name: str | Iterable[str] | None = None,
     range: str | Iterable[str] | None = None,
+    line: str | Iterable[str] | None = None,
+    function: str | Iterable[str] | None = None,
+    operator: str | Iterable[str] | None = None,
     step: int | str | builtins.range | None = None,
     step_range: str | None = None,
     start: _Time = None,
@@ -53,6 +56,7 @@ def read(
     if not paths:
         raise Error(ErrorKind.INVALID_ARGUMENT, "logs is empty")
     choices = {"window": window, "rank": rank, "device": device, "stream": stream, "name": name, "range": range}
+    choices.update(line=line, function=function, operator=operator)
     flags = [f"--{flag}={value}" for flag, choice in choices.items() for value in _values(flag, choice)]
     single = {"run": run, "step": _steps(step), "step-range": step_range, "from": _time(start), "to": _time(end)}
     flags += [f"--{flag}={value}" for flag, value in single.items() if value is not None]

@@ -45,6 +45,14 @@ pub const GRAPHS: Setting = Setting {
     help: "Record a graph's replay as its nodes, or whole as one operation, which costs far less [default: nodes]",
 };
 
+pub const NO_STACKS: Setting = Setting {
+    flag: "no-stacks",
+    short: None,
+    variable: "CUWAKE_NO_STACKS",
+    value_name: "",
+    help: "Record no call stacks and sample no threads, so that reports name no lines of code",
+};
+
 pub const CUPTI: Setting = Setting {
     flag: "cupti",
     short: None,
@@ -77,11 +85,12 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 16] = [
+pub const SETTINGS: [&Setting; 17] = [
     &OUTPUT,
     &LEVEL,
     &EVENT_TIMES,
     &GRAPHS,
+    &NO_STACKS,
     &MAX_SIZE,
     &MAX_MEMORY,
     &DELAY,
@@ -119,6 +128,7 @@ pub struct Settings {
     pub level: Level,
     pub event_times: bool,
     pub whole_graphs: bool,
+    pub no_stacks: bool,
     pub plan: Plan,
     pub limits: Limits,
     pub cupti: Option<PathBuf>,
@@ -149,6 +159,7 @@ impl Settings {
                 one_of(&[("nodes", false), ("whole", true)], value)
             })?
             .unwrap_or(false),
+            no_stacks: parse(&NO_STACKS, &lookup, |value| one_of(&SWITCH, value))?.unwrap_or(false),
             plan: Plan::read(&lookup)?,
             limits: Limits::read(&lookup)?,
             cupti: parse(&CUPTI, &lookup, existing_path)?,
@@ -167,6 +178,7 @@ impl Settings {
             (&LEVEL, Some(self.level.to_string().into())),
             (&EVENT_TIMES, self.event_times.then(|| "on".into())),
             (&GRAPHS, self.whole_graphs.then(|| "whole".into())),
+            (&NO_STACKS, self.no_stacks.then(|| "on".into())),
             (&CUPTI, self.cupti.clone().map(Into::into)),
             (&HOST, self.host.clone().map(Into::into)),
             (&CLOCK_PEER, self.clock_peer.clone().map(Into::into)),
@@ -268,6 +280,7 @@ mod tests {
             level: Level::All,
             event_times: true,
             whole_graphs: true,
+            no_stacks: true,
             plan: Plan::Manual,
             limits: Limits::read(|_| Some("0.1 GiB".into())).unwrap(),
             cupti: Some("/".into()),

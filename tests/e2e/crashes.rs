@@ -167,7 +167,10 @@ fn a_long_kernel_is_running_until_a_blocked_flush_leaves_that_in_doubt() {
     let mut player = Served::start(&mut scene.live(&["cuda", "launch=long,600000000,1", "serve"]));
     let progress = |id| stream(&scene.json_so_far("pending"), id)["progress"].clone();
     wait_until(|| progress(1) == "running");
-    assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, "RUNNING    long: launched");
+    assert_has(
+        &scene.cuwake(&["pending", "logs"]).succeeds().stdout,
+        "RUNNING      long: launched",
+    );
     player.does(&format!("call={}:stand_in_block_flushes", scene.stand_in.cupti.display()));
     wait_until(|| progress(1) == "unknown");
     player.does("launch=later,1,2");

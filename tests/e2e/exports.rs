@@ -126,7 +126,10 @@ fn three_steps_of_two_ranks_make_a_file_each() {
 fn every_column_of_a_sheet_is_a_field_of_the_report() {
     let (ranks, graph, odd) =
         (Scene::of_two_ranks("full"), Scene::of("graph").recorded("full"), edge_cases_scene());
-    let others = [&graph, &odd].map(|scene| scene.path("logs").display().to_string()).join(" ");
+    let with_stacks = crate::python_stacks::example();
+    let others = [&graph, &odd, &with_stacks]
+        .map(|scene| scene.path("logs").display().to_string())
+        .join(" ");
     let train = Scene::of("torch-train").recorded("standard");
     exported(
         &ranks,

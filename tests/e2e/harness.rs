@@ -5,6 +5,7 @@ pub use crate::process::*;
 use cuwake_tests::{Built, StandIn, recording, workspace_root};
 use raw_recording::Recording;
 use serde_json::Value;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -117,8 +118,16 @@ impl Scene {
 
     /// Like [`preloaded`](Self::preloaded), for a player that launches on the simulated GPU.
     pub fn live(&self, actions: &[&str]) -> Command {
-        let mut command = self.preloaded(actions);
-        command.env("STAND_IN_LIVE", "1");
+        let mut command = self.live_program(BUILT.file("player"));
+        command.args(actions);
+        command
+    }
+
+    /// The same for any program. Its stacks are recorded.
+    pub fn live_program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.command(program);
+        command.env("LD_PRELOAD", BUILT.file("libcuwake.so")).env("CUWAKE_OUTPUT", "logs");
+        self.stand_in.simulate_gpu(&mut command);
         command
     }
 
@@ -196,6 +205,26 @@ impl Dump {
         let mut lines: Vec<_> = self.0.iter().filter(|line| line["kind"] == kind).collect();
         lines.sort_by_key(|line| line["start_ns"].as_u64());
         lines
+    }
+
+    /// The frames of each stack, by its id.
+    pub fn stacks(&self) -> HashMap<&Value, &[Value]> {
+        self.of("stack")
+            .into_iter()
+            .map(|it| (&it["stack"], &it["frames"].as_array().unwrap()[..]))
+            .collect()
+    }
+
+    /// The frames of each kernel's call, by the kernel's number of blocks.
+    pub fn frames_by_blocks(&self) -> HashMap<u64, &[Value]> {
+        let (stacks, calls) = (self.stacks(), self.of("call"));
+        let calls = HashMap::<_, _>::from_iter(
+            calls.iter().map(|call| (&call["correlation"], &call["stack"])),
+        );
+        let kernels = self.of("kernel").into_iter();
+        kernels
+            .map(|it| (it["grid"][0].as_u64().unwrap(), stacks[calls[&it["correlation"]]]))
+            .collect()
     }
 
     /// Returns an array of these fields for each line of one kind.

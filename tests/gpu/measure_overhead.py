@@ -51,6 +51,7 @@ def contenders(more_floors, previous):
     yield from ((f"untraced{again}", []) for again in ("", " again"))
     yield from (cuwake(f"cuwake, no window yet{again}", "CUWAKE_CAPTURE=manual") for again in ("", ", again"))
     yield from (cuwake(f"cuwake {level}", f"CUWAKE_LEVEL={level}") for level in ("gpu", "standard", "full", "all"))
+    yield cuwake("cuwake standard, no stacks", "CUWAKE_NO_STACKS=1")
     yield cuwake("cuwake standard, graphs whole", "CUWAKE_GRAPHS=whole")
     if previous:
         yield "cuwake previous", injected(previous.resolve(), f"CUWAKE_OUTPUT={FOLDER / 'cuwake previous'}")

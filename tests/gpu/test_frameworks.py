@@ -44,7 +44,9 @@ class Frameworks(GpuTest):
         theirs = collections.Counter(expected["names"]).elements()
         self.assertEqual(by_function(it["name"] for it in operations), by_function(theirs))
         for event in operations:
-            self.assertLessEqual(event["args"].keys() - {"cuwake id"}, set(expected["arguments"][event["cat"]]))
+            self.assertLessEqual(
+                {it for it in event["args"] if not it.startswith("cuwake")}, set(expected["arguments"][event["cat"]])
+            )
 
     @needs("torch")
     def test_two_ranks_under_torchrun(self):

@@ -1,5 +1,6 @@
 //! Writes synthetic logs with every edge case that could break an export. No real recording has all of them.
 
+use crate::stacks::{operator, stack};
 use cuwake_format::*;
 use std::path::Path;
 use std::{fs, io};
@@ -107,7 +108,28 @@ impl Script {
 
     fn call(&mut self, name: &str, api: Api, [start_ns, end_ns]: [Timestamp; 2]) -> io::Result<()> {
         let (correlation, name) = (Correlation(self.correlation), Some(name.into()));
-        self.push(Call { start_ns, end_ns, correlation, thread: THREAD, api, name, return_code: 0 })
+        let odd =
+            |index: u32| Some(Name::new(NAMES[(self.correlation + index) as usize % NAMES.len()]));
+        let frame = |index| Frame {
+            kind: FrameKind::PYTHON,
+            function: odd(index),
+            file: odd(index + 3),
+            line: Some(index),
+            ..Frame::default()
+        };
+        let in_operator = stack(&operator("mm")).expect("it has a frame").frames().to_vec();
+        let frames = [1, 2].map(|index| frame(index).into());
+        let stack = Some(Stack::new(frames.into_iter().chain(in_operator)));
+        self.push(Call {
+            stack,
+            start_ns,
+            end_ns,
+            correlation,
+            thread: THREAD,
+            api,
+            name,
+            ..Call::default()
+        })
     }
 
     fn launch(&mut self, name: &str, start_ns: u64) -> io::Result<()> {

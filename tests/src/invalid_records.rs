@@ -1,5 +1,6 @@
 //! Generates records that no program could make: times at the ends of their range or reversed, and ids that clash.
 
+use crate::stacks::{backward, operator, stack};
 use cuwake_format::*;
 use proptest::prelude::*;
 
@@ -27,7 +28,7 @@ pub fn record() -> impl Strategy<Value = Activity> {
         "cuStreamEndCapture",
     ];
     let streams = prop::sample::select(&[(0, 7), (0, 13), (1, 107)][..]);
-    (0..12, time(), time(), 0..12u32, 0..4u32, 0..12usize, streams).prop_map(
+    (0..13, time(), time(), 0..12u32, 0..4u32, 0..12usize, streams).prop_map(
         |(kind, start_ns, end_ns, id, few, some, (device, stream))| {
             let ((device, context, stream), correlation, thread) = (
                 (DeviceId(device), ContextId(device + 1), StreamId(stream)),
@@ -49,7 +50,20 @@ pub fn record() -> impl Strategy<Value = Activity> {
                 (some as u64 % 4).try_into().ok(),
             );
             let (graph, time_ns) = ((few == 0).then_some(GraphId(1)), start_ns);
+            let stack = stack(
+                &[format!("[step]; f a.py:{few}; {}", operator("mm")), backward("MmBackward0")]
+                    [some % 2],
+            );
             match kind {
+                12 => Sample {
+                    start_ns,
+                    end_ns,
+                    thread,
+                    stack,
+                    samples: Count::new(1 << (3 * some)),
+                    ..Sample::default()
+                }
+                .into(),
                 0 | 1 => Kernel {
                     start_ns,
                     end_ns,
@@ -59,6 +73,7 @@ pub fn record() -> impl Strategy<Value = Activity> {
                     stream,
                     graph,
                     name,
+                    stack: graph.and(stack),
                     ..Kernel::default()
                 }
                 .into(),
@@ -85,6 +100,7 @@ pub fn record() -> impl Strategy<Value = Activity> {
                     correlation,
                     thread,
                     name: Some(CALLS[some].into()),
+                    stack,
                     ..Call::default()
                 }
                 .into(),

@@ -292,7 +292,7 @@ impl Log<'_> {
             thread: THREAD,
             api: Api::RUNTIME,
             name: launch,
-            return_code: 0,
+            ..Call::default()
         };
         self.encoder.push(&call.into())?;
         let (start_ns, end_ns, name) = (self.at(start_ns), self.at(end_ns), Some(name.into()));

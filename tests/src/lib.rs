@@ -4,6 +4,7 @@
 pub mod edge_cases;
 pub mod invalid_records;
 pub mod job;
+pub mod stacks;
 
 use anyhow::{Context, Result, ensure};
 use raw_recording::Header;
@@ -95,11 +96,18 @@ impl StandIn {
         self.folder.path()
     }
 
-    /// Makes the command and its children use the stand-ins, also where NVIDIA's are installed.
+    /// Makes the command and its children use the stand-ins, also where NVIDIA's are installed. A replay's
+    /// stacks would be those of the player, so it has none.
     pub fn surround<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command
             .env("LD_LIBRARY_PATH", self.driver_folder())
             .env("CUWAKE_CUPTI", &self.cupti)
             .env("STAND_IN_RECORDING", &self.recording)
+            .env("CUWAKE_NO_STACKS", "1")
+    }
+
+    /// The same for a program that launches on the simulated GPU, and whose stacks are its own.
+    pub fn simulate_gpu<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        self.surround(command).env("STAND_IN_LIVE", "1").env_remove("CUWAKE_NO_STACKS")
     }
 }

@@ -25,6 +25,7 @@ pub const FUNCTIONS: &[&str] = &[
     "cuptiGetCallbackName",
     "cuptiGetContextId",
     "cuptiGetDeviceId",
+    "cuptiGetGraphNodeId",
     "cuptiGetResultString",
     "cuptiGetStreamIdEx",
     "cuptiGetTimestamp",
@@ -56,6 +57,7 @@ const TYPES: &[&str] = &[
     "CUpti_CallbackData",
     "CUpti_CallbackFunc",
     "CUpti_CallbackIdResource",
+    "CUpti_GraphData",
     "CUpti_ResourceData",
 ];
 

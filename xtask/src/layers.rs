@@ -13,8 +13,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("settings", &["parse", "limits", "plan", "settings", "variables", "protocol"]),
     ("platform", &["os", "cuda"]),
     ("collector", &["error", "os", "cuda", "pipeline", "sources", "session", "api"]),
-    ("analysis", &["span", "times", "names", "read", "scope", "query"]),
-    ("interchange", &["source", "metadata_events", "perfetto", "kineto", "parquet"]),
+    ("analysis", &["span", "times", "names", "stacks", "read", "scope", "query"]),
+    ("interchange", &["source", "metadata_events", "perfetto", "kineto", "parquet", "profile"]),
     ("cli", &["os", "render", "input", "commands"]),
 ];
 

@@ -69,5 +69,9 @@ fn record_logs(built: &Built, logs: &Path) -> Result<()> {
         }?;
     }
     replay("streams", "level-gpu", &[("CUWAKE_LEVEL", "gpu")])?;
+    let mut cuwake = Command::new(built.file("cuwake"));
+    cuwake.args(["run", "--output"]).arg(logs.join("stacks")).arg("python3");
+    cuwake.arg(workspace_root().join("examples/slow_loader.py"));
+    output_of(StandIn::new(built, &recording("streams"))?.simulate_gpu(&mut cuwake))?;
     edge_cases::write(&logs.join("edge_cases")).context("cannot write the made-up logs")
 }

@@ -2,7 +2,7 @@
 
 use crate::run;
 use anyhow::{Context, Result};
-use cuwake_tests::{Built, StandIn, recording, target_dir};
+use cuwake_tests::{Built, StandIn, recording, target_dir, workspace_root};
 use raw_recording::Recording;
 use std::fs;
 use std::path::PathBuf;
@@ -23,15 +23,12 @@ pub struct Arguments {
     repeat: u32,
 }
 
+/// The rest of the environment passes through, and with it `CUWAKE_*` and the rank.
 pub fn replay(arguments: &Arguments) -> Result<()> {
     let path = &arguments.recording;
     Recording::read(path).with_context(|| format!("cannot replay {}", path.display()))?;
-    replay_with(&Built::release()?, arguments)
-}
-
-/// The rest of the environment passes through, and with it `CUWAKE_*` and the rank.
-fn replay_with(built: &Built, arguments: &Arguments) -> Result<()> {
-    let stand_in = StandIn::new(built, &arguments.recording)?;
+    let built = Built::release()?;
+    let stand_in = StandIn::new(&built, path)?;
     let mut cuwake = Command::new(built.file("cuwake"));
     cuwake.args(["run", "--output"]).arg(&arguments.output);
     cuwake.args(arguments.level.iter().flat_map(|level| ["--level", level]));
@@ -47,21 +44,16 @@ pub fn demo() -> Result<()> {
         fs::remove_dir_all(&output)?;
     }
 
+    let mut record = cuwake();
+    record.args(["run", "--output"]).arg(&output).args(["--", "python3"]);
+    record.arg(workspace_root().join("examples/slow_loader.py"));
     if cuwake().arg("doctor").output()?.status.success() {
-        println!("\nRecording examples/saxpy.rs on the GPU.\n");
-        run(cuwake().args(["run", "--output"]).arg(&output).arg("--").arg(built.file("saxpy")))?;
+        println!("\nRecording examples/slow_loader.py on the GPU.\n");
+        run(&mut record)?;
     } else {
-        println!("\nNo GPU can be recorded here (`cuwake doctor` says why), so this is a replay:");
-        println!("CUPTI's buffers from a real PyTorch run on an H200 go through the collector.\n");
-        replay_with(
-            &built,
-            &Arguments {
-                recording: recording("torch-train"),
-                output: output.clone(),
-                level: None,
-                repeat: 1,
-            },
-        )?;
+        println!("\nNo GPU can be recorded here (`cuwake doctor` says why).");
+        println!("Recording examples/slow_loader.py on a simulated GPU instead.\n");
+        run(StandIn::new(&built, &recording("streams"))?.simulate_gpu(&mut record))?;
     }
     println!();
     run(cuwake().arg("report").arg(&output))

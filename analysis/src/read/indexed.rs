@@ -7,6 +7,7 @@ use super::files::LogFiles;
 use super::info::Info;
 use super::log::{Log, Rereader};
 use super::nvtx::{NvtxEvent, RangeJoiner};
+use super::samples::Samples;
 use super::selection::Selection;
 use super::summary::{LogSummary, SummaryBuilder};
 use super::trace::{Joiner, Trace};
@@ -87,6 +88,7 @@ impl IndexedLog {
                 summary.add_nvtx(&nvtx);
                 index.add_nvtx(nvtx);
             }
+            Samples::of(&block).into_iter().for_each(|samples| index.add_samples(samples));
             index.add_details(contents.details(&block));
             if index.has_late_records(&contents) {
                 contents.unpack(&mut log)?;
@@ -171,7 +173,7 @@ impl TraceReader<'_> {
         let Some(chunk) = self.chunks.next(self.joiner.carried())? else { return Ok(None) };
         let mut trace = self.joiner.join(&chunk);
         if !self.carries_over {
-            self.joiner.carry_open_ranges(&trace, chunk.span.end_ns);
+            self.joiner.carry_open_ranges(&trace, |_| chunk.span.end_ns);
             return Ok(Some((trace, chunk)));
         }
         let (gap_ns, now_ns) = (trace.first_open_gap_ns(), trace.device_span.end_ns);

@@ -61,6 +61,8 @@ pub struct Info {
     #[serde(skip)]
     pub(crate) unloads: Unloads,
     pub losses: Vec<Loss>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_stacks: Option<DroppedStacks>,
     /// The collector's warnings.
     #[serde(rename = "troubles")]
     pub warnings: Vec<Warning>,
@@ -376,6 +378,7 @@ impl Info {
                     .windows
                     .insert(place, WindowInfo { window, operations: 0, counts: Counts::new() }),
             },
+            Metadata::DroppedStacks(dropped) => self.dropped_stacks = Some(dropped),
             Metadata::RoundTrip(trip) => self.round_trips.push(trip),
             Metadata::Communicator(new) => match self
                 .communicators

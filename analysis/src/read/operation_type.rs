@@ -63,6 +63,10 @@ impl OperationType {
         }
     }
 
+    pub(crate) fn is_copy_to_host(&self) -> bool {
+        matches!(self, Self::Copy { direction: Direction::DEVICE_TO_HOST, .. })
+    }
+
     pub fn is_pageable_copy(&self) -> bool {
         matches!(*self, Self::Copy { source, destination, .. } if [source, destination].contains(&Memory::PAGEABLE))
     }

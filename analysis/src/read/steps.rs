@@ -58,24 +58,35 @@ pub(crate) fn may_be_step(range: &HostRange, range_name: Option<&str>) -> bool {
 
 /// A range matches both its own name and its [group's](group_of).
 pub(crate) fn is_named(range: &HostRange, wanted: &str) -> bool {
-    [range.name.clone(), group_of(range)]
-        .iter()
-        .flatten()
-        .any(|name| names::is_typed_as(&name.to_text(), wanted))
+    range.name.as_ref().is_some_and(|name| has_name(name, wanted))
 }
 
-/// The name by which ranges are grouped, which leaves out the counters that PyTorch puts in it.
+pub(crate) fn has_name(name: &Name, wanted: &str) -> bool {
+    [name, &group_name(name)].iter().any(|name| names::is_typed_as(&name.to_text(), wanted))
+}
+
+/// The name by which ranges are grouped.
 pub(crate) fn group_of(range: &HostRange) -> Option<Name> {
-    if profiler_step(range).is_some() {
-        return Some(PROFILER_STEP.into());
+    range.name.as_ref().map(group_name)
+}
+
+/// Leaves out the counters and shapes that PyTorch puts in a range's name.
+pub(crate) fn group_name(name: &Name) -> Name {
+    if step_number(name).is_some() {
+        return PROFILER_STEP.into();
     }
-    let (name, text) = range.name.as_ref().map(|name| (name, name.to_text()))?;
-    let counter = [", seq = ", ", op_id = "].iter().filter_map(|start| text.find(start)).min();
-    Some(counter.map_or_else(|| name.clone(), |start| text[..start].into()))
+    let (text, details) =
+        (name.to_text(), [", seq = ", ", op_id = ", ", sizes = [", ", input_op_ids = ["]);
+    let start = details.iter().filter_map(|detail| text.find(detail)).min();
+    start.map_or_else(|| name.clone(), |start| text[..start].into())
 }
 
 fn profiler_step(range: &HostRange) -> Option<u64> {
-    let after = range.name.as_ref()?.as_bytes().strip_prefix(PROFILER_STEP.as_bytes())?;
+    step_number(range.name.as_ref()?)
+}
+
+fn step_number(name: &Name) -> Option<u64> {
+    let after = name.as_bytes().strip_prefix(PROFILER_STEP.as_bytes())?;
     str::from_utf8(after.strip_prefix(b"#")?).ok()?.parse().ok()
 }
 

@@ -1,16 +1,17 @@
 //! Tells a filter that matches nothing from a run that did nothing.
 
-use super::filter::{Filter, is_named};
+use super::filter::{Filter, SourceLine, has_function, has_operator, is_named};
 use super::view::View;
 use crate::names;
 use crate::read::{Operation, Trace, steps};
 use crate::span::Span;
+use crate::stacks::{CallSite, Location};
 use cuwake_format::{DeviceId, StreamId, duration_ns};
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-/// Block of a filter fits nothing. It is an error, so that a slip never reads as an idle GPU.
+/// Part of a filter fits nothing. It is an error, so that a slip never reads as an idle GPU.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NoMatch(pub(crate) String);
@@ -25,6 +26,9 @@ pub struct FilterCheck {
     longest_ns: u64,
     ranges_found: BTreeSet<String>,
     names_found: BTreeSet<String>,
+    /// The lines, functions and operators of the filter that some stack has, and those that could be asked for.
+    code_found: [BTreeSet<String>; 3],
+    some_code: [BTreeSet<String>; 3],
     step_range: Option<String>,
     steps: Option<RangeInclusive<u64>>,
     has_time: bool,
@@ -50,6 +54,11 @@ impl FilterCheck {
             || trace.operations.iter().filter_map(Operation::span).any(|span| span.overlaps(time));
         if trace.is_last() {
             self.end_log(trace, filter);
+            trace
+                .sites
+                .iter()
+                .filter(|_| filter.picks_sites())
+                .for_each(|site| self.look_for_code(site, filter));
         }
     }
 
@@ -57,15 +66,53 @@ impl FilterCheck {
         if self.ranges_found.contains(name) {
             return;
         }
-        for range in &trace.ranges {
-            if steps::is_named(range, name) {
+        let captured =
+            trace.sites.iter().filter(|_| trace.is_last()).flat_map(|site| site.captured_ranges());
+        let recorded = trace.ranges.iter().map(|range| &range.name);
+        for range in recorded.chain(captured.map(|range| &range.function)).flatten() {
+            if steps::has_name(range, name) {
                 self.ranges_found.insert(name.clone());
                 return;
             } else if self.some_range_names.len() <= MAX_LISTED {
-                let other = steps::group_of(range).map(|it| format!("{:.60?}", it.to_text()));
-                self.some_range_names.extend(other);
+                self.some_range_names
+                    .insert(format!("{:.60?}", steps::group_name(range).to_text()));
             }
         }
+    }
+
+    fn look_for_code(&mut self, site: &CallSite, filter: &Filter) {
+        let [lines, functions, operators] = &mut self.code_found;
+        lines.extend(filter.lines.iter().filter(|line| line.is_in(site)).map(ToString::to_string));
+        functions.extend(filter.functions.iter().filter(|name| has_function(site, name)).cloned());
+        operators.extend(filter.operators.iter().filter(|name| has_operator(site, name)).cloned());
+        let Location { file, line, function, .. } =
+            site.location.as_ref().map(Location::shortened).unwrap_or_default();
+        let line = file.map(|file| SourceLine { file, line }.to_string());
+        self.some_code
+            .iter_mut()
+            .zip([line, function, site.operator.clone()])
+            .for_each(|(some, name)| some.extend(name));
+    }
+
+    /// The first line, function or operator of the filter that no stack has.
+    fn missing_code(&self, filter: &Filter) -> Option<String> {
+        let lines = Vec::from_iter(filter.lines.iter().map(ToString::to_string));
+        let kinds =
+            [("line", &lines), ("function", &filter.functions), ("operator", &filter.operators)];
+        kinds.into_iter().zip(&self.code_found).zip(&self.some_code).find_map(
+            |(((kind, asked), found), some)| {
+                let missing = asked.iter().find(|it| !found.contains(*it))?;
+                Some(match self.some_code.iter().all(BTreeSet::is_empty) {
+                    true => {
+                        format!("the logs have no stacks, so nothing tells the {kind} of a call")
+                    }
+                    false => format!(
+                        "no stack has the {kind} {missing:?}; the {kind}s are: {}",
+                        listed(some)
+                    ),
+                })
+            },
+        )
     }
 
     fn end_log(&mut self, Trace { summary, info, types, .. }: &Trace, filter: &Filter) {
@@ -89,6 +136,12 @@ impl FilterCheck {
         self.some_range_names.extend(other.some_range_names);
         self.ranges_found.extend(other.ranges_found);
         self.names_found.extend(other.names_found);
+        let theirs = other.code_found.into_iter().chain(other.some_code);
+        self.code_found
+            .iter_mut()
+            .chain(&mut self.some_code)
+            .zip(theirs)
+            .for_each(|(own, more)| own.extend(more));
         self.longest_ns = self.longest_ns.max(other.longest_ns);
         self.step_range = self.step_range.take().or(other.step_range);
         self.steps = hull(self.steps.take().into_iter().chain(other.steps));
@@ -121,6 +174,8 @@ impl FilterCheck {
                 "no range is named {name:?}; the ranges are: {}",
                 listed(&self.some_range_names)
             )
+        } else if let Some(complaint) = self.missing_code(filter) {
+            complaint
         } else if filter.picks_calls() && !self.has_calls {
             "no call is in the logs, so nothing tells what a range or step launched; record with --level standard".into()
         } else if !self.has_time {

@@ -7,6 +7,6 @@ mod view;
 
 pub(crate) use check::listed;
 pub use check::{FilterCheck, NoMatch};
-pub use filter::Filter;
+pub use filter::{Filter, SourceLine};
 pub(crate) use period::device_periods;
 pub(crate) use view::{Scope, View};

@@ -6,9 +6,11 @@ use crate::read::{
     Attribution, HostRange, NamedType, Operation, Outermost, Shape, ThreadHistory, Trace, outermost,
 };
 use crate::span::{Span, Spans};
+use crate::stacks::{CallSite, SiteIndex};
 use cuwake_format::ThreadId;
 use foldhash::HashMap;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 /// Applies a filter to each trace of one pass.
 pub(crate) struct Scope<'a> {
@@ -16,6 +18,8 @@ pub(crate) struct Scope<'a> {
     /// Absent if calls are not attributed to ranges.
     history: Option<ThreadHistory>,
     types_pass: Vec<bool>,
+    /// For each call site, whether it passes, and whether it was captured in a chosen range.
+    sites_pass: Vec<[bool; 2]>,
 }
 
 /// A trace as seen through a [`Filter`].
@@ -33,13 +37,20 @@ pub(crate) struct View<'a> {
     /// The spans of the chosen steps, if any were chosen.
     step_spans: Option<Spans>,
     shapes_pass: Vec<bool>,
-    /// Which calls lie in the chosen ranges and steps, if any were chosen.
+    /// Which calls lie in the chosen ranges, steps and code, if any were chosen.
     scope: Option<Vec<bool>>,
+    /// The same for the operations, by their row. A graph node has its own ranges and code.
+    operations_in_scope: Option<Vec<bool>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        Self { filter, history: Some(ThreadHistory::default()), types_pass: Vec::new() }
+        Self {
+            filter,
+            history: Some(ThreadHistory::default()),
+            types_pass: Vec::new(),
+            sites_pass: Vec::new(),
+        }
     }
 
     /// For a query that never asks which calls a range or step holds. That is then only worked out if the filter
@@ -86,20 +97,54 @@ impl<'a> Scope<'a> {
             steps,
             shapes_pass: trace.shapes.iter().map(passes).collect(),
             scope: None,
+            operations_in_scope: None,
         };
-        view.narrow();
+        let judge = |site: &Arc<CallSite>| {
+            let mut ranges = site.captured_ranges().filter_map(|range| range.function.as_ref());
+            [
+                filter.picks_site(site),
+                ranges.any(|name| filter.ranges.iter().any(|it| steps::has_name(name, it))),
+            ]
+        };
+        self.sites_pass.extend(trace.sites[self.sites_pass.len()..].iter().map(judge));
+        view.narrow(&self.sites_pass);
         view
     }
 }
 
 impl<'a> View<'a> {
-    fn narrow(&mut self) {
-        if self.filter.steps.is_some() {
-            self.keep_calls(self.steps.iter().flat_map(|step| self.calls_of(step)).collect());
-        }
-        if !self.filter.ranges.is_empty() {
-            let calls_of = |range: &Outermost| self.attribution.calls_of(range.thread, range.span);
-            self.keep_calls(self.named.iter().flat_map(calls_of).collect());
+    fn narrow(&mut self, sites_pass: &[[bool; 2]]) {
+        let (trace, filter) = (self.trace, self.filter);
+        let in_steps = filter
+            .steps
+            .as_ref()
+            .map(|_| self.flags(self.steps.iter().flat_map(|step| self.calls_of(step))));
+        let in_ranges = (!filter.ranges.is_empty()).then(|| {
+            self.flags(
+                self.named
+                    .iter()
+                    .flat_map(|range| self.attribution.calls_of(range.thread, range.span)),
+            )
+        });
+        let is_in_scope = |call: Option<usize>, site: Option<SiteIndex>| {
+            let holds = |flags: &Option<Vec<bool>>| {
+                flags.as_ref().is_none_or(|flags| call.is_some_and(|call| flags[call]))
+            };
+            let [passes, was_captured_in_range] =
+                site.map_or([!filter.picks_sites(), false], |site| sites_pass[site as usize]);
+            passes && holds(&in_steps) && (was_captured_in_range || holds(&in_ranges))
+        };
+        if filter.picks_calls() || filter.picks_sites() {
+            self.scope = Some(
+                (0..trace.calls.len())
+                    .map(|call| is_in_scope(Some(call), trace.site_of_call(call)))
+                    .collect(),
+            );
+            let rows = self.operations_in_scope.insert(vec![false; trace.operations.len()]);
+            trace
+                .operations
+                .iter()
+                .for_each(|it| rows[it.row()] = is_in_scope(it.call(), it.site()));
         }
         self.ranges =
             self.trace.ranges.iter().filter(|it| self.keeps_range(it.thread, it.span)).collect();
@@ -118,10 +163,10 @@ impl<'a> View<'a> {
             && (self.filter.ranges.is_empty() || reach_ns().is_some_and(is_within))
     }
 
-    fn keep_calls(&mut self, calls: Vec<usize>) {
-        let mut kept = vec![false; self.trace.calls.len()];
-        calls.into_iter().for_each(|call| kept[call] = self.is_in_scope(Some(call)));
-        self.scope = Some(kept);
+    fn flags(&self, calls: impl Iterator<Item = usize>) -> Vec<bool> {
+        let mut flags = vec![false; self.trace.calls.len()];
+        calls.for_each(|call| flags[call] = true);
+        flags
     }
 
     pub fn calls_of(&self, step: &Step) -> Vec<usize> {
@@ -139,7 +184,8 @@ impl<'a> View<'a> {
     /// Ignores the chosen time, because a range that started in that time keeps the work that ran after it.
     #[inline(always)]
     pub fn passes_at_any_time(&self, operation: &Operation) -> bool {
-        self.shapes_pass[operation.shape_index()] && self.is_in_scope(operation.call())
+        self.shapes_pass[operation.shape_index()]
+            && self.operations_in_scope.as_ref().is_none_or(|scope| scope[operation.row()])
     }
 
     /// An untimed operation is judged by the time of its call.

@@ -9,5 +9,6 @@ mod program;
 mod ranges;
 mod report;
 mod simulation;
+mod stacks;
 mod streams;
 mod timers;

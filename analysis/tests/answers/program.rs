@@ -39,6 +39,7 @@ pub struct Program {
     pub step_range: Option<&'static str>,
     /// Those of the next call.
     pub thread: u32,
+    pub stack: Option<Stack>,
     pub now: u64,
     pub correlation: u32,
 }
@@ -55,6 +56,7 @@ impl Program {
             ends_cleanly: true,
             step_range: None,
             thread: 1,
+            stack: None,
             now: 0,
             correlation: 0,
         };
@@ -98,8 +100,17 @@ impl Program {
             (at(self.now - length), at(self.now), Correlation(self.correlation));
         let (thread, name) = (ThreadId(self.thread), Some(name.into()));
         self.records.push(
-            Call { start_ns, end_ns, correlation, thread, api: Api::RUNTIME, name, return_code }
-                .into(),
+            Call {
+                start_ns,
+                end_ns,
+                correlation,
+                thread,
+                api: Api::RUNTIME,
+                name,
+                return_code,
+                stack: self.stack.clone(),
+            }
+            .into(),
         );
         correlation
     }

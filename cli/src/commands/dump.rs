@@ -4,7 +4,7 @@ use crate::input::{self, windows::check_found};
 use crate::render::{text, warnings, windows};
 use anyhow::Result;
 use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, find_logs, operation_id};
-use cuwake_format::Activity;
+use cuwake_format::{Activity, Frame, StackId};
 use serde::Serialize;
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -46,6 +46,14 @@ struct Warning {
     message: String,
 }
 
+/// It comes before the first record that has its id.
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "stack")]
+struct StackLine<'a> {
+    stack: StackId,
+    frames: Vec<&'a Frame>,
+}
+
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (selection, mut infos) = (arguments.windows.selection(), Vec::new());
     let chosen = arguments.choose_run()?;
@@ -79,6 +87,7 @@ pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCod
 fn write_log(out: &mut impl Write, mut log: Log, in_log: Place) -> Result<Info> {
     write_line(out, Heading { path: log.info().path.display().to_string() }, in_log)?;
     let (mut ranges, mut matcher) = (RangeJoiner::default(), CallMatcher::default());
+    let mut stacks = HashSet::new();
     while let Some(block) = log.next_block()? {
         let place =
             Place { window: block.batch.window, provisional: block.batch.provisional, ..in_log };
@@ -87,6 +96,12 @@ fn write_log(out: &mut impl Write, mut log: Log, in_log: Place) -> Result<Info> 
             .add_calls(&block)
             .into_iter()
             .try_for_each(|(operation, place)| write_line(out, operation, place))?;
+        for stack in
+            block.activities().filter_map(Activity::stack).filter(|it| stacks.insert(it.id()))
+        {
+            let frames = stack.frames().iter().map(AsRef::as_ref).collect();
+            write_line(out, StackLine { stack: stack.id(), frames }, in_log)?;
+        }
         let mut ids = operation_id(place.log, block.operations_before())..;
         for activity in block.activities() {
             let place = Place { id: activity.operation().and_then(|_| ids.next()), ..place };

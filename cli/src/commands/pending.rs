@@ -6,7 +6,7 @@ use crate::render;
 use crate::render::ranks::missing_ranks;
 use crate::render::warnings;
 use anyhow::Result;
-use cuwake_analysis::{Membership, Pending, Selection, Stuck};
+use cuwake_analysis::{Membership, Pending, Selection, StackGroup, Stuck};
 use serde::Serialize;
 use std::io::Write;
 use std::path::PathBuf;
@@ -28,6 +28,7 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Json {
     collectives: Vec<Stuck>,
+    stacks: Vec<StackGroup>,
     logs: Vec<Pending>,
 }
 
@@ -38,14 +39,15 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         Ok(())
     })?;
     let (infos, collectives) = (logs.iter().map(|log| &log.info), Stuck::among(&logs));
+    let stacks = StackGroup::among(&logs);
     let membership = Membership::of(infos.clone());
     let missing = missing_ranks(&membership).filter(|_| membership.world_size.is_some());
     if arguments.format.json {
         let (infos, more) =
             (Vec::from_iter(infos.cloned()), missing.into_iter().chain(chosen.warning));
-        warnings::write_json(out, &Json { collectives, logs }, &infos, more)?;
+        warnings::write_json(out, &Json { collectives, stacks, logs }, &infos, more)?;
         return Ok(status);
     }
-    render::pending::write(out, &logs, &collectives, missing, arguments.names.full_names)?;
+    render::pending::write(out, &logs, &collectives, &stacks, missing, arguments.names.full_names)?;
     Ok(status)
 }

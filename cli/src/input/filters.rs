@@ -6,7 +6,7 @@ use super::{logs, windows};
 use crate::render::style::Origin;
 use anyhow::{Result, bail, ensure};
 use cuwake_analysis::{
-    Filter, FilterCheck, IndexedLog, Info, LogFiles, ReadOptions, Selection, Span,
+    Filter, FilterCheck, IndexedLog, Info, LogFiles, ReadOptions, Selection, SourceLine, Span,
 };
 use cuwake_format::{DeviceId, StreamId};
 use cuwake_settings::parse_duration;
@@ -53,6 +53,15 @@ pub struct FilterFlags {
     /// Only operations whose name contains this text. Can be repeated
     #[arg(long, help_heading = HEADING, value_name = "TEXT", value_parser = name)]
     name: Vec<String>,
+    /// Only the work that has this line on its stack, such as train.py:42, or any line of this file. Can be repeated
+    #[arg(long, help_heading = HEADING, value_name = "FILE[:LINE]", value_parser = source_line)]
+    line: Vec<SourceLine>,
+    /// Only the work that has this function on its stack. Can be repeated
+    #[arg(long, help_heading = HEADING, value_name = "NAME", value_parser = name)]
+    function: Vec<String>,
+    /// Only the work of this PyTorch operator, such as aten::mm. Can be repeated
+    #[arg(long, help_heading = HEADING, value_name = "NAME", value_parser = name)]
+    operator: Vec<String>,
     #[command(flatten)]
     steps: StepFlags,
 }
@@ -84,6 +93,19 @@ fn numbers<T: std::str::FromStr + Ord>(typed: &str) -> Result<RangeInclusive<T>,
 
 fn name(typed: &str) -> Result<String, &'static str> {
     if typed.trim().is_empty() { Err("it must not be blank") } else { Ok(typed.into()) }
+}
+
+/// It also takes a whole location as a report prints it, such as `train.py:42 in step`.
+fn source_line(typed: &str) -> Result<SourceLine, &'static str> {
+    let numbered = typed.rmatch_indices(':').find_map(|(colon, _)| {
+        let number = typed[colon + 1..].split(" in ").next()?;
+        Some((&typed[..colon], Some(number.trim().parse().ok()?)))
+    });
+    let (file, line) = numbered.unwrap_or((typed, None));
+    if file.trim().is_empty() || file.trim().parse::<u32>().is_ok() {
+        return Err("it must be a file, or a file and a line, such as train.py:42");
+    }
+    Ok(SourceLine { file: file.trim().into(), line })
 }
 
 fn time(typed: &str) -> Result<Time, String> {
@@ -239,6 +261,8 @@ impl FilterFlags {
         filter.devices = self.device.iter().copied().map(DeviceId).collect();
         filter.streams = self.stream.iter().copied().map(StreamId).collect();
         (filter.ranges, filter.names) = (self.range.clone(), self.name.clone());
+        (filter.lines, filter.functions) = (self.line.clone(), self.function.clone());
+        filter.operators = self.operator.clone();
         self.steps.narrow(filter)
     }
 

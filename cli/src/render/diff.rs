@@ -4,7 +4,7 @@ use crate::render::document::Document;
 use crate::render::style::Style;
 use crate::render::text::{self, counted, number, time};
 use crate::render::warnings;
-use cuwake_analysis::{Change, Diff, Info, Measure, Presence, Topic};
+use cuwake_analysis::{Change, CodeChange, Diff, Info, Measure, Presence, Topic};
 use std::collections::BTreeSet;
 
 /// A larger change is reported as unclear rather than as noise, even if its interval includes zero.
@@ -92,6 +92,31 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             list(&difference.a),
             list(&difference.b)
         ));
+    }
+    for (title, label, changes) in [
+        ("Lines that changed", "line", &diff.lines),
+        ("Operators that changed", "operator", &diff.operators),
+    ] {
+        let cells = |CodeChange { name, a, b, .. }: &CodeChange| {
+            let both = |a: String, b: String| if a == b { a } else { format!("{a} -> {b}") };
+            let times = |a_ns, b_ns| {
+                if a_ns > 0 || b_ns > 0 { both(time(a_ns), time(b_ns)) } else { String::new() }
+            };
+            vec![
+                times(a.device_ns, b.device_ns),
+                both(number(a.operations), number(b.operations)),
+                times(a.idle_ns, b.idle_ns),
+                name.clone(),
+            ]
+        };
+        if !changes.is_empty() {
+            document.heading(title, "totals over each run, which are not tested against noise");
+            document.table(
+                &["GPU time", "operations", "GPU idle", label],
+                changes.iter().take(style.rows).map(cells),
+            );
+            document.more(changes.len(), style.rows);
+        }
     }
     for (topic, title, label) in [
         (Topic::Step, "Steps", "step"),

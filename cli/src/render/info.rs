@@ -41,6 +41,10 @@ pub fn describe(info: &Info, selection: &Selection) -> String {
     let counts: Vec<_> =
         counts.iter().map(|&(kind, &count)| format!("{} {kind}", text::number(count))).collect();
     rows.push(("records", if counts.is_empty() { "none".into() } else { counts.join(", ") }));
+    rows.extend(info.dropped_stacks.map(|dropped| {
+        let stacks = text::counted(dropped.stacks, "stack", "stacks");
+        ("dropped", format!("{stacks} and {}", text::counted(dropped.samples, "sample", "samples")))
+    }));
     let files = if info.files > 1 { format!(" in {} files", info.files) } else { String::new() };
     rows.push((
         "size",

@@ -2,6 +2,7 @@
 //! logs and no flags.
 
 pub mod clocks;
+mod code;
 pub mod diff;
 pub mod document;
 pub mod escape;
@@ -14,6 +15,7 @@ pub mod spool;
 pub mod stuck_collective;
 pub mod style;
 pub mod text;
+mod threads;
 pub mod timers;
 pub mod warnings;
 pub mod windows;

@@ -2,8 +2,8 @@
 
 use crate::render::document::Document;
 use crate::render::text::{self, counted, duration, number, timestamp};
-use crate::render::{stuck_collective, warnings};
-use cuwake_analysis::{Described, Info, Pending, Progress, StreamState, Stuck, names};
+use crate::render::{code, stuck_collective, threads, warnings};
+use cuwake_analysis::{Described, Info, Pending, Progress, StackGroup, StreamState, Stuck, names};
 use cuwake_format::{Activity, Backlog, LossCause, Name, Trigger, Window, duration_ns};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -18,6 +18,7 @@ pub fn write(
     out: &mut impl Write,
     logs: &[Pending],
     collectives: &[Stuck],
+    groups: &[StackGroup],
     missing: Option<String>,
     full_names: bool,
 ) -> io::Result<()> {
@@ -30,11 +31,12 @@ pub fn write(
     if !logs.is_empty() {
         writeln!(out, "{}", verdict(logs))?;
     }
-    let infos = Vec::from_iter(infos.filter(|_| !collectives.is_empty()).cloned());
+    let infos = Vec::from_iter(infos.filter(|_| collectives.len() + groups.len() > 0).cloned());
     for collective in collectives {
         writeln!(out, "\n{}", stuck_collective::lines(collective, &infos).join("\n"))?;
     }
-    logs.iter().try_for_each(|log| write_log(out, log, full_names))
+    threads::write_groups(out, groups, &infos, full_names)?;
+    logs.iter().try_for_each(|log| write_log(out, log, !groups.is_empty(), full_names))
 }
 
 fn verdict(logs: &[Pending]) -> String {
@@ -121,7 +123,12 @@ fn heading(info: &Info) -> String {
     text::escaped(format_args!("{}{}", process.unwrap_or_default(), info.path.display()))
 }
 
-fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Result<()> {
+fn write_log(
+    out: &mut impl Write,
+    log: &Pending,
+    has_groups: bool,
+    full_names: bool,
+) -> io::Result<()> {
     let Pending { info, streams, .. } = log;
     writeln!(out, "\n{}\n  {}", heading(info), state_of(info))?;
     let warnings = info.warnings.iter().map(|trouble| trouble.message.clone());
@@ -144,7 +151,7 @@ fn write_log(out: &mut impl Write, log: &Pending, full_names: bool) -> io::Resul
     for open in log.open_ranges.iter().take(SHOWN) {
         writeln!(out, "  thread {} is in {}", open.thread, nested(&open.ranges))?;
     }
-    Ok(())
+    threads::write_threads(out, &log.threads, has_groups, full_names)
 }
 
 fn state_of(info: &Info) -> String {
@@ -183,6 +190,9 @@ fn write_stream(out: &mut impl Write, state: &StreamState, full_names: bool) -> 
                 _ => "NOT SEEN TO END",
             };
             rows.push((progress, format!("{}: {}", label(oldest, full_names), launch(oldest))));
+            rows.extend(
+                oldest.location.as_ref().map(|it| ("launched at", code::location(it, full_names))),
+            );
             rows.push(("behind it", waiting(state, full_names)));
         }
         None => rows.push(("unfinished", "none recorded".into())),
@@ -280,10 +290,14 @@ pub fn add_suspects(
             number(suspect.count),
             stream.unwrap_or_default(),
             range,
+            last.location.as_ref().map(|it| code::location(it, full_names)).unwrap_or_default(),
             label(last, full_names),
         ]
     });
-    document.table(&["before the error", "count", "stream", "range", "operation"], cells);
+    document.table(
+        &["before the error", "count", "stream", "range", "launched at", "operation"],
+        cells,
+    );
     if !rest.is_empty() {
         document
             .line(format!("   and {} more that were launched earlier (see --json)", rest.len()));

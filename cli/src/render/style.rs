@@ -1,8 +1,8 @@
 //! The options that the tables of one command share: row limits, the form of names and the origin
 //! of times.
 
-use crate::render::text;
-use cuwake_analysis::{Info, names};
+use crate::render::{code, text};
+use cuwake_analysis::{Info, Location, names};
 use std::collections::HashSet;
 
 /// The row limit of a list that the user explicitly asked for.
@@ -56,6 +56,10 @@ impl Style {
     pub fn short_name(&self, readable_name: &str) -> String {
         let width = if self.full_names { usize::MAX } else { NAME_WIDTH };
         console::truncate_str(&text::escaped(self.kernel(readable_name)), width, "...").into()
+    }
+
+    pub fn location(&self, location: &Location) -> String {
+        code::location(location, self.full_names)
     }
 
     /// Returns the label of a log's process, or `None` if there is only one process.

@@ -23,9 +23,34 @@ impl Callback {
 
     /// `None` unless this is the entry to or the exit from a driver call.
     pub fn driver_call(&self) -> Option<Call<'_>> {
-        let data = (self.domain == CUPTI_CB_DOMAIN_DRIVER_API).then_some(self.data)?;
-        // SAFETY: this is the struct of the driver's domain.
-        unsafe { data.cast::<CUpti_CallbackData>().as_ref() }.map(Call)
+        self.api_call().filter(|_| self.domain == CUPTI_CB_DOMAIN_DRIVER_API)
+    }
+
+    /// The same for a call of either API.
+    #[inline]
+    pub fn api_call(&self) -> Option<Call<'_>> {
+        let is_call =
+            matches!(self.domain, CUPTI_CB_DOMAIN_DRIVER_API | CUPTI_CB_DOMAIN_RUNTIME_API);
+        // SAFETY: this is the struct of those domains.
+        unsafe { is_call.then_some(self.data)?.cast::<CUpti_CallbackData>().as_ref() }.map(Call)
+    }
+
+    /// `None` unless a graph node is being created, cloned or destroyed.
+    pub fn graph_data(&self) -> Option<&CUpti_GraphData> {
+        let ids = [
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED,
+            CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING,
+        ];
+        let data = (self.domain == CUPTI_CB_DOMAIN_RESOURCE && ids.contains(&self.id))
+            .then_some(self.data)?;
+        // SAFETY: this is the struct of the resource domain, and in these callbacks it describes a graph.
+        unsafe {
+            (*data.cast::<CUpti_ResourceData>())
+                .resourceDescriptor
+                .cast::<CUpti_GraphData>()
+                .as_ref()
+        }
     }
 
     /// The handles of the stream that is being created or destroyed, and of its context.
@@ -39,7 +64,7 @@ impl Callback {
     }
 }
 
-/// A driver call that is being entered or left.
+/// A call that is being entered or left.
 pub struct Call<'a>(&'a CUpti_CallbackData);
 
 impl Call<'_> {
@@ -65,6 +90,11 @@ impl Call<'_> {
 
     pub fn arguments(&self, is_per_thread: bool) -> Arguments {
         Arguments { start: self.0.functionParams.cast(), is_per_thread }
+    }
+
+    /// It is meaningful only in a kernel launch.
+    pub fn address_of_kernel_name(&self) -> usize {
+        self.0.symbolName.addr()
     }
 
     /// # Safety

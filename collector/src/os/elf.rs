@@ -1,14 +1,17 @@
 //! The ELF objects that are loaded into this process, and changes to where the loader sends their calls.
 
 use super::panic::contain_panic;
+use cuwake_format::Name;
 use cuwake_platform::os::library::c_text;
 use foldhash::HashMap;
 use object::elf::{self, Dyn64, DynamicTag, FileHeader64, Rela64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable, NoteIterator, Sym};
 use object::{NativeEndian, StringTable, pod};
-use std::ffi::{c_int, c_void};
+use std::ffi::{OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, ptr, slice};
 
@@ -21,6 +24,21 @@ pub struct Object<'a> {
     path: &'a [u8],
     base: usize,
     segments: &'a [libc::Elf64_Phdr],
+    /// How many objects the loader has unloaded so far.
+    unloads: u64,
+}
+
+/// What is kept of an object, to find its file again and to tell that file from a later one of the same name.
+#[derive(PartialEq, Eq, Hash)]
+pub struct LoadedFile {
+    pub name: Name,
+    pub path: PathBuf,
+    pub base: usize,
+    pub span: Range<usize>,
+    pub program_headers: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
+    /// It stands in for a missing build id.
+    unloads: u64,
 }
 
 /// A function that an object exports.
@@ -57,6 +75,38 @@ pub fn find_note<T>(name: &[u8], kind: u32, read: impl Fn(&[u8]) -> Option<T>) -
     found
 }
 
+/// The program or library that has this address.
+pub fn file_at(address: usize) -> Option<LoadedFile> {
+    let mut found = None;
+    iterate(&mut |object| {
+        if object.contains(address) {
+            found = object.describe();
+        }
+    });
+    found
+}
+
+pub fn unload_count() -> u64 {
+    let mut count = 0;
+    iterate(&mut |object| count = object.unloads);
+    count
+}
+
+/// The size of the exported variable or function that starts at this address.
+pub fn size_of_symbol_at(address: usize) -> Option<usize> {
+    let mut size = None;
+    iterate(&mut |object| {
+        if object.contains(address) {
+            let mut symbols =
+                object.symbols().iter().take(object.symbol_count().unwrap_or(0) as usize);
+            let found = symbols
+                .find(|it| object.base.wrapping_add(it.st_value(NativeEndian) as usize) == address);
+            size = found.map(|symbol| symbol.st_size(NativeEndian) as usize);
+        }
+    });
+    size
+}
+
 fn iterate(mut visit: &mut dyn FnMut(&Object)) {
     unsafe extern "C" fn on_object(
         info: *mut libc::dl_phdr_info,
@@ -73,6 +123,7 @@ fn iterate(mut visit: &mut dyn FnMut(&Object)) {
                 path: c_text(info.dlpi_name).unwrap_or_default(),
                 base: info.dlpi_addr as usize,
                 segments: slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                unloads: info.dlpi_subs,
             };
             (object, &mut *visit.cast::<&mut dyn FnMut(&Object)>())
         };
@@ -121,6 +172,37 @@ impl Object<'_> {
 
     pub fn file_name(&self) -> &[u8] {
         self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// Before glibc 2.34, the loader's functions were in a library of their own.
+    pub fn is_c_library(&self) -> bool {
+        self.file_name().starts_with(b"libc.so") || self.file_name().starts_with(b"libdl.so")
+    }
+
+    fn describe(&self) -> Option<LoadedFile> {
+        // The program's own link works even if its file has been replaced.
+        let path = PathBuf::from(OsStr::from_bytes(if self.path.is_empty() {
+            b"/proc/self/exe"
+        } else {
+            self.path
+        }));
+        let name = if self.path.is_empty() { path.read_link().ok()? } else { path.clone() };
+        let spans =
+            self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD).map(|it| self.span(it));
+        let build_id = self.note(elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID.0).map(Vec::from);
+        // SAFETY: a program header has no padding.
+        let headers = unsafe {
+            slice::from_raw_parts(self.segments.as_ptr().cast::<u8>(), size_of_val(self.segments))
+        };
+        Some(LoadedFile {
+            name: Name::new(name.as_os_str().as_bytes()),
+            path,
+            base: self.base,
+            span: spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?,
+            program_headers: headers.into(),
+            unloads: if build_id.is_some() { 0 } else { self.unloads },
+            build_id,
+        })
     }
 
     pub fn exports(&self) -> impl Iterator<Item = Export<'_>> {

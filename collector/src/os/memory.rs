@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 const PATH: &str = "/proc/self/mem";
@@ -15,7 +15,7 @@ const CACHED_PAGES: usize = 16;
 pub struct MemoryReader {
     file: File,
     /// The last pages read, with their addresses.
-    pages: VecDeque<(u64, Box<[[u8; 8]]>)>,
+    pages: VecDeque<(u64, Vec<u8>)>,
 }
 
 impl MemoryReader {
@@ -28,15 +28,28 @@ impl MemoryReader {
     }
 
     pub fn word_at(&mut self, address: u64) -> Option<u64> {
-        let (page, offset) = (address - address % PAGE_BYTES, address % PAGE_BYTES);
-        let index = offset.is_multiple_of(8).then_some(offset as usize / 8)?;
-        if !self.pages.iter().any(|&(known, _)| known == page) {
-            let mut words = vec![[0; 8]; PAGE_BYTES as usize / 8];
-            self.file.read_exact_at(words.as_flattened_mut(), page).ok()?;
-            self.pages.truncate(CACHED_PAGES - 1);
-            self.pages.push_front((page, words.into()));
+        let mut bytes = [0; 8];
+        self.read_at(address, &mut bytes).filter(|()| address.is_multiple_of(8))?;
+        Some(u64::from_ne_bytes(bytes))
+    }
+
+    pub fn read_at(&mut self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        while !into.is_empty() {
+            let offset = address % PAGE_BYTES;
+            let mut rest = &self.page(address - offset)?[offset as usize..];
+            let copied = rest.read(into).ok()?;
+            (address, into) = (address + copied as u64, &mut into[copied..]);
         }
-        let (_, words) = self.pages.iter().find(|&&(known, _)| known == page)?;
-        Some(u64::from_ne_bytes(words[index]))
+        Some(())
+    }
+
+    fn page(&mut self, address: u64) -> Option<&[u8]> {
+        if !self.pages.iter().any(|&(known, _)| known == address) {
+            let mut bytes = vec![0; PAGE_BYTES as usize];
+            self.file.read_exact_at(&mut bytes, address).ok()?;
+            self.pages.truncate(CACHED_PAGES - 1);
+            self.pages.push_front((address, bytes));
+        }
+        self.pages.iter().find(|&&(known, _)| known == address).map(|(_, bytes)| &**bytes)
     }
 }

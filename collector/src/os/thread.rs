@@ -1,8 +1,11 @@
-//! Thread ids, signal masks and locks.
+//! Thread ids and states, signal masks and locks.
 
 use cuwake_format::ThreadId;
 use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::time::ClockId;
 use std::cell::Cell;
+use std::fs::File;
+use std::io::Read;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 use std::{io, thread};
@@ -20,6 +23,33 @@ pub fn current_id() -> ThreadId {
     let id = ID.get().unwrap_or_else(|| ThreadId(nix::unistd::gettid().as_raw().cast_unsigned()));
     ID.set(Some(id));
     id
+}
+
+/// Whether a thread sleeps in the kernel.
+pub enum Blocking {
+    No,
+    OnFutex(usize),
+    Otherwise,
+}
+
+/// `None` if the thread has ended, or if the kernel does not tell, as gVisor does not.
+pub fn blocking_of(thread: ThreadId) -> Option<Blocking> {
+    let mut bytes = [0; 256];
+    let length =
+        File::open(format!("/proc/self/task/{thread}/syscall")).ok()?.read(&mut bytes).ok()?;
+    let mut words = str::from_utf8(&bytes[..length]).ok()?.split_whitespace();
+    Some(match words.next()? {
+        "running" => Blocking::No,
+        number if number.parse() == Ok(libc::SYS_futex) => {
+            Blocking::OnFutex(usize::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?)
+        }
+        _ => Blocking::Otherwise,
+    })
+}
+
+/// How long the calling thread has run.
+pub fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Into::into).unwrap_or_default()
 }
 
 /// A forked child must call this, because its thread has a new id.

@@ -25,8 +25,7 @@ static HOOKS: [OnceLock<(Before, usize)>; TRAMPOLINES.len()] = [const { OnceLock
 pub fn call_before(hooks: &[(&str, Before)]) -> io::Result<()> {
     let mut targets = HashMap::default();
     elf::for_each_object(|object| {
-        let file = object.file_name();
-        if !file.starts_with(b"libc.so") && !file.starts_with(b"libdl.so") {
+        if !object.is_c_library() {
             return;
         }
         for export in object.exports() {

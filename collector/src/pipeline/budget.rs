@@ -1,4 +1,4 @@
-//! The memory that CUPTI's buffers and the queue of records share. Its thresholds are in eighths, of which the
+//! The memory that CUPTI's buffers, the queue of records and the sources share. Its thresholds are in eighths, of which the
 //! last is left for free buffers.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -11,11 +11,14 @@ pub struct Budget {
     /// The buffers that CUPTI holds, and those that wait for the drain thread.
     pub buffer_bytes: AtomicUsize,
     pub queue_bytes: AtomicUsize,
+    /// What the sources keep in their own tables, which may be one eighth.
+    pub source_bytes: AtomicUsize,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { limit: INITIAL_LIMIT.into(), buffer_bytes: 0.into(), queue_bytes: 0.into() }
+        let (buffer_bytes, queue_bytes, source_bytes) = Default::default();
+        Self { limit: INITIAL_LIMIT.into(), buffer_bytes, queue_bytes, source_bytes }
     }
 }
 
@@ -29,12 +32,20 @@ impl Budget {
     }
 
     pub fn eighths_used(&self) -> usize {
-        (self.buffer_bytes.load(SeqCst) + self.queue_bytes.load(SeqCst)) * 8 / self.limit()
+        (self.bytes_beside_queue() + self.queue_bytes.load(SeqCst)) * 8 / self.limit()
     }
 
     /// Whether a queue of this size fits beside the buffers.
     pub fn has_room_for_queue(&self, bytes: usize) -> bool {
         let eighth = self.limit() / 8;
-        bytes <= 5 * eighth && bytes + self.buffer_bytes.load(SeqCst) <= 7 * eighth
+        bytes <= 5 * eighth && bytes + self.bytes_beside_queue() <= 7 * eighth
+    }
+
+    pub fn limit_of_sources(&self) -> usize {
+        self.limit() / 8
+    }
+
+    fn bytes_beside_queue(&self) -> usize {
+        self.buffer_bytes.load(SeqCst) + self.source_bytes.load(SeqCst)
     }
 }

@@ -10,6 +10,7 @@ use crate::os::stderr;
 use crate::os::worker::Worker;
 use crossbeam_channel::{Receiver, unbounded};
 use cupti_sys::CUptiResult;
+use cuwake_format::internal::Row;
 use cuwake_format::{Activity, Encoder, Heartbeat, LossCause, Metadata, Status};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -23,8 +24,13 @@ pub trait Annotator: Send {
     /// Runs before each buffer is decoded and after each wake-up, to take in what the source has sent.
     fn update(&mut self);
 
-    /// Returns whether it would do the same to every record of this buffer that differs only in its times and
-    /// ids. If so, the drain thread encodes those records without decoding them or calling this again.
+    /// For a call or a graph node, a number that differs between those that it would annotate differently.
+    fn variant(&self, _row: &Row) -> u64 {
+        0
+    }
+
+    /// Returns whether it would do the same to every record of this buffer and variant that differs only in its times
+    /// and ids. If so, the drain thread encodes those records without decoding them or calling this again.
     fn annotate(&mut self, record: &mut Activity, log: &mut Encoder) -> io::Result<bool>;
 }
 
@@ -86,8 +92,8 @@ impl Drain {
                 buffer.calibrate(self.cupti, &mut clocks);
                 self.encode_buffer(buffer)?;
             }
-            self.encode_queue()?;
             self.annotators.iter_mut().for_each(|annotator| annotator.update());
+            self.encode_queue()?;
             let was_flushed =
                 commands.iter().any(|it| matches!(it, Command::Write(flush) if flush.is_periodic));
             for command in commands {
@@ -202,7 +208,8 @@ impl Drain {
     /// Returns false if the record must be decoded, as an untimed one always must.
     #[inline(always)]
     fn encode_repeat(&mut self, record: &[u8], window: u32) -> bool {
-        self.repeats.find(record).is_some_and(|(shape, row)| self.log.push_row(window, shape, row))
+        let found = self.repeats.find(record, |row| variant(&self.annotators, row));
+        found.is_some_and(|(shape, row)| self.log.push_row(window, shape, row))
     }
 
     #[inline(never)]
@@ -219,7 +226,9 @@ impl Drain {
                     can_repeat &= annotator.annotate(&mut activity, &mut self.log.encoder)?;
                 }
                 let shape = self.log.push(window.map(|open| open.index), &activity, status)?;
-                shape.filter(|_| can_repeat).inspect(|&shape| self.repeats.insert(record, shape));
+                if let Some(shape) = shape.filter(|_| can_repeat) {
+                    self.repeats.insert(record, |row| variant(&self.annotators, row), shape);
+                }
             }
             Decoded::Device(device) => self.log.encoder.push_metadata(&Metadata::Device(device))?,
             Decoded::Unknown => self.log.add_loss(LossCause::NotUnderstood, Some(1)),
@@ -283,4 +292,9 @@ impl Drain {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn variant(annotators: &[Box<dyn Annotator>], row: &Row) -> u64 {
+    annotators.iter().fold(0, |sum, annotator| sum.rotate_left(1) ^ annotator.variant(row))
 }

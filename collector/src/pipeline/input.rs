@@ -60,7 +60,7 @@ pub struct Pipeline {
     pub totals: Totals,
     pub(super) queue: Queue,
     pub(super) drain: OnceLock<DrainHandle>,
-    budget: &'static Budget,
+    pub budget: &'static Budget,
     warnings: Mutex<BTreeSet<String>>,
     /// The process in which the recording has started, or 0.
     recording_pid: AtomicU32,

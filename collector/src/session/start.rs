@@ -220,8 +220,15 @@ impl Session {
         if cupti_records_nvtx {
             activity.start_with_cuda(settings.level);
         }
-        let windows =
-            Windows::new(pipeline, cupti, state.sharing, self.ranges, activity, other_profiler);
+        let windows = Windows::new(
+            pipeline,
+            cupti,
+            state.sharing,
+            self.ranges,
+            sources,
+            activity,
+            other_profiler,
+        );
         let recording = leak(Recording {
             level: settings.level,
             disk,

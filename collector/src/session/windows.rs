@@ -8,6 +8,7 @@ use crate::cuda::{Cupti, clock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::stderr::PrintOnce;
 use crate::pipeline::{OpenWindow, Pipeline};
+use crate::sources::Source;
 use crate::sources::activity::ActivityKinds;
 use crate::sources::other_profilers::{OtherProfiler, Sharing};
 use crate::sources::ranges::Ranges;
@@ -19,6 +20,7 @@ pub struct Windows {
     cupti: &'static Cupti,
     sharing: &'static Sharing,
     ranges: &'static Ranges,
+    sources: &'static [&'static dyn Source],
     activity: ActivityKinds,
     other_profiler: Option<OtherProfiler>,
     /// The last time at which CUPTI was seen to be ours.
@@ -41,6 +43,7 @@ impl Windows {
         cupti: &'static Cupti,
         sharing: &'static Sharing,
         ranges: &'static Ranges,
+        sources: &'static [&'static dyn Source],
         activity: ActivityKinds,
         other_profiler: Option<OtherProfiler>,
     ) -> Self {
@@ -50,6 +53,7 @@ impl Windows {
             cupti,
             sharing,
             ranges,
+            sources,
             activity,
             other_profiler,
             owned_at: clock::now(),
@@ -289,6 +293,9 @@ impl Windows {
         if let Some(next) = next.as_ref().filter(|_| self.other_profiler.is_none()) {
             self.activity.set(Some(next.level));
             self.warn_of_refusals();
+        }
+        if let Some(next) = &next {
+            self.sources.iter().for_each(|source| source.prepare_window(next.level));
         }
         let now = clock::now();
         let next = next.map(|next| Window {

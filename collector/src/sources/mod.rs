@@ -15,6 +15,7 @@ pub mod nvtx;
 pub mod other_profilers;
 pub mod ranges;
 mod source;
+mod stacks;
 
 pub use source::{Context, Poll, Source, Start};
 
@@ -29,6 +30,7 @@ pub fn create_all(
         dependencies::Dependencies::new(context),
         device_graphs::DeviceGraphs::new(context),
         kernel_names::KernelNames::new(context),
+        stacks::Stacks::new(context, &nvtx.open_ranges),
         clock_probes::ClockProbes::new(context),
         clock_samples::ClockSamples::new(context),
         nccl,

@@ -6,7 +6,7 @@ use crate::cuda::calls::Calls;
 use crate::cuda::subscription::Subscription;
 use crate::pipeline::Pipeline;
 use crate::pipeline::drain::Annotator;
-use cuwake_format::Process;
+use cuwake_format::{Level, Process};
 use cuwake_settings::Settings;
 
 /// A source pushes records into the [`Pipeline`]: from CUPTI's callbacks, from [`poll`](Self::poll), or from a
@@ -22,6 +22,9 @@ pub trait Source: Sync {
 
     /// Runs once, when the pipeline takes records and before the first capture window opens.
     fn start(&'static self, _start: &mut Start) {}
+
+    /// Runs just before a capture window opens, on the thread that opens it.
+    fn prepare_window(&self, _level: Level) {}
 
     /// Runs on the flush thread, after a flush and before its records are written. It must return quickly.
     fn poll(&self, _reason: Poll) {}

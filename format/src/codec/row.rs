@@ -4,6 +4,7 @@
 use crate::codec::names::{NameList, NameNumbers};
 use crate::model::activity::*;
 use crate::model::name::Name;
+use crate::model::stack::Stack;
 use crate::model::values::*;
 use crate::model::word::Word;
 use std::num::NonZeroU64;
@@ -40,6 +41,15 @@ impl Field for Option<Name> {
     }
     fn read(row: &mut RowReader) -> Self {
         row.names.get(u64::read(row))
+    }
+}
+
+impl Field for Option<Stack> {
+    fn write(&self, row: &mut RowWriter) {
+        row.words.push(self.as_ref().map_or(0, |stack| row.names.number_of_stack(stack)));
+    }
+    fn read(row: &mut RowReader) -> Self {
+        row.names.stack(u64::read(row))
     }
 }
 

@@ -31,6 +31,7 @@ enum MetadataKey {
     Window(u32),
     Clock,
     Heartbeat,
+    DroppedStacks,
     Communicator(CommunicatorId),
     /// The one loss that can last.
     OtherProfiler,
@@ -53,6 +54,7 @@ impl SegmentState {
             Metadata::Window(window) => MetadataKey::Window(window.index % RECENT_WINDOWS),
             Metadata::Clock(_) => MetadataKey::Clock,
             Metadata::Heartbeat(_) => MetadataKey::Heartbeat,
+            Metadata::DroppedStacks(_) => MetadataKey::DroppedStacks,
             Metadata::Loss(Loss { cause: LossCause::OtherProfiler, end_ns, .. }) => {
                 if end_ns.is_some() {
                     self.metadata.remove(&MetadataKey::OtherProfiler);

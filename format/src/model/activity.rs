@@ -3,6 +3,7 @@
 //! The order of the fields is the order of the columns on disk: only ever append one.
 
 use crate::model::name::Name;
+use crate::model::stack::Stack;
 use crate::model::values::*;
 use std::num::NonZeroU64;
 
@@ -32,6 +33,9 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         times_estimated: bool = Shape,
         /// The blocks in each thread block cluster, if it was launched with clusters.
         cluster: Option<[u32; 3]> = Shape,
+        /// Where a graph node was captured or added to its graph.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stack: Option<Stack> = Shape,
     }
 
     /// A copy's run on a device, or that of a batch of copies.
@@ -60,6 +64,9 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         times_estimated: bool = Shape,
         /// How many copies the driver ran as one batch. `bytes` and the times are those of them all.
         copies: Count = Shape,
+        /// Where a graph node was captured or added to its graph.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stack: Option<Stack> = Shape,
     }
 
     /// A memset's run on a device.
@@ -79,6 +86,9 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         /// Its times are from the device's raw timestamps, read while CUPTI held the record back.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         times_estimated: bool = Shape,
+        /// Where a graph node was captured or added to its graph.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stack: Option<Stack> = Shape,
     }
 
     /// A runtime or driver call on a host thread.
@@ -91,6 +101,8 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         /// As CUPTI gave it, with suffixes such as `_v7000`.
         name: Option<Name> = Shape,
         return_code: u32 = Shape,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stack: Option<Stack> = Shape,
     }
 
     /// An NVTX mark, or one end of a range.
@@ -254,6 +266,19 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         /// How a wait compares the memory with its value.
         comparison: Option<Comparison> = Shape,
     }
+
+    /// Consecutive samples of one thread that found it in the same state, with the same stack.
+    19 "sample" Sample {
+        /// The times of the first and of the last. The others are evenly spaced between them.
+        start_ns: Timestamp = Start,
+        end_ns: Timestamp = Duration,
+        samples: Count = Delta,
+        thread: ThreadId = Shape,
+        state: ThreadState = Shape,
+        stack: Option<Stack> = Shape,
+        /// The CUDA call that the thread was in, if that is its state.
+        call: Option<Name> = Shape,
+    }
 }}}
 pub(crate) use activities;
 
@@ -373,6 +398,18 @@ impl Activity {
         if let Self::Memcpy(copy) = self { copy.copies.0.get() } else { 1 }
     }
 
+    #[inline]
+    pub fn stack(&self) -> Option<&Stack> {
+        match self {
+            Self::Kernel(Kernel { stack, .. })
+            | Self::Memcpy(Memcpy { stack, .. })
+            | Self::Memset(Memset { stack, .. })
+            | Self::Call(Call { stack, .. })
+            | Self::Sample(Sample { stack, .. }) => stack.as_ref(),
+            _ => None,
+        }
+    }
+
     pub fn mark_times_as_estimated(&mut self) {
         if let Self::Kernel(Kernel { times_estimated, .. })
         | Self::Memcpy(Memcpy { times_estimated, .. })
@@ -388,7 +425,7 @@ impl Activity {
         matches!(self, Self::Context(_) | Self::Stream(_) | Self::ObjectName(_))
     }
 
-    /// Roughly the memory that holding this record takes. Only the names that a program can
+    /// Roughly the memory that holding this record takes. Only the names and stacks that a program can
     /// make up as it runs count: the others are few, and shared.
     #[doc(hidden)]
     pub fn footprint(&self) -> usize {
@@ -398,6 +435,7 @@ impl Activity {
                 Self::Marker(marker) => length(&marker.name) + length(&marker.domain),
                 Self::ObjectName(named) => length(&named.name),
                 Self::Timer(timer) => length(&timer.name) + length(&timer.delay_name),
+                Self::Sample(Sample { stack: Some(stack), .. }) => size_of_val(stack.frames()),
                 _ => 0,
             }
     }
@@ -412,6 +450,7 @@ impl Activity {
             | Self::Replay(Replay { start_ns, end_ns, .. })
             | Self::Call(Call { start_ns, end_ns, .. })
             | Self::Synchronization(Synchronization { start_ns, end_ns, .. })
+            | Self::Sample(Sample { start_ns, end_ns, .. })
             | Self::Overhead(Overhead { start_ns, end_ns, .. }) => [start_ns, end_ns],
             Self::Marker(Marker { time_ns, .. })
             | Self::Event(Event { time_ns, .. })
@@ -436,6 +475,7 @@ impl Activity {
             | Self::Replay(Replay { start_ns, end_ns, .. })
             | Self::Call(Call { start_ns, end_ns, .. })
             | Self::Synchronization(Synchronization { start_ns, end_ns, .. })
+            | Self::Sample(Sample { start_ns, end_ns, .. })
             | Self::Overhead(Overhead { start_ns, end_ns, .. }) => [*start_ns, *end_ns] = times,
             Self::Marker(Marker { time_ns, .. })
             | Self::Event(Event { time_ns, .. })

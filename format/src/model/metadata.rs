@@ -20,6 +20,7 @@ pub enum Metadata {
     Warning(Warning),
     RoundTrip(RoundTrip),
     Communicator(Communicator),
+    DroppedStacks(DroppedStacks),
 }
 
 /// Who was recorded, and with what.
@@ -246,6 +247,15 @@ pub enum LossCause {
     /// A cause that a later cuwake added.
     #[serde(other)]
     Other,
+}
+
+/// How many stacks the collector has dropped since the process started. Their records are in the log without them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DroppedStacks {
+    /// Those of calls and graph nodes, which found the memory for stacks full or waited too long for their symbols.
+    pub stacks: u64,
+    /// The samples that could not be read, as when a thread ended meanwhile.
+    pub samples: u64,
 }
 
 /// Something that went wrong in the collector.

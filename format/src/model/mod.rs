@@ -5,5 +5,6 @@ pub mod calls;
 pub mod metadata;
 pub mod name;
 mod secrets;
+pub mod stack;
 pub mod values;
 pub mod word;

@@ -106,6 +106,8 @@ hashes! {
     CommunicatorId;
     /// Stands for one boot of one host.
     ClockId;
+    /// Stands for the frames of a [`Stack`](crate::Stack).
+    StackId;
 }
 
 impl Word for CommunicatorId {
@@ -255,6 +257,20 @@ codes! {
         ALL_TO_ALL = 16 => "all_to_all",
         GATHER = 17 => "gather",
         SCATTER = 18 => "scatter",
+    }
+    /// What a [`Frame`](crate::Frame) is. A range is an NVTX range that was open when a graph node was captured.
+    FrameKind {
+        PYTHON = 1 => "python",
+        NATIVE = 2 => "native",
+        RANGE = 3 => "range",
+    }
+    /// What a thread was doing when it was [sampled](crate::Sample).
+    ThreadState {
+        RUNNING = 1 => "running",
+        WAITING_FOR_GIL = 2 => "waiting_for_gil",
+        COLLECTING_GARBAGE = 3 => "collecting_garbage",
+        BLOCKED = 4 => "blocked",
+        IN_CUDA_CALL = 5 => "in_cuda_call",
     }
     OverheadCause {
         DRIVER_COMPILER = 1 => "driver_compiler",

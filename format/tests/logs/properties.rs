@@ -27,6 +27,19 @@ impl Draw {
         let length = self.maybe(|length| length as usize)?;
         Some(Name::new(&self.1[..length.min(self.1.len())]))
     }
+    /// Its frames share some of their fields, and some are the same.
+    fn stack(&mut self) -> Option<Stack> {
+        let (depth, name) = (self.maybe(|depth| depth % 5)?, self.name());
+        let frame = |index: u32| Frame {
+            kind: FrameKind(index % 3),
+            function: name.clone(),
+            file: (index > 0).then(|| "file".into()),
+            line: (depth % 2 == 0).then_some(index % 3),
+            module: name.clone().filter(|_| depth > 2),
+            address: (index == 1).then_some(depth),
+        };
+        Some(Stack::new((0..depth).map(|index| frame(index).into())))
+    }
 }
 
 #[rustfmt::skip]
@@ -40,20 +53,21 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
             start_ns, end_ns, correlation, device, context, stream, graph, graph_node, name,
             grid: [d.narrow(), d.narrow(), d.narrow()], block: [d.narrow(), d.narrow(), d.narrow()],
             registers_per_thread: d.narrow(), static_shared_bytes: d.narrow(), dynamic_shared_bytes: d.narrow(),
-            times_estimated: d.wide() > 1, cluster: d.maybe(|x| [x, 1, 2]),
+            times_estimated: d.wide() > 1, cluster: d.maybe(|x| [x, 1, 2]), stack: d.stack(),
         }.into(),
         1 => Memcpy {
             start_ns, end_ns, correlation, device, context, stream, graph, graph_node, bytes,
             direction: Direction(d.narrow()), source: Memory(d.narrow()), destination: Memory(d.narrow()),
             async_call: d.wide() > 1, source_device: d.maybe(DeviceId), source_context: d.maybe(ContextId),
             destination_device: d.maybe(DeviceId), destination_context: d.maybe(ContextId), times_estimated: d.wide() > 1,
-            copies: Count::new(d.wide()),
+            copies: Count::new(d.wide()), stack: d.stack(),
         }.into(),
         2 => Memset {
             start_ns, end_ns, correlation, device, context, stream, graph, graph_node, bytes,
             value: d.narrow(), memory: Memory(d.narrow()), async_call: d.wide() > 1, times_estimated: d.wide() > 1,
+            stack: d.stack(),
         }.into(),
-        3 => Call { start_ns, end_ns, correlation, thread, name, api: Api(d.narrow()), return_code: d.narrow() }.into(),
+        3 => Call { start_ns, end_ns, correlation, thread, name, api: Api(d.narrow()), return_code: d.narrow(), stack: d.stack() }.into(),
         4 => Marker { time_ns, id, thread, name, edge: Edge(d.narrow()), domain: d.name() }.into(),
         5 => MarkerData {
             id, category: d.narrow(), color: d.maybe(|color| color),
@@ -89,6 +103,9 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
             correlation, context, stream, action: StreamAction(d.narrow()), address: d.nonzero(), value: d.wide(),
             comparison: d.maybe(Comparison),
         }.into(),
+        17 => Sample {
+            start_ns, end_ns, thread, samples: Count::new(d.wide()), state: ThreadState(d.narrow()), stack: d.stack(), call: name,
+        }.into(),
         _ => ObjectName {
             name, object: Object(d.narrow()), thread: d.maybe(ThreadId),
             device: d.maybe(DeviceId), context: d.maybe(ContextId), stream: d.maybe(StreamId),
@@ -99,7 +116,7 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
 /// Up to three records of one kind that differ only in times and ids, so that shapes repeat.
 fn activities() -> impl Strategy<Value = Vec<Activity>> {
     let word = prop_oneof![3 => 0..5u64, 1 => Just(u64::MAX), 1 => Just(u32::MAX.into()), 2 => any::<u64>()];
-    (0..18u8, vec(vec(word.clone(), 4), 1..4), vec(word, 22), vec(any::<u8>(), 0..8)).prop_map(
+    (0..19u8, vec(vec(word.clone(), 4), 1..4), vec(word, 24), vec(any::<u8>(), 0..8)).prop_map(
         |(kind, varying, shared, text)| {
             let draw = |varying: Vec<u64>| {
                 Draw([varying, shared.clone()].concat().into_iter(), text.clone())

@@ -2,8 +2,8 @@
 
 use super::appender::Appender;
 use super::{FromRows, Target};
-use crate::source::{CallRow, DetailRow, NvtxEvent, OperationRow, RangeRow, Rows};
-use cuwake_analysis::{Class, Payload, Span};
+use crate::source::{CallRow, DetailRow, NvtxEvent, OperationRow, RangeRow, Rows, SiteRef};
+use cuwake_analysis::{Class, Location, Payload, Span};
 use cuwake_format::{Activity, Name, Timestamp, duration_ns};
 
 pub(super) const TABLES: &[(&str, FromRows)] = &[
@@ -20,6 +20,8 @@ pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("syncs", syncs),
     ("allocations", allocations),
     ("overheads", overheads),
+    ("stacks", stacks),
+    ("frames", frames),
 ];
 
 /// Selects the rows whose `$record` is of one kind, and pairs each with that record.
@@ -39,6 +41,10 @@ fn shape<'a>(row: &OperationRow<'a>) -> &'a Activity {
 
 fn text(name: &Option<Name>) -> Option<&[u8]> {
     name.as_ref().map(Name::as_bytes)
+}
+
+fn number_of(site: Option<SiteRef>) -> Option<u64> {
+    site.map(|it| it.number as u64)
 }
 
 fn add_times<'a, Row>(table: &mut Appender<'a, Row>, times: impl Fn(&Row) -> [Timestamp; 2]) {
@@ -97,6 +103,7 @@ fn kernels(target: Target, rows: &Rows) {
     for (axis, name) in ["cluster_x", "cluster_y", "cluster_z"].into_iter().enumerate() {
         table.integer(name, |(_, it)| it.cluster.map(|cluster| cluster[axis]));
     }
+    table.integer("stack", |(row, _)| number_of(row.site));
 }
 
 fn memcpys(target: Target, rows: &Rows) {
@@ -111,6 +118,7 @@ fn memcpys(target: Target, rows: &Rows) {
     table.integer("source_device", |(_, it)| it.source_device);
     table.integer("destination_device", |(_, it)| it.destination_device);
     table.integer("copies", |(_, it)| it.copies.0.get());
+    table.integer("stack", |(row, _)| number_of(row.site));
 }
 
 fn memsets(target: Target, rows: &Rows) {
@@ -121,11 +129,12 @@ fn memsets(target: Target, rows: &Rows) {
     table.integer("value", |(_, it)| it.value);
     table.code("memory", |(_, it)| it.memory);
     table.flag("async_call", |(_, it)| it.async_call);
+    table.integer("stack", |(row, _)| number_of(row.site));
 }
 
 fn graphs(target: Target, rows: &Rows) {
     let rows = of_kind!(Replay, rows.operations, shape);
-    operations(target, &rows);
+    operations(target, &rows).integer("stack", |(row, _)| number_of(row.site));
 }
 
 fn calls(target: Target, rows: &Rows) {
@@ -138,6 +147,7 @@ fn calls(target: Target, rows: &Rows) {
     table.integer("return_code", |row| row.caller.return_code);
     table.flag("nested", |row| row.caller.is_nested);
     add_innermost_range(&mut table, |row| Some(row));
+    table.integer("stack", |row| number_of(row.site));
 }
 
 fn add_attributes<'a, Row>(table: &mut Appender<'a, Row>, nvtx: impl Fn(&'a Row) -> &'a NvtxEvent) {
@@ -257,4 +267,33 @@ fn overheads(target: Target, rows: &Rows) {
     table.integer("correlation", |(_, it)| it.correlation);
     table.code("cause", |(_, it)| it.cause);
     table.integer("thread", |(_, it)| it.thread);
+}
+
+fn stacks(target: Target, rows: &Rows) {
+    let mut table = target.add(&rows.new_sites, |_| (None, None));
+    table.integer("stack", |&it| number_of(Some(it)));
+    table.text("file", |it| it.site.location.as_ref()?.file.as_ref());
+    table.integer("line", |it| it.site.location.as_ref().and_then(|it| it.line));
+    table.text("function", |it| it.site.location.as_ref()?.function.as_ref());
+    table.flag("inferred", |it| it.site.location.as_ref().is_some_and(|it| it.inferred));
+    table.text("operator", |it| it.site.operator.as_ref());
+}
+
+fn frames(target: Target, rows: &Rows) {
+    let frames = rows.new_sites.iter().flat_map(|&it| {
+        it.site.stack.frames().iter().zip(0u32..).map(move |(frame, depth)| (it, depth, frame))
+    });
+    let (rows, mut functions) = (Vec::from_iter(frames), foldhash::HashMap::default());
+    rows.iter().for_each(|row| {
+        _ = functions.entry(row.2).or_insert_with(|| Location::of_frame(row.2).function)
+    });
+    let mut table = target.add(&rows, |_| (None, None));
+    table.integer("stack", |row| number_of(Some(row.0)));
+    table.integer("depth", |row| row.1);
+    table.code("kind", |row| row.2.kind);
+    table.name("file", |row| text(&row.2.file));
+    table.integer("line", |row| row.2.line);
+    table.name("function", |row| functions[row.2].as_ref().map(String::as_bytes));
+    table.name("module", |row| text(&row.2.module));
+    table.flag("inferred", |row| (row.1 as usize) < row.0.site.inferred_frames);
 }

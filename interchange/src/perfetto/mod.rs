@@ -9,11 +9,11 @@ mod wire;
 use crate::metadata_events::{self, MetadataEvent};
 use crate::source::{
     self, CallRow, Error, IndexedLog, LogSummary, NvtxEvent, OperationRow, OperationShape,
-    RangeRow, Request, Rows, Source, Writer, Written,
+    RangeRow, Request, Rows, SiteRef, Source, Writer, Written,
 };
 use cuwake_analysis::{Payload, Span};
 use cuwake_format::{Activity, Name};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use sequence::{Event, Flow, Sequence, Template, Value};
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -57,30 +57,35 @@ impl<W: Write> PerfettoTrace<W> {
         let pid =
             summary.process.pid.try_into().ok().filter(is_free).unwrap_or(FIRST_SPARE_PID + count);
         self.pids.insert(pid);
-        Ok(Process { tracks: Tracks::begin(&mut sequence, summary, pid), sequence })
+        Ok(Process {
+            tracks: Tracks::begin(&mut sequence, summary, pid),
+            sequence,
+            stacks: HashMap::default(),
+        })
     }
 }
 
 struct Process<W> {
     sequence: Sequence<W>,
     tracks: Tracks,
+    /// The text of each stack, by the number of its call site.
+    stacks: HashMap<usize, String>,
 }
 
-/// Caches the template and track of the calls or operations of one batch, indexed by the number that alike rows share.
+/// Caches the template and track of the calls or operations of one batch, by the number that alike rows share and
+/// that of their call site.
 #[derive(Default)]
-struct TemplateCache(Vec<Option<(Template, TrackIndex)>>);
+struct TemplateCache(HashMap<(usize, Option<usize>), (Template, TrackIndex)>);
 
 impl TemplateCache {
     #[inline]
     fn get(
         &mut self,
         number: usize,
+        site: Option<SiteRef>,
         new: impl FnOnce() -> (Template, TrackIndex),
     ) -> &(Template, TrackIndex) {
-        if number >= self.0.len() {
-            self.0.resize_with(number + 1, || None);
-        }
-        self.0[number].get_or_insert_with(new)
+        self.0.entry((number, site.map(|it| it.number))).or_insert_with(new)
     }
 }
 
@@ -157,7 +162,8 @@ impl<W: Write> Process<W> {
         let (mut cache, mut flows) = (TemplateCache::default(), Vec::new());
         for row in &rows.calls {
             let Some(span) = row.span() else { continue };
-            let (template, track) = cache.get(row.call.caller_index(), || self.call_template(row));
+            let (template, track) =
+                cache.get(row.call.caller_index(), row.site, || self.call_template(row));
             let operations = rows.operations[row.operations.clone()].iter();
             flows.clear();
             flows.extend(
@@ -173,11 +179,11 @@ impl<W: Write> Process<W> {
     #[cold]
     fn call_template(
         &mut self,
-        CallRow { caller, readable_name, .. }: &CallRow,
+        CallRow { caller, readable_name, site, .. }: &CallRow,
     ) -> (Template, TrackIndex) {
         let return_code = Some(caller.return_code.into()).filter(|&code| code != 0);
-        let template =
-            self.sequence.event("call", readable_name).number("return_code", return_code).end();
+        self.sequence.event("call", readable_name).number("return_code", return_code);
+        let template = self.end_with_site(*site);
         (template, self.tracks.index(Track::Calls(caller.thread)))
     }
 
@@ -186,7 +192,7 @@ impl<W: Write> Process<W> {
         &mut self,
         category: &str,
         name: &str,
-        shape: &OperationShape,
+        &OperationRow { shape, site, .. }: &OperationRow,
     ) -> Template {
         let event = self.sequence.event(category, name);
         event
@@ -213,7 +219,21 @@ impl<W: Write> Process<W> {
             }
             _ => event,
         };
-        event.end()
+        self.end_with_site(site)
+    }
+
+    /// Ends the template. Its texts are interned, so a stack takes room only once.
+    fn end_with_site(&mut self, site: Option<SiteRef>) -> Template {
+        if let Some(SiteRef { site, number }) = site {
+            let frames =
+                || Vec::from_iter(site.summary().iter().rev().map(ToString::to_string)).join("\n");
+            self.sequence
+                .text("location", site.location.as_ref().map(ToString::to_string).as_deref())
+                .flag("inferred", site.location.as_ref().is_some_and(|it| it.inferred))
+                .text("operator", site.operator.as_deref())
+                .text("stack", &**self.stacks.entry(number).or_insert_with(frames));
+        }
+        self.sequence.end()
     }
 
     fn add_operations(&mut self, source: &Source, rows: &[OperationRow]) -> io::Result<()> {
@@ -235,9 +255,9 @@ impl<W: Write> Process<W> {
             });
             let flows = flow.as_slice();
             if let Some(span) = row.span() {
-                let (template, track) = cache.get(shape.number, || {
+                let (template, track) = cache.get(shape.number, row.site, || {
                     let template =
-                        self.operation_template(record.kind(), &named_type.readable_name, shape);
+                        self.operation_template(record.kind(), &named_type.readable_name, row);
                     (template, self.tracks.index(Track::Stream(device, stream)))
                 });
                 self.slice_of(source, Event { template, numbers, flows }, *track, span)?;
@@ -246,7 +266,7 @@ impl<W: Write> Process<W> {
                 let template = &self.operation_template(
                     state,
                     &format!("{state}: {}", named_type.readable_name),
-                    shape,
+                    row,
                 );
                 let track = Track::Unfinished(device, stream);
                 self.instant(source, Event { template, numbers, flows }, track, time_ns)?;

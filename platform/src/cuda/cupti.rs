@@ -4,6 +4,7 @@ use crate::os::library::{c_text, file_holding};
 use cupti_sys::*;
 use cuwake_format::{ContextId, DeviceId, StreamId, Timestamp};
 use std::ffi::c_void;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
@@ -269,6 +270,16 @@ impl Cupti {
         unsafe { call!(self.cuptiGetContextId(ptr::with_exposed_provenance_mut(context), &mut id)) }
             .ok()
             .map(|()| ContextId(id))
+    }
+
+    /// The id that the records of this node's operations have.
+    ///
+    /// # Safety
+    /// The node must be alive, as it is in a callback about it.
+    pub unsafe fn graph_node_id(&self, node: CUgraphNode) -> Option<NonZeroU64> {
+        let mut id = 0;
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.cuptiGetGraphNodeId(node, &mut id)) }.ok().and(NonZeroU64::new(id))
     }
 
     pub fn device_id(&self, context: usize) -> Option<DeviceId> {

@@ -1,5 +1,6 @@
 // Small programs that a profiler easily gets wrong. Usage: faults NAME
 #include <cuda.h>
+#include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
 #include "common.cuh"
@@ -23,7 +24,7 @@ template <> struct Boxes<0> { using type = float; };
 template <class T> __global__ void nested() {}
 
 void launch(cudaStream_t stream, int count) {
-    while (count--) work<<<1, 1, 0, stream>>>(2);
+    while (count--) work<<<1, 1, 0, stream>>>(2);  // launch
 }
 
 // Each kernel has a module of its own, which is unloaded before the next is loaded.
@@ -168,6 +169,23 @@ void leak() {
     }
 }
 
+void captured() {
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    CHECK(cudaStreamCreate(&stream) || cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    nvtxRangePushA("encoder");
+    launch(stream, 3);
+    nvtxRangePop();
+    nvtxRangePushA("decoder");
+    launch(stream, 5);
+    nvtxRangePop();
+    CHECK(cudaStreamEndCapture(stream, &graph) || cudaGraphInstantiate(&executable, graph) || cudaGraphDestroy(graph));
+    nvtxRangePushA("replays");
+    for (int replay = 0; replay < 7; replay++) CHECK(cudaGraphLaunch(executable, stream));
+    nvtxRangePop();
+}
+
 int main(int argc, char **argv) {
     CHECK(cudaFree(nullptr));
     int status = run_named(
@@ -184,6 +202,7 @@ int main(int argc, char **argv) {
             {"prefetch", prefetch},
             {"nested", [] { nested<Boxes<40>::type><<<1, 1>>>(); }},
             {"leak", leak},
+            {"captured", captured},
         },
         argc, argv);
     CHECK(cudaDeviceSynchronize());

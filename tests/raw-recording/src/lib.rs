@@ -9,6 +9,7 @@
 //! | 2 | a `u64` pointer, then the text that it pointed to, ahead of the first buffer that uses it |
 
 pub mod layout;
+pub mod simulation;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};

@@ -1,5 +1,6 @@
 //! Work for the stand-in driver's simulated GPU.
 
+use crate::nvtx;
 use anyhow::{Result, bail};
 use libloading::{Library, Symbol};
 use std::ffi::{CString, c_char, c_int};
@@ -57,6 +58,28 @@ pub fn launch_from_threads(count: usize) {
     let all_alive = Barrier::new(count);
     let launcher = || (launch("brief,1,0").unwrap(), all_alive.wait());
     thread::scope(|scope| (0..count).for_each(|_| _ = scope.spawn(launcher)));
+}
+
+pub fn replay_graph() -> Result<()> {
+    #[inline(never)]
+    fn capture_decoder() -> Result<()> {
+        in_range("decoder", || launch("node,10,1,5"))
+    }
+    fn in_range(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        nvtx::push(name).and_then(|()| work()).map(|()| nvtx::pop())
+    }
+    let call = |function: &str, first: usize, second: usize| -> Result<()> {
+        // SAFETY: each function named takes these two words, and ignores any more.
+        unsafe { DRIVER.get::<extern "C" fn(usize, usize) -> c_int>(function) }?(first, second);
+        Ok(())
+    };
+    let (stream, mut graph, mut executable) = (0x1000, 0usize, 0usize);
+    call("cuStreamBeginCapture_v2", stream, 0)?;
+    in_range("encoder", || launch("node,10,1,3"))?;
+    capture_decoder()?;
+    call("cuStreamEndCapture", stream, (&raw mut graph).expose_provenance())?;
+    call("cuGraphInstantiateWithFlags", (&raw mut executable).expose_provenance(), graph)?;
+    in_range("replays", || (0..7).try_for_each(|_| call("cuGraphLaunch", executable, stream)))
 }
 
 pub fn keep_launching() {

@@ -28,6 +28,7 @@
 //! | `sync`, `reset` | waits for the simulated GPU, or resets it |
 //! | `launchers=N` | runs that many threads at once, which launch one kernel each |
 //! | `keep-launching` | starts a thread that never lets stream 3 go idle |
+//! | `replay-graph` | captures 3 kernels in the range `encoder` and 5 in `decoder`, and replays them 7 times in `replays` |
 //! | `call=PATH:FUNCTION` | calls a function without arguments |
 //! | `unload=PATH` | closes that library more often than it was opened |
 //! | `reuse-descriptors=PATH` | makes its open files, but for the first three, stand for that one |
@@ -104,6 +105,7 @@ fn perform(action: &str) -> Result<()> {
             ("sync", _) => gpu::call("cuCtxSynchronize")?,
             ("reset", _) => gpu::call("cuDevicePrimaryCtxReset_v2")?,
             ("launchers", count) => gpu::launch_from_threads(count.parse()?),
+            ("replay-graph", _) => gpu::replay_graph()?,
             ("keep-launching", _) => gpu::keep_launching(),
             ("call", place) => {
                 let (path, function) = place.split_once(':').context("PATH:FUNCTION")?;

@@ -8,7 +8,7 @@
 //! | `STAND_IN_REAL_TIME` | play it no faster than it was recorded |
 //! | `STAND_IN_LIVE` | keep the wall clock, for programs that launch on the driver's simulated GPU |
 //! | `STAND_IN_ID_STEP` | count the correlation ids of those launches in such steps |
-//! | `STAND_IN_ARGUMENTS` | allow callbacks on resources, and make those on events and waits with arguments |
+//! | `STAND_IN_ARGUMENTS` | allow callbacks on streams and modules, and make those on events and waits with arguments |
 //! | `STAND_IN_REFUSE` | refuse to enable this kind |
 //! | `STAND_IN_NO_CALLBACKS` | refuse a subscription |
 //! | `STAND_IN_DROPPED` | claim to have dropped this many records |
@@ -75,7 +75,7 @@ fn is_attached() -> bool {
     // SAFETY: it takes two functions.
     let attach: extern "C" fn(*const (), *const ()) -> bool =
         unsafe { of_driver("stand_in_attach") };
-    attach(player::play as _, live::launched as _)
+    attach(player::play as _, live::on_event as _)
 }
 
 /// Most functions begin with this.
@@ -364,7 +364,9 @@ extern "C" fn cuptiEnableCallback(
     domain: CUpti_CallbackDomain,
     id: u32,
 ) -> CUptiResult {
-    if domain == CUPTI_CB_DOMAIN_RESOURCE && option("STAND_IN_ARGUMENTS").is_none() {
+    let is_of_streams = id < CUPTI_CBID_RESOURCE_GRAPH_CREATED;
+    if domain == CUPTI_CB_DOMAIN_RESOURCE && is_of_streams && option("STAND_IN_ARGUMENTS").is_none()
+    {
         return CUPTI_ERROR_NOT_SUPPORTED;
     }
     switch(&mut state().callbacks, (domain, id), on != 0)

@@ -1,6 +1,7 @@
 //! A simulated GPU with one context. A kernel lasts as many microseconds as its first argument says,
 //! on the wall clock.
 
+use raw_recording::simulation::{Event, Kernel};
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -32,11 +33,30 @@ struct Gpu {
     events: Vec<(u64, u64)>,
     /// The stream that is being captured, and whether a call has spoilt that.
     capture: Option<(usize, bool)>,
+    /// A graph's handle is its index plus 1.
+    graphs: Vec<Vec<Node>>,
+}
+
+/// A kernel's name, blocks and microseconds.
+type Node = (&'static CStr, u32, u32);
+
+fn node_id(graph: usize, index: usize) -> usize {
+    graph << 32 | index
+}
+
+fn tell_cupti(event: Event) -> c_int {
+    crate::CUPTI.get().inspect(|(_, on_event)| on_event(event));
+    0
 }
 
 fn gpu() -> MutexGuard<'static, Gpu> {
-    static GPU: Mutex<Gpu> =
-        Mutex::new(Gpu { context_id: 0, streams: Vec::new(), events: Vec::new(), capture: None });
+    static GPU: Mutex<Gpu> = Mutex::new(Gpu {
+        context_id: 0,
+        streams: Vec::new(),
+        events: Vec::new(),
+        capture: None,
+        graphs: Vec::new(),
+    });
     let mut gpu = GPU.lock().unwrap();
     if gpu.streams.is_empty() {
         gpu.streams.push(0);
@@ -55,6 +75,19 @@ impl Gpu {
         let start = if resolve(*idle_at) > now() { *idle_at } else { now() };
         *idle_at = start + nanoseconds;
         start
+    }
+
+    fn run(&mut self, (name, blocks, microseconds): Node, stream: usize, node: usize) -> Kernel {
+        let length = u64::from(microseconds) * 1000;
+        let start = self.enqueue(stream, length);
+        Kernel {
+            name,
+            blocks,
+            stream: (stream / 0x1000) as u32,
+            node,
+            times: [start, start + length],
+            resolve,
+        }
     }
 
     fn event(&mut self, handle: usize) -> &mut u64 {
@@ -144,14 +177,29 @@ exported! {
         kernel: *const c_char, blocks: u32, _y: u32, _z: u32, _threads: u32, _ty: u32, _tz: u32, _shared: u32,
         stream: usize, arguments: &&u32, _extra: usize,
     ) {
-        let mut gpu = gpu();
+        // SAFETY: a kernel is its name, which is never freed.
+        let (mut gpu, node) = (gpu(), (unsafe { CStr::from_ptr(kernel) }, blocks, **arguments));
         if gpu.capture.is_none_or(|(captured, _)| captured != stream) {
-            let length = u64::from(**arguments) * 1000;
-            let start = gpu.enqueue(stream, length);
+            let kernel = gpu.run(node, stream, 0);
             drop(gpu);
-            crate::CUPTI.get().inspect(|(_, launched)| launched(kernel, blocks, (stream / 0x1000) as u32, start, start + length, resolve));
+            return tell_cupti(Event::Launch(&kernel));
         }
-        0
+        let graph = gpu.graphs.len();
+        gpu.graphs[graph - 1].push(node);
+        let id = node_id(graph, gpu.graphs[graph - 1].len() - 1);
+        drop(gpu);
+        tell_cupti(Event::Capture { name: node.0, node: id })
+    }
+    fn cuGraphInstantiateWithFlags(copy: &mut usize, graph: usize, _flags: u64) {
+        let nodes = gpu().graphs[graph - 1].clone();
+        gpu().graphs.push(nodes.clone());
+        *copy = gpu().graphs.len();
+        let ids = (0..nodes.len()).map(|index| [*copy, graph].map(|graph| node_id(graph, index)));
+        tell_cupti(Event::Instantiate(&Vec::from_iter(ids)))
+    }
+    fn cuGraphLaunch(graph: usize, stream: usize) {
+        let nodes = gpu().graphs[graph - 1].clone().into_iter().enumerate();
+        tell_cupti(Event::Replay(&Vec::from_iter(nodes.map(|(index, node)| gpu().run(node, stream, node_id(graph, index))))))
     }
 
     fn cuStreamCreate(stream: &mut usize, _flags: c_uint) {
@@ -164,11 +212,15 @@ exported! {
         let idle_at = *gpu().stream(stream);
         wait_until(idle_at)
     }
-    fn cuStreamBeginCapture_v2(stream: usize, _mode: c_int) { give(&mut gpu().capture, Some((stream, false))) }
+    fn cuStreamBeginCapture_v2(stream: usize, _mode: c_int) {
+        gpu().graphs.push(Vec::new());
+        give(&mut gpu().capture, Some((stream, false)))
+    }
     fn cuStreamIsCapturing(stream: usize, status: &mut c_int) {
         give(status, gpu().capture.is_some_and(|(captured, _)| captured == stream).into())
     }
-    fn cuStreamEndCapture(_stream: usize, _graph: &mut usize) {
+    fn cuStreamEndCapture(_stream: usize, graph: &mut usize) {
+        *graph = gpu().graphs.len();
         if gpu().capture.take().unwrap().1 { CAPTURE_INVALIDATED } else { 0 }
     }
     fn cuThreadExchangeStreamCaptureMode(mode: &mut c_int) { give(mode, CAPTURE_MODE.replace(*mode)) }
@@ -183,6 +235,11 @@ exported! {
         gpu.spoil_capture(Some(stream));
         let time = gpu.enqueue(stream, 0);
         give(gpu.event(event), time)
+    }
+    fn cuEventSynchronize(event: usize) {
+        let time = *gpu().event(event);
+        tell_cupti(Event::Wait(&|| _ = wait_until(time)));
+        wait_until(time)
     }
     fn cuEventQuery(event: usize) {
         let mut gpu = gpu();

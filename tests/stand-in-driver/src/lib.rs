@@ -4,6 +4,7 @@ mod gpu;
 
 use libloading::Library;
 use raw_recording::Header;
+use raw_recording::simulation::Event;
 use std::env;
 use std::ffi::{CString, c_char, c_int, c_uint};
 use std::sync::{LazyLock, Once, OnceLock};
@@ -19,11 +20,10 @@ static HEADER: LazyLock<Header> = LazyLock::new(|| {
 /// Makes the NVTX call for a marker's flags, id, name and domain.
 type Annotate = Option<extern "C" fn(u32, u32, *const c_char, *const c_char)>;
 type Play = extern "C" fn(Annotate);
-/// Takes a kernel's name, blocks, stream, start and end, and the function that resolves those times.
-type Launched = extern "C" fn(*const c_char, u32, u32, u64, u64, extern "C" fn(u64) -> u64);
+type OnEvent = fn(Event);
 
 static INJECTION: Once = Once::new();
-static CUPTI: OnceLock<(Play, Launched)> = OnceLock::new();
+static CUPTI: OnceLock<(Play, OnEvent)> = OnceLock::new();
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> c_int {
@@ -75,8 +75,9 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: c_int, device: c_i
 /// How the stand-in CUPTI hooks into the driver, from whichever path it was loaded. Returns false to
 /// every copy but the first.
 #[unsafe(no_mangle)]
-extern "C" fn stand_in_attach(play: Play, launched: Launched) -> bool {
-    CUPTI.get_or_init(|| (play, launched)).0 as usize == play as usize
+#[expect(improper_ctypes_definitions, reason = "the caller is Rust too")]
+extern "C" fn stand_in_attach(play: Play, on_event: OnEvent) -> bool {
+    CUPTI.get_or_init(|| (play, on_event)).0 as usize == play as usize
 }
 
 /// Does the recorded program's CUDA work. With no CUPTI attached there is nothing to see of it.

@@ -3,8 +3,8 @@
 use super::node::{Action, Awaited, HostCall, Node, Stream, Work};
 use super::recordings::Recordings;
 use super::values::{self, ValueWaits};
-use crate::read::{CallKind, Operation, OperationType, StreamKey, Trace};
-use cuwake_format::{ContextId, Direction, Event, StreamId, Synchronization, Wait};
+use crate::read::{CallKind, Operation, StreamKey, Trace};
+use cuwake_format::{ContextId, Event, StreamId, Synchronization, Wait};
 
 /// Follows one pass without carry-over.
 pub(crate) struct NodeReader<'a> {
@@ -116,11 +116,6 @@ fn work(trace: &Trace, call: usize, operations: &[Operation], streams: &[Stream]
     let mut more_streams = Vec::from_iter(others.filter(|it| it.key != stream.key));
     more_streams.sort_unstable_by_key(|it| it.key);
     more_streams.dedup_by_key(|it| it.key);
-    // Of the copies, only a plain one from the device to the host is sure to be done when its call returns.
-    let is_to_host = || {
-        let kind = &trace.type_of(first).kind;
-        matches!(kind, OperationType::Copy { direction: Direction::DEVICE_TO_HOST, .. })
-    };
     Work {
         stream,
         more_streams: more_streams.into(),
@@ -130,10 +125,11 @@ fn work(trace: &Trace, call: usize, operations: &[Operation], streams: &[Stream]
             .reduce(|a, b| Some(a?.hull(b?)))
             .flatten(),
         is_graph: trace.is_graph_node(first),
+        // Of the copies, only a plain one from the device to the host is sure to be done when its call returns.
         blocks_host: !shape.async_call
             && shape.graph.is_none()
             && trace.caller(call).return_code == 0
-            && is_to_host(),
+            && trace.type_of(first).kind.is_copy_to_host(),
     }
 }
 

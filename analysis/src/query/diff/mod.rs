@@ -1,6 +1,9 @@
 //! What changed from one run to another, and whether by more than noise.
 
+mod code;
 mod estimate;
+
+pub use code::CodeChange;
 
 use super::report::{CopyRow, MemsetRow, Report};
 use crate::names;
@@ -29,6 +32,8 @@ pub struct Diff {
     /// How many kernels ran in A and in B, and their time in all.
     pub kernels: [u64; 2],
     pub kernels_ns: [u64; 2],
+    pub lines: Vec<CodeChange>,
+    pub operators: Vec<CodeChange>,
     /// Only in B.
     pub appeared: Vec<Presence>,
     /// Only in A.
@@ -142,6 +147,8 @@ impl Diff {
             changes,
             kernels: total(|times| times.count),
             kernels_ns: total(|times| times.total_ns),
+            lines: code::lines([a, b]),
+            operators: code::operators([a, b]),
             appeared: only_in(&series_b, &series_a),
             vanished: only_in(&series_a, &series_b),
             differences: differences.collect(),

@@ -2,7 +2,8 @@
 
 use super::launches::Launches;
 use crate::names;
-use crate::read::{Info, Range};
+use crate::read::{CallKinds, Info, Range};
+use crate::stacks::{CallSite, CallSites, Location, SiteIndex};
 use cuwake_format::{Activity, Call, Name, ThreadId, Timestamp};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -24,6 +25,7 @@ pub struct Described {
     pub call: Option<Call>,
     /// The names of the ranges around that call, outermost first. Absent if they are not known.
     pub ranges: Option<Vec<Option<Name>>>,
+    pub location: Option<Location>,
     /// From its launch, or from its end if it has finished, to the end of the log. Absent if that is
     /// not known.
     pub age_ns: Option<u64>,
@@ -46,6 +48,9 @@ pub(super) struct Describer<'a> {
     losses: Vec<[Timestamp; 2]>,
     kernel_names: HashMap<Option<Name>, Name>,
     steps_left: usize,
+    sites: CallSites,
+    /// That of each launch, by its id.
+    launch_sites: HashMap<u64, SiteIndex>,
 }
 
 impl<'a> Describer<'a> {
@@ -54,7 +59,19 @@ impl<'a> Describer<'a> {
             Vec::from_iter(info.losses.iter().map(|it| [it.start_ns, it.end_ns.or(it.start_ns)]));
         losses.sort();
         (1..losses.len()).for_each(|it| losses[it][1] = losses[it][1].max(losses[it - 1][1]));
-        Self { launches, info, losses, kernel_names: HashMap::default(), steps_left: SEARCH_STEPS }
+        let (mut kinds, mut sites) = (CallKinds::default(), CallSites::default());
+        let with_work = launches
+            .calls()
+            .filter(|(_, call)| call.stack.is_some() && kinds.of(call).gives_work());
+        let mut stacks =
+            Vec::from_iter(with_work.filter_map(|(id, call)| Some((id, call.stack.as_ref()?))));
+        stacks.sort_unstable_by_key(|it| it.0);
+        let launch_sites = stacks.into_iter().map(|(id, stack)| {
+            let site = sites.index_of(stack);
+            (id, sites.of_launch(site))
+        });
+        let (launch_sites, kernel_names) = (launch_sites.collect(), HashMap::default());
+        Self { launches, info, losses, kernel_names, steps_left: SEARCH_STEPS, sites, launch_sites }
     }
 
     pub fn describe(&mut self, id: u64, operation: &Activity) -> Described {
@@ -74,6 +91,13 @@ impl<'a> Describer<'a> {
             call: call.cloned(),
             ranges: call
                 .and_then(|call| self.names_at(call.start_ns, self.launches.begun_before(call))),
+            location: match operation.stack() {
+                Some(captured) => CallSite::new(captured.clone()).location,
+                None => self
+                    .launch_sites
+                    .get(&id)
+                    .and_then(|&site| self.sites.all[site as usize].location.clone()),
+            },
             age_ns: self.info.time_since(operation.times()[1].or(call.and_then(|it| it.start_ns))),
             age_at_least_ns: None,
         }

@@ -55,6 +55,11 @@ impl Launches {
         self.calls.iter().chain([&self.kept_calls]).find_map(|calls| calls.get(&id))
     }
 
+    /// All that are kept, with their ids, in no particular order.
+    pub fn calls(&self) -> impl Iterator<Item = (u64, &Call)> {
+        self.calls.iter().chain([&self.kept_calls]).flatten().map(|(&id, call)| (id, call))
+    }
+
     /// For after the last batch.
     pub fn finish(&mut self) {
         self.kept_ranges.extend(only_ranges(mem::take(&mut self.joiner).finish()));

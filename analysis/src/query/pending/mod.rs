@@ -2,11 +2,15 @@
 
 mod collectives;
 mod describe;
+mod groups;
 mod launches;
 mod stuck;
+mod threads;
 
 pub use describe::{Described, OpenRanges};
+pub use groups::StackGroup;
 pub use stuck::{RankProgress, RankState, Stuck};
+pub use threads::ThreadPosition;
 
 use crate::read::{CallKinds, Error, Info, Log, Selection, Unwrapper};
 use collectives::RecentCollectives;
@@ -17,6 +21,7 @@ use launches::Launches;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use threads::Threads;
 
 /// How many of the operations behind the oldest are described.
 const MAX_WAITING: usize = 32;
@@ -32,6 +37,8 @@ pub struct Pending {
     pub streams: Vec<StreamState>,
     pub streams_not_listed: u64,
     pub open_ranges: Vec<OpenRanges>,
+    /// Empty if the log has no stacks, or ended cleanly.
+    pub threads: Vec<ThreadPosition>,
     /// After a device fault, the operations that may have caused it, the last launched first.
     pub suspects: Vec<Suspect>,
     #[serde(skip)]
@@ -96,6 +103,7 @@ struct StreamTracker {
     unwrapper: Unwrapper,
     kinds: CallKinds,
     launches: Launches,
+    threads: Threads,
     collectives: RecentCollectives,
     heartbeats: u64,
     last_finished: HashMap<Place, Launched>,
@@ -152,6 +160,7 @@ impl StreamTracker {
     }
 
     fn add_final(&mut self, activity: &Activity, info: &Info) {
+        self.threads.add(activity);
         if let Some(Operation { end_ns, correlation, device, stream, .. }) = activity.operation() {
             let id = self.unwrapper.unwrap(correlation);
             let launched =
@@ -216,6 +225,7 @@ impl StreamTracker {
             streams,
             streams_not_listed,
             open_ranges,
+            threads: self.threads.finish(&info),
             suspects: suspects.unwrap_or_default(),
             collectives: self.collectives,
             info,

@@ -1,5 +1,6 @@
 //! Builds a report from one log after another.
 
+use super::code::CodeTotalsBuilder;
 use super::coverage::{Coverage, NoCall, Unmatched};
 use super::devices::Device;
 use super::host::Host;
@@ -18,6 +19,7 @@ use std::thread;
 pub struct ReportBuilder {
     report: Report,
     totals: Totals,
+    code: CodeTotalsBuilder,
     ranges: RangeTotals,
     slices_per_log: Option<usize>,
 }
@@ -34,7 +36,8 @@ struct OpenLog {
 impl Default for ReportBuilder {
     fn default() -> Self {
         let report = Report { coverage: Coverage::new(), ..Report::default() };
-        Self { report, totals: Totals::default(), ranges: Default::default(), slices_per_log: None }
+        let (totals, code, ranges) = Default::default();
+        Self { report, totals, code, ranges, slices_per_log: None }
     }
 }
 
@@ -51,7 +54,7 @@ impl ReportBuilder {
         filter: &Filter,
         check: &mut FilterCheck,
     ) -> Result<(), Error> {
-        let Self { report, totals, ranges, slices_per_log } = self;
+        let Self { report, totals, code, ranges, slices_per_log } = self;
         let (number, summary) = (report.logs.len(), log.summary());
         let periods = device_periods(log, filter)?.into_iter().filter(|it| it.1.total_ns() > 0);
         let mut open = OpenLog {
@@ -77,6 +80,7 @@ impl ReportBuilder {
             log.for_each_trace(pass, move |trace| {
                 let view = scope.view(&trace);
                 totals.add(&view, number);
+                code.add(&view);
                 timeline.iter_mut().for_each(|timeline| timeline.add(&view));
                 // The receiver is gone only after a panic, which the scope passes on.
                 _ = sender.send(trace);
@@ -87,8 +91,9 @@ impl ReportBuilder {
     }
 
     pub fn finish(self) -> Report {
-        let Self { mut report, totals, ranges, .. } = self;
+        let Self { mut report, totals, code, ranges, .. } = self;
         totals.finish(&mut report);
+        code.finish(&mut report);
         report.ranges = ranges.finish();
         report.findings = findings::ranked(report.findings);
         let Coverage { operations_without_call, levels, .. } = &report.coverage;
@@ -111,14 +116,13 @@ impl OpenLog {
         }
         report.logs.push((*trace.info).clone());
         report.coverage.end_log(&trace.info, &self.unmatched);
-        report.findings.extend(findings::among_steps(&self.steps.rows));
-        report.steps.append(&mut self.steps.rows);
+        let mut gaps = Vec::new();
         for device in self.devices.drain(..) {
-            let (row, findings, gaps) = device.finish(view, log);
-            report.devices.push(row);
-            report.findings.extend(findings);
-            report.gaps.extend(gaps);
-            idle::keep_longest(&mut report.gaps);
+            gaps.extend(device.finish(view, log, report));
         }
+        report.findings.extend(findings::among_steps(&self.steps.rows, &gaps));
+        report.steps.append(&mut self.steps.rows);
+        report.gaps.append(&mut gaps);
+        idle::keep_longest(&mut report.gaps);
     }
 }

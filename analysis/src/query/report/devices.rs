@@ -1,8 +1,11 @@
 //! How busy a device was, and with what.
 
+use super::Report;
 use super::busy::{Period, Timed, Union};
-use super::findings::{Detectors, DeviceActivity, DeviceTotals, Finding};
-use super::host::{Host, IdleCause};
+use super::causes::IdleCause;
+use super::code::WorkBySite;
+use super::findings::{Detectors, DeviceActivity, DeviceTotals};
+use super::host::Host;
 use super::idle::{Gap, Idle};
 use super::long_gap::{Context, LongGap};
 use crate::read::{Caller, Class, LogSummary, Trace};
@@ -74,8 +77,9 @@ pub(super) struct Device {
     long_gap: LongGap,
     /// When each thread first launched on the device. Only its calls from then on count for the findings.
     launchers_ns: HashMap<ThreadId, u64>,
-    /// These two cover the period after start-up.
+    /// These three cover the period after start-up.
     steady_busy: Union,
+    work: WorkBySite,
     detectors: Detectors,
 }
 
@@ -102,6 +106,7 @@ impl Device {
             long_gap: LongGap::default(),
             launchers_ns: HashMap::default(),
             steady_busy: Union::default(),
+            work: WorkBySite::default(),
             detectors: Detectors::default(),
         }
     }
@@ -128,7 +133,7 @@ impl Device {
         self.idle[1].add(view, host, &timed, first_gap, &self.period.0, log);
         if let Some(steady_ns) = steady_ns {
             // The findings start afresh. Of the earlier operations, only the time that they still run counts.
-            (self.detectors, self.steady_busy) = Default::default();
+            (self.detectors, self.steady_busy, self.work) = Default::default();
             let later = Span::new(self.period.at(steady_ns), u64::MAX);
             for it in &mut timed[..first_gap - 1] {
                 (it.in_period, it.is_counted) = (it.in_period.intersection(later), false);
@@ -182,6 +187,9 @@ impl Device {
         for operation in operations {
             self.steady_busy.add(operation.in_period);
             busy.push(self.steady_busy);
+            if operation.is_counted && view.passes_at_any_time(operation.operation) {
+                self.work.add(trace, operation.operation);
+            }
         }
         let counts_from_ns = Vec::from_iter(trace.callers.iter().map(|caller| {
             self.launchers_ns.get(&caller.thread).copied().filter(|_| !caller.is_nested)
@@ -246,8 +254,9 @@ impl Device {
         early.iter().filter(is_new).last().map(|it| it.span.start_ns)
     }
 
-    pub fn finish(self, view: &View, log: usize) -> (DeviceRow, Vec<Finding>, Vec<Gap>) {
-        let (info, [start_up, steady]) = (&view.trace.info, self.idle);
+    /// Adds the device's row, findings and idle time by stack to the report, and returns its longest gaps.
+    pub fn finish(self, view: &View, log: usize, report: &mut Report) -> Vec<Gap> {
+        let (info, [start_up, mut steady]) = (&view.trace.info, self.idle);
         let time_ns = |class: Class| self.running[class as usize].total_ns;
         let all_but_ns = |class: Class| self.others_overlap_ns[class as usize];
         let (period_ns, busy_ns) = (self.period.0.total_ns(), self.busy.total_ns);
@@ -283,14 +292,20 @@ impl Device {
                 }
             }),
         };
+        let idle_by_stack = mem::take(&mut steady.code).finish(view.trace, false);
         let totals = DeviceTotals {
-            types: &view.trace.types,
+            trace: view.trace,
+            work: &self.work,
+            idle_by_stack: &idle_by_stack,
             idle: &steady,
             period_ns: steady_period_ns,
             whole_period_ns: period_ns,
             busy_ns: self.steady_busy.total_ns,
         };
-        let found = self.detectors.finish(&totals, log, self.id);
-        (row, found, [start_up.longest, steady.longest].concat())
+        report.findings.extend(self.detectors.finish(&totals, log, self.id));
+        report.devices.push(row);
+        let all = idle_by_stack.into_iter().chain(start_up.code.finish(view.trace, true));
+        report.idle_by_stack.extend(all.filter(|it| view.filter.picks_site(&it.site)));
+        [start_up.longest, steady.longest].concat()
     }
 }

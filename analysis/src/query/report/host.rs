@@ -1,12 +1,13 @@
 //! What the host was doing while a device was idle.
 
+use super::causes::{GapPart, IdleCause, Occupation};
+use super::idle_code;
 use crate::read::{CallKind, LOOKBACK_NS, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
-use cuwake_format::{StreamAction, ThreadId};
+use crate::stacks::Location;
+use cuwake_format::{StreamAction, ThreadId, ThreadState};
 use indexmap::IndexSet;
-use serde::Serialize;
-use std::collections::BTreeMap;
 
 /// A shorter pause or call is part of launching one operation after another. To recognise a long pause that began
 /// before a gap, the calls must be known this far back.
@@ -15,94 +16,6 @@ const LONG_NS: u64 = LOOKBACK_NS;
 const LAUNCH_LATENCY_NS: u64 = 20_000;
 const MAX_RANGES_SHOWN: usize = 8;
 
-/// Why a device was idle. Those before `Queued` say what the thread that launched the next operation was doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum IdleCause {
-    /// In calls and pauses shorter than 1 ms.
-    Launching,
-    /// Outside every recorded call for 1 ms or more.
-    HostCode,
-    /// In a call of 1 ms or more that is none of the below, such as a launch that loads its kernel.
-    SlowCall,
-    Allocating,
-    PageableCopy,
-    Synchronizing,
-    /// The next operation had been launched, and had not started.
-    Queued,
-    /// It had been launched behind a host function.
-    HostFunction,
-    /// It had been launched behind a wait for a value in memory, an external semaphore or a graphics API.
-    StreamWait,
-    /// It had been launched behind a prefetch or a decompression, for which CUPTI reports no operation.
-    UnrecordedWork,
-    /// The next operation's call is not in the log, or other records of that time may be lost.
-    Unknown,
-}
-
-const CAUSES: [IdleCause; 11] = {
-    use IdleCause::*;
-    [
-        Launching,
-        HostCode,
-        SlowCall,
-        Allocating,
-        PageableCopy,
-        Synchronizing,
-        Queued,
-        HostFunction,
-        StreamWait,
-        UnrecordedWork,
-        Unknown,
-    ]
-};
-
-impl IdleCause {
-    /// Whether the next operation had not been launched yet.
-    pub(super) fn is_late_launch(self) -> bool {
-        self < Self::Queued
-    }
-}
-
-/// For each cause, the idle time and the number of parts of gaps.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Causes([(u64, u64); CAUSES.len()]);
-
-impl Causes {
-    #[inline]
-    pub fn add(&mut self, part: GapPart) {
-        let (time_ns, count) = &mut self.0[part.cause as usize];
-        (*time_ns, *count) = (*time_ns + part.span.length_ns(), *count + 1);
-    }
-
-    pub fn append(&mut self, more: Self) {
-        for (sums, more) in self.0.iter_mut().zip(more.0) {
-            *sums = (sums.0 + more.0, sums.1 + more.1);
-        }
-    }
-
-    pub fn time_ns(&self, cause: IdleCause) -> u64 {
-        self.0[cause as usize].0
-    }
-
-    pub fn count(&self, cause: IdleCause) -> u64 {
-        self.0[cause as usize].1
-    }
-
-    pub fn by_cause(&self) -> BTreeMap<IdleCause, u64> {
-        CAUSES.map(|cause| (cause, self.time_ns(cause))).into()
-    }
-}
-
-/// A part of a gap that has one cause.
-#[derive(Clone, Copy)]
-pub(super) struct GapPart {
-    pub span: Span,
-    pub cause: IdleCause,
-    pub call: Option<usize>,
-}
-
 /// The longest part of a gap, with the call that the host was in and the ranges that were open.
 #[derive(Clone)]
 pub(super) struct MainCause {
@@ -110,6 +23,8 @@ pub(super) struct MainCause {
     pub length_ns: u64,
     pub call: Option<String>,
     pub ranges: Vec<String>,
+    pub location: Option<Location>,
+    pub state: Option<ThreadState>,
 }
 
 /// Where to start looking back from.
@@ -197,7 +112,7 @@ impl<'a> Host<'a> {
     #[inline(never)]
     pub fn split(&self, gap: Span, end: GapEnd, mut take: impl FnMut(GapPart)) {
         let mut left = gap;
-        let mut back_to = |start_ns: u64, cause, call| {
+        let mut back_to = |start_ns: u64, cause, occupation| {
             let span = Span::new(start_ns.max(left.start_ns), left.end_ns);
             left.end_ns = left.end_ns.min(span.start_ns);
             if span.length_ns() > 0 {
@@ -207,27 +122,24 @@ impl<'a> Host<'a> {
                 } else {
                     cause
                 };
-                take(GapPart { span, cause, call });
+                take(GapPart { span, cause, occupation });
             }
             left.length_ns() > 0
         };
         let Some(mut call) = self.last_call(end) else {
-            back_to(0, IdleCause::Unknown, None);
+            back_to(0, IdleCause::Unknown, Occupation::Launched(None));
             return;
         };
-        let mut goes_on = back_to(
-            self.trace.calls[call].end_ns,
-            match end {
-                GapEnd::Operation(next) if self.is_queued(gap, next, call) => {
-                    self.why_queued(next, call)
-                }
-                _ => IdleCause::Launching,
-            },
-            None,
-        );
+        let (cause, site) = match end {
+            GapEnd::Operation(next) if self.is_queued(gap, next, call) => {
+                (self.why_queued(next, call), next.site())
+            }
+            _ => (IdleCause::Launching, self.trace.site_of_call(call)),
+        };
+        let mut goes_on = back_to(self.trace.calls[call].end_ns, cause, Occupation::Launched(site));
         while goes_on {
             let span = self.trace.calls[call].span();
-            back_to(span.start_ns, self.cause_in(call), Some(call));
+            back_to(span.start_ns, self.cause_in(call), Occupation::Call(call));
             let previous = self.previous[call] as usize;
             let paused_ns = if previous == call { 0 } else { self.trace.calls[previous].end_ns };
             // The device may have been busy for most of a long pause.
@@ -238,7 +150,7 @@ impl<'a> Host<'a> {
             goes_on = back_to(
                 paused_ns,
                 if is_long { IdleCause::HostCode } else { IdleCause::Launching },
-                None,
+                Occupation::Pause { before: Some(previous).filter(|&it| it != call), after: call },
             );
             call = previous;
         }
@@ -260,30 +172,46 @@ impl<'a> Host<'a> {
         }
     }
 
-    pub fn main_cause(&self, view: &View, gap: Span, end: GapEnd) -> Option<MainCause> {
+    /// [Splits](Self::split) a gap, and describes its longest part.
+    pub fn main_cause(
+        &self,
+        view: &View,
+        gap: Span,
+        end: GapEnd,
+        mut take: impl FnMut(GapPart),
+    ) -> Option<MainCause> {
         let mut longest = None::<GapPart>;
         self.split(gap, end, |part| {
+            take(part);
             longest =
                 longest.filter(|it| it.span.length_ns() > part.span.length_ns()).or(Some(part));
         });
-        let GapPart { span, cause, call } = longest?;
-        let (middle_ns, last_call) = (
-            span.start_ns.midpoint(span.end_ns),
-            match end {
-                GapEnd::Operation(next) => next.call(),
-                GapEnd::Call(call) => Some(call),
-            },
-        );
-        let begun = self.trace.ranges.iter().take_while(|range| range.span.start_ns <= middle_ns);
+        let part @ GapPart { span, cause, occupation } = longest?;
+        let (location, state) = idle_code::main_location(self.trace, part);
+        let last_call = match end {
+            GapEnd::Operation(next) => next.call(),
+            GapEnd::Call(call) => Some(call),
+        };
+        // What the host does after the launch has nothing to do with the wait.
+        let time_ns = match (occupation, last_call) {
+            (Occupation::Launched(_), Some(call)) => self.trace.calls[call].start_ns,
+            _ => span.start_ns.midpoint(span.end_ns),
+        };
+        let begun = self.trace.ranges.iter().take_while(|range| range.span.start_ns <= time_ns);
         let open = begun.filter(|range| {
-            range.span.holds(middle_ns)
+            range.span.holds(time_ns)
                 && last_call
                     .is_some_and(|call| view.attribution.is_attributed_to(range.thread, call))
         });
         Some(MainCause {
             cause,
             length_ns: span.length_ns(),
-            call: call.map(|call| self.trace.caller(call).readable_name()),
+            call: match occupation {
+                Occupation::Call(call) => Some(self.trace.caller(call).readable_name()),
+                _ => None,
+            },
+            location,
+            state,
             ranges: open.take(MAX_RANGES_SHOWN).map(|range| range.readable_name()).collect(),
         })
     }

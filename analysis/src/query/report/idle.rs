@@ -1,11 +1,14 @@
 //! When a device had no work from the process.
 
 use super::busy::Timed;
-use super::host::{Causes, GapEnd, GapPart, Host, IdleCause, MainCause};
+use super::causes::{Causes, GapPart, IdleCause, Occupation};
+use super::host::{GapEnd, Host, MainCause};
+use super::idle_code::{IdleCode, SHORT_PAUSE_NS};
 use crate::read::{Launch, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
-use cuwake_format::DeviceId;
+use crate::stacks::Location;
+use cuwake_format::{DeviceId, ThreadState};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -25,8 +28,11 @@ pub struct Gap {
     pub cause_ns: u64,
     /// The call that the host was in during that part.
     pub call: Option<String>,
-    /// The ranges that were open in the middle of that part, outermost first.
+    /// The ranges that were open in the middle of that part, or at the launch if that came first. The outermost is first.
     pub ranges: Vec<String>,
+    /// Where the host spent most of that part, and the state that its samples show there.
+    pub location: Option<Location>,
+    pub thread_state: Option<ThreadState>,
     pub ended_by: Launch,
 }
 
@@ -38,15 +44,29 @@ impl Gap {
         trace: &Trace,
         next: &Operation,
     ) -> Self {
-        let MainCause { cause, length_ns: cause_ns, call, ranges } = main;
+        let MainCause { cause, length_ns: cause_ns, call, ranges, location, state: thread_state } =
+            main;
         let (device, ended_by) = (trace.shape(next).device, trace.describe(next));
-        Self { log, device, span, in_start_up: false, cause, cause_ns, call, ranges, ended_by }
+        Self {
+            log,
+            device,
+            span,
+            in_start_up: false,
+            cause,
+            cause_ns,
+            call,
+            ranges,
+            location,
+            thread_state,
+            ended_by,
+        }
     }
 }
 
 #[derive(Default)]
 pub(super) struct Idle {
     pub causes: Causes,
+    pub code: IdleCode,
     /// The operations that found the device idle because they were launched too late.
     pub late_launches: u64,
     /// The longest first.
@@ -97,10 +117,15 @@ impl Idle {
                 let mut is_late = false;
                 let mut take = |part: GapPart| {
                     self.causes.add(part);
+                    self.code.add(view.trace, part);
                     is_late |= part.cause.is_late_launch();
                 };
-                if host.only_launches_in(gap, operation) {
-                    take(GapPart { span: gap, cause: IdleCause::Launching, call: None });
+                let is_short = gap.length_ns() < SHORT_PAUSE_NS || view.trace.sites.is_empty();
+                if is_short && host.only_launches_in(gap, operation) {
+                    let occupation = Occupation::Launched(
+                        operation.call().and_then(|call| view.trace.site_of_call(call)),
+                    );
+                    take(GapPart { span: gap, cause: IdleCause::Launching, occupation });
                 } else {
                     host.split(gap, GapEnd::Operation(operation), take);
                 }
@@ -116,7 +141,7 @@ impl Idle {
         }
         let described = longest.iter().filter_map(|&((_, gap), place)| {
             let next = timed[place].operation;
-            let main = host.main_cause(view, gap, GapEnd::Operation(next))?;
+            let main = host.main_cause(view, gap, GapEnd::Operation(next), drop)?;
             Some(Gap::new(log, gap, main, view.trace, next))
         });
         self.longest.extend(described);
@@ -126,6 +151,7 @@ impl Idle {
     /// Adds gaps that have turned out to be part of start-up.
     pub fn add_start_up(&mut self, more: Self) {
         self.causes.append(more.causes);
+        self.code.append(more.code);
         self.longest.extend(more.longest.into_iter().map(|gap| Gap { in_start_up: true, ..gap }));
         keep_longest(&mut self.longest);
     }

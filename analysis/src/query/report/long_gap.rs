@@ -3,8 +3,10 @@
 //! A gap is explained by the thread that launches the next operation, which is not known until the gap ends. So before
 //! the reader drops calls, the gap so far is explained once for each thread.
 
-use super::host::{Causes, GapEnd, Host, MainCause};
+use super::causes::Causes;
+use super::host::{GapEnd, Host, MainCause};
 use super::idle::{self, Gap, Idle, MAX_GAPS};
+use super::idle_code::IdleCode;
 use crate::read::Operation;
 use crate::scope::View;
 use crate::span::{Span, Spans};
@@ -21,6 +23,7 @@ struct Explained {
     until_ns: u64,
     ends_at_queued_launch: bool,
     causes: Causes,
+    code: IdleCode,
     /// The pieces of the gap that lie in the device's period. They are the longest ones, and then the latest.
     pieces: Vec<Piece>,
 }
@@ -53,8 +56,7 @@ impl LongGap {
                 .iter()
                 .any(|it| trace.shape(it).device == device && is_later(it))
         };
-        for call in trace.calls_in(Span::new(0, until_ns)).filter(|&it| !trace.caller(it).is_nested)
-        {
+        for call in trace.dropped_calls() {
             let calls = ends.entry(trace.caller(call).thread).or_default();
             calls.pop_if(|last| !is_queued(*last));
             calls.push(call);
@@ -103,6 +105,7 @@ impl LongGap {
         idle.late_launches +=
             u64::from(last.is_some_and(|it| it.has_late_launch && it.span.end_ns == gap.end_ns));
         idle.causes.append(explained.causes);
+        idle.code.append(explained.code);
         idle.longest.extend(
             explained.pieces.into_iter().map(|it| Gap::new(log, it.span, it.main, trace, next)),
         );
@@ -117,11 +120,12 @@ impl Explained {
         self.until_ns = new.end_ns;
         for span in period.pieces_within(new) {
             let mut has_late_launch = false;
-            host.split(span, end, |part| {
+            let main = host.main_cause(view, span, end, |part| {
                 self.causes.add(part);
+                self.code.add(view.trace, part);
                 has_late_launch |= part.cause.is_late_launch();
             });
-            let Some(main) = host.main_cause(view, span, end) else { continue };
+            let Some(main) = main else { continue };
             let piece = match self.pieces.pop_if(|last| last.span.end_ns == span.start_ns) {
                 Some(earlier) => Piece {
                     span: earlier.span.hull(span),

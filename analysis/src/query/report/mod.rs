@@ -2,11 +2,14 @@
 
 mod builder;
 mod busy;
+mod causes;
+mod code;
 mod coverage;
 mod devices;
 mod findings;
 mod host;
 mod idle;
+mod idle_code;
 mod long_gap;
 mod ranges;
 mod steps;
@@ -16,11 +19,13 @@ mod totals;
 mod work;
 
 pub use builder::ReportBuilder;
+pub use causes::IdleCause;
+pub use code::{CodeRow, CodeTotals, OperatorRow, WorkByStack};
 pub use coverage::{Coverage, NoCall, NoOperation};
 pub use devices::{DeviceRow, SteadyState};
 pub use findings::{Evidence, Finding};
-pub use host::IdleCause;
 pub use idle::Gap;
+pub use idle_code::IdleByStack;
 pub use ranges::RangeRow;
 pub(crate) use ranges::RangeTotals;
 pub use steps::StepRow;
@@ -50,6 +55,15 @@ pub struct Report {
     pub calls: Vec<CallRow>,
     pub timers: Vec<TimerRow>,
     pub ranges: Vec<RangeRow>,
+    /// These three are empty if the logs have no stacks. The code that accounts for the most time comes first.
+    pub lines: Vec<CodeRow>,
+    pub functions: Vec<CodeRow>,
+    pub operators: Vec<OperatorRow>,
+    /// What those are made from, in no particular order. A stack can come more than once.
+    #[serde(skip)]
+    pub work_by_stack: Vec<WorkByStack>,
+    #[serde(skip)]
+    pub idle_by_stack: Vec<IdleByStack>,
     /// In order, for one log after another.
     pub steps: Vec<StepRow>,
     /// The 100 longest of start-up and the 100 longest after it, the longest first.

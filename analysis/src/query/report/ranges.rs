@@ -5,13 +5,15 @@ use crate::names;
 use crate::query::clocks::Tolerance;
 use crate::read::{HostRange, steps};
 use crate::scope::View;
-use crate::span::Spans;
+use crate::span::{Span, Spans};
+use crate::stacks::CallSite;
 use crate::times::Times;
 use cuwake_format::Name;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 /// All ranges of one name and domain. Each includes those inside it, and the counters in PyTorch's names are ignored.
@@ -88,6 +90,7 @@ impl RangeTotals {
                 self.open.push((range, index, work));
             }
         }
+        self.add_captured(view);
         if view.trace.is_last() || self.outlasted_ns.len() > MAX_UNDECIDED {
             for (row, time_ns) in
                 self.outlasted_ns.drain(..).filter(|it| it.1 > self.uncertainty_ns)
@@ -95,6 +98,61 @@ impl RangeTotals {
                 self.rows[row].ended_early.add(Some(time_ns));
             }
         }
+    }
+
+    /// Each replay of a graph counts as one more run, on the device alone, of the ranges that its nodes were captured in.
+    fn add_captured(&mut self, view: &View) {
+        let trace = view.trace;
+        let sites = trace.shapes.iter().filter_map(|shape| shape.site);
+        if !sites
+            .into_iter()
+            .any(|site| trace.sites[site as usize].captured_ranges().next().is_some())
+        {
+            return;
+        }
+        let (mut rows_of_sites, mut open_at) = (HashMap::default(), HashMap::default());
+        for replay in trace.operations.chunk_by(|a, b| a.correlation == b.correlation) {
+            let mut by_row = BTreeMap::<usize, Work>::new();
+            for node in replay.iter().filter(|it| view.passes(it)) {
+                let Some(site) = trace.shape(node).site else { continue };
+                let rows = rows_of_sites
+                    .entry(site)
+                    .or_insert_with(|| self.rows_of_captured(&trace.sites[site as usize]));
+                rows.iter().for_each(|&row| {
+                    by_row.entry(row).or_default().add_operations(trace, [node], false)
+                });
+            }
+            let called_ns = replay[0].call().map(|call| trace.calls[call].start_ns);
+            for (index, work) in by_row {
+                let Some((key, row)) = self.rows.get_index_mut(index) else { continue };
+                // A range of the same name around the replay has counted these operations already.
+                let spans = open_at.entry(index).or_insert_with(|| {
+                    let same = view
+                        .ranges
+                        .iter()
+                        .filter(|it| it.domain == key.1 && steps::group_of(it) == key.0);
+                    Spans::from_iter(same.map(|range| range.span))
+                });
+                if called_ns.is_none_or(|time_ns| spans.around(time_ns).is_none()) {
+                    let is_known = work.untimed == 0;
+                    row.operations += work.operations;
+                    row.device.add(is_known.then_some(work.device_ns));
+                    row.device_span.add(work.span.filter(|_| is_known).map(Span::length_ns));
+                }
+            }
+        }
+    }
+
+    fn rows_of_captured(&mut self, site: &CallSite) -> BTreeSet<usize> {
+        let rows = site.captured_ranges().map(|range| {
+            let row = self
+                .rows
+                .entry((range.function.as_ref().map(steps::group_name), range.module.clone()));
+            let index = row.index();
+            row.or_default();
+            index
+        });
+        rows.collect()
     }
 
     fn close(&mut self, range: &HostRange, index: usize, work: Work, incomplete: &Spans) {

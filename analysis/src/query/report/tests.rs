@@ -59,8 +59,9 @@ proptest! {
         by_worker: bool,
         is_queued: bool,
     ) {
-        // Without ranges, since those of a pause across the dropped calls are not known.
-        actions.retain(|(action, _)| !matches!(action, Action::Launch { device: 1, .. } | Action::Open(_) | Action::SetClockBack));
+        actions.retain(|(action, _)| !matches!(action, Action::Launch { device: 1, .. } | Action::SetClockBack));
+        // A thread's pause keeps only its own ranges when calls are dropped, and the worker has none.
+        actions.retain(|(action, _)| !(by_worker && matches!(action, Action::Open(_))));
         (question.filter.time, question.filter.ranges) = (None, Vec::new());
         let launch = |queued| (Action::Launch { by_worker, operations: 1, is_nested: false, device: 1, queued }, [0; 2]);
         let between = Vec::from_iter(actions.into_iter().cycle().take(2000));

@@ -1,6 +1,6 @@
 //! The device work that calls launched, added up over any run of them in logarithmic time.
 
-use crate::read::Class;
+use crate::read::{Class, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use cuwake_format::ThreadId;
@@ -39,7 +39,18 @@ impl Work {
             self.waiting_ns =
                 self.waiting_ns.saturating_add(trace.calls[call].duration_ns().unwrap_or(0));
         }
-        for operation in trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it)) {
+        let operations = trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
+        self.add_operations(trace, operations, is_across);
+    }
+
+    #[inline(always)]
+    pub fn add_operations<'a>(
+        &mut self,
+        trace: &Trace,
+        operations: impl IntoIterator<Item = &'a Operation>,
+        is_across: bool,
+    ) {
+        for operation in operations {
             let count = u64::from(trace.shape(operation).count);
             self.operations += count;
             self.across_threads += if is_across { count } else { 0 };

@@ -8,13 +8,15 @@ pub use crate::read::steps::{PROFILER_STEP, Step};
 pub use crate::read::{
     Call, Caller, Detail, HostRange, LogSummary, NamedType, NvtxEvent, OperationType,
 };
+pub use crate::stacks::CallSite;
 pub use projection::{Launched, Projected};
 
 use crate::read::{
-    Chunk, Error, IndexedLog, Info, Key, Pass, RowBlock, Shape, StreamKey, TraceReader,
+    Chunk, Error, IndexedLog, Info, Key, Pass, RowBlock, Shape, StreamKey, Trace, TraceReader,
 };
 use crate::scope::{Filter, FilterCheck, Scope, View};
 use crate::span::{Span, Spans};
+use crate::stacks::SiteIndex;
 use cuwake_format::{
     Activity, ContextId, Correlation, DeviceId, GraphId, StreamId, ThreadId, Timestamp,
 };
@@ -35,6 +37,8 @@ pub struct Rows<'a> {
     pub ranges: Vec<RangeRow>,
     pub marks: Vec<MarkRow<'a>>,
     pub details: Vec<DetailRow<'a>>,
+    /// The call sites that the earlier batches did not know. The rows may not use all of them.
+    pub new_sites: Vec<SiteRef<'a>>,
 }
 
 pub struct CallRow<'a> {
@@ -43,6 +47,7 @@ pub struct CallRow<'a> {
     pub readable_name: &'a str,
     pub step: Option<u64>,
     pub range: Option<&'a NvtxEvent>,
+    pub site: Option<SiteRef<'a>>,
     /// Where its operations are among the rows.
     pub operations: ops::Range<usize>,
     /// If not, it is known only to its operations.
@@ -58,6 +63,20 @@ pub struct OperationRow<'a> {
     pub graph_node: Option<NonZeroU64>,
     pub queue_ns: Option<u64>,
     pub call: Option<&'a CallRow<'a>>,
+    pub site: Option<SiteRef<'a>>,
+}
+
+/// A call site, with a small number that identifies it in every chunk of one log.
+#[derive(Clone, Copy)]
+pub struct SiteRef<'a> {
+    pub number: usize,
+    pub site: &'a CallSite,
+}
+
+impl<'a> SiteRef<'a> {
+    fn of(trace: &'a Trace, index: Option<SiteIndex>) -> Option<Self> {
+        index.map(|index| Self { number: index as usize, site: &trace.sites[index as usize] })
+    }
 }
 
 /// What many operations of a chunk have in common, so that a writer can work it out once.
@@ -155,6 +174,7 @@ pub struct RowReader<'a> {
     summary: &'a LogSummary,
     incomplete: Spans,
     projector: Projector,
+    known_sites: usize,
     /// From the first time in the rows so far to the last.
     pub extent: Option<Span>,
 }
@@ -174,6 +194,7 @@ impl<'a> RowReader<'a> {
             summary,
             incomplete: summary.info.spans_incomplete(),
             projector: Projector::default(),
+            known_sites: 0,
             extent: None,
         })
     }
@@ -199,6 +220,10 @@ impl<'a> RowReader<'a> {
             ranges: self.range_rows(if trace.is_last() { u64::MAX } else { span.start_ns }),
             marks: self.mark_rows(&view, &marks),
             details: self.detail_rows(&view, &details, &calls),
+            new_sites: (std::mem::replace(&mut self.known_sites, trace.sites.len())
+                ..trace.sites.len())
+                .map(|number| SiteRef { number, site: &trace.sites[number] })
+                .collect(),
         };
         self.extent = self.extent.into_iter().chain(rows.extent()).reduce(Span::hull);
         Ok(Some(take(&rows)))
@@ -220,6 +245,7 @@ impl<'a> RowReader<'a> {
                 readable_name: &names[call.caller_index()],
                 step: None,
                 range: innermost.of(index),
+                site: SiteRef::of(trace, trace.site_of_call(index)),
                 operations: operations.clone(),
                 is_written: false,
             }
@@ -351,6 +377,7 @@ fn operation_rows<'r>(
             graph_node: NonZeroU64::new(row.graph_node),
             queue_ns: trace.queue_ns(operation),
             call: operation.call().map(|call| &calls[call]),
+            site: SiteRef::of(trace, operation.site()),
         }
     });
     let mut all = Vec::with_capacity(trace.operations.len());

@@ -38,6 +38,7 @@ pub(in crate::read) struct Contents {
     /// How many records of any kind the block has.
     pub(super) records: usize,
     pub(super) position: u64,
+    /// The latest time of a marker or a sample.
     pub(super) last_marker_ns: u64,
 }
 
@@ -46,6 +47,7 @@ impl Contents {
         let packed: usize = block.index().iter().map(|it| it.rows as usize).sum();
         let markers_ns = block.batch.activities.iter().filter_map(|activity| match activity {
             Activity::Marker(marker) => marker.time_ns,
+            Activity::Sample(sample) => sample.end_ns,
             _ => None,
         });
         Self {

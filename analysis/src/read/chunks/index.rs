@@ -10,9 +10,10 @@ use crate::read::info::Info;
 use crate::read::log::Block;
 use crate::read::nvtx::{HostRange, NvtxEvent};
 use crate::read::row_block::RowBlock;
+use crate::read::samples::Samples;
 use crate::span::Span;
 use cuwake_format::internal::{Bookmark, Row};
-use cuwake_format::{Activity, DeviceId};
+use cuwake_format::{Activity, DeviceId, Stack};
 use std::collections::BTreeMap;
 use std::mem;
 
@@ -125,6 +126,7 @@ pub(in crate::read) struct ChunkIndex {
     pub(super) late_blocks: Vec<RowBlock>,
     pub(super) late_details: Vec<Detail>,
     pub(super) late_nvtx: Vec<NvtxEvent>,
+    pub(super) late_samples: Vec<Samples<Stack>>,
 }
 
 impl ChunkIndex {
@@ -217,6 +219,14 @@ impl IndexBuilder {
         }
         let span = if is_closed { span } else { Span::new(span.start_ns, u64::MAX) };
         span.widen(&mut self.section.ranges);
+    }
+
+    /// Samples are placed by their start, as ranges are.
+    pub fn add_samples(&mut self, samples: Samples<Stack>) {
+        match samples.span.start_ns < self.last_boundary().time_ns {
+            true => self.index.late_samples.push(samples),
+            false => samples.span.widen(&mut self.section.ranges),
+        }
     }
 
     fn end_section(&mut self, now_ns: u64) {

@@ -8,8 +8,10 @@ use crate::read::error::Error;
 use crate::read::log::{Log, Rereader};
 use crate::read::nvtx::{Nvtx, NvtxEvent, RangeJoiner};
 use crate::read::row_block::RowBlock;
+use crate::read::samples::Samples;
 use crate::read::summary::LogSummary;
 use crate::span::Span;
+use cuwake_format::Stack;
 use foldhash::HashSet;
 use std::collections::BTreeSet;
 use std::mem;
@@ -21,6 +23,7 @@ pub(crate) struct Chunk {
     pub details: Vec<Detail>,
     /// [Sorted](NvtxEvent::order) by their start.
     pub nvtx: Vec<NvtxEvent>,
+    pub samples: Vec<Samples<Stack>>,
     /// That of the last chunk ends at `u64::MAX`.
     pub span: Span,
     /// No call or operation of a later chunk starts before this time.
@@ -30,7 +33,10 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     fn records(&self) -> usize {
-        self.blocks.iter().map(RowBlock::len).sum::<usize>() + self.details.len() + self.nvtx.len()
+        self.blocks.iter().map(RowBlock::len).sum::<usize>()
+            + self.details.len()
+            + self.nvtx.len()
+            + self.samples.len()
     }
 
     fn add_block(&mut self, block: RowBlock) {
@@ -42,6 +48,7 @@ impl Chunk {
         self.blocks.append(&mut later.blocks);
         self.details.append(&mut later.details);
         self.nvtx.append(&mut later.nvtx);
+        self.samples.append(&mut later.samples);
         self.earliest = self.earliest.and(later.earliest);
     }
 
@@ -65,6 +72,7 @@ impl Chunk {
             later.details.extend(self.details.extract_if(.., is_beyond));
         }
         later.nvtx.extend(self.nvtx.extract_if(.., |it| it.host.span.start_ns >= end_ns));
+        later.samples.extend(self.samples.extract_if(.., |it| it.span.start_ns >= end_ns));
         later
     }
 }
@@ -115,6 +123,7 @@ impl<'a> ChunkReader<'a> {
         index.late_blocks.iter().for_each(|block| reader.place_block(block.clone()));
         index.late_details.iter().for_each(|detail| reader.place_detail(detail.clone()));
         index.late_nvtx.iter().for_each(|nvtx| reader.place_nvtx(nvtx.clone()));
+        index.late_samples.iter().for_each(|samples| reader.place_samples(samples.clone()));
         Ok(reader)
     }
 
@@ -168,7 +177,7 @@ impl<'a> ChunkReader<'a> {
                 self.place_joined(left);
                 return Ok(false);
             };
-            let joined = self.joiner.add(block.batch);
+            let (joined, mut samples) = (self.joiner.add(block.batch), Samples::of(&block));
             self.position = block.batch.position;
             if self.seek.as_ref().is_none_or(|seek| seek.needs_block(self.position)) {
                 let contents = Contents::of(&block, &mut self.unwrappers, self.summary.number);
@@ -182,6 +191,8 @@ impl<'a> ChunkReader<'a> {
                 self.unwrappers.near(block.batch);
             }
             self.place_joined(joined);
+            samples.retain(|it| it.span.start_ns >= self.last_boundary().time_ns);
+            samples.into_iter().for_each(|samples| self.place_samples(samples));
         }
         Ok(true)
     }
@@ -227,6 +238,13 @@ impl<'a> ChunkReader<'a> {
     fn place_detail(&mut self, detail: Detail) {
         let place = self.place(|it| Some(it.key) <= detail.key);
         self.pending[place].details.push(detail);
+    }
+
+    fn place_samples(&mut self, samples: Samples<Stack>) {
+        if self.seek.as_ref().is_none_or(|seek| seek.needs_range(samples.span)) {
+            let place = self.place(|it| it.time_ns <= samples.span.start_ns);
+            self.pending[place].samples.push(samples);
+        }
     }
 
     fn place_nvtx(&mut self, mut nvtx: NvtxEvent) {

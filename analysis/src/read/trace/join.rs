@@ -2,23 +2,30 @@
 
 use super::Trace;
 use super::blockers::Blockers;
-use super::records::{Call, Caller, NO_CALL, Operation, Shape};
+use super::records::{Call, Caller, NO_CALL, NO_SITE, Operation, Shape};
 use crate::read::chunks::Chunk;
 use crate::read::correlation::Key;
 use crate::read::nvtx::HostRange;
 use crate::read::operation_type::{NamedType, OperationType};
 use crate::read::row_block::RowBlock;
+use crate::read::samples::Samples;
 use crate::read::steps::Step;
 use crate::read::summary::{LogSummary, StreamKey};
 use crate::span::Span;
+use crate::stacks::CallSites;
 use cuwake_format::internal::Row;
-use cuwake_format::{self as format, Activity, CallKind, ContextId, DeviceId};
+use cuwake_format::{self as format, Activity, CallKind, ContextId, DeviceId, ThreadId};
 use foldhash::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::mem;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+
+/// A thread can pause for ever while others go on, so only this much of its pause keeps its samples.
+const MAX_PAUSE_SAMPLED_NS: u64 = 300_000_000_000;
 
 /// Makes the traces of one pass, and holds what lasts from each to the next.
 pub(in crate::read) struct Joiner<'a> {
@@ -27,6 +34,8 @@ pub(in crate::read) struct Joiner<'a> {
     later_steps: &'a [Step],
     types: IndexSet<OperationType>,
     named_types: Arc<Vec<NamedType>>,
+    sites: CallSites,
+    forward_threads: Vec<(ThreadId, u64)>,
     devices_of_contexts: HashMap<ContextId, DeviceId>,
     blockers: Blockers,
     complete_until_ns: u64,
@@ -47,6 +56,7 @@ struct Unjoined {
     callers: IndexSet<Caller>,
     ranges: Vec<HostRange>,
     steps: Vec<Step>,
+    samples: Vec<Samples>,
 }
 
 impl<'a> Joiner<'a> {
@@ -56,6 +66,8 @@ impl<'a> Joiner<'a> {
             later_steps: &summary.steps,
             types: IndexSet::default(),
             named_types: Arc::default(),
+            sites: CallSites::default(),
+            forward_threads: Vec::new(),
             devices_of_contexts: summary.devices_of_contexts.clone(),
             blockers: Blockers::default(),
             complete_until_ns: 0,
@@ -68,7 +80,10 @@ impl<'a> Joiner<'a> {
 
     /// How many records are carried over into the next trace.
     pub fn carried(&self) -> usize {
-        self.next.calls.len() + self.next.operations.len() + self.next.ranges.len()
+        self.next.calls.len()
+            + self.next.operations.len()
+            + self.next.ranges.len()
+            + self.next.samples.len()
     }
 
     pub fn join(&mut self, chunk: &Chunk) -> Trace {
@@ -79,14 +94,34 @@ impl<'a> Joiner<'a> {
         self.next.ids.reserve(own_operations);
         chunk.blocks.iter().for_each(|block| self.add_block(block));
 
-        let Unjoined { mut operations, ids, shapes, mut calls, callers, mut ranges, mut steps } =
-            mem::take(&mut self.next);
+        let Unjoined {
+            mut operations,
+            ids,
+            shapes,
+            mut calls,
+            callers,
+            mut ranges,
+            mut steps,
+            mut samples,
+        } = mem::take(&mut self.next);
         let shapes = Vec::from_iter(shapes);
         let with_kind = |it: Caller| Caller { kind: CallKind::of(it.name.as_ref()), ..it };
         let mut callers = callers.into_iter().map(with_kind).collect();
         let by_key = CallsByKey::of(&mut calls, &mut callers);
         by_key.join(&mut operations, &shapes, &mut calls);
 
+        let callers = Vec::from_iter(callers);
+        self.add_sites(&mut operations, &shapes, &calls, &callers);
+        samples.extend(chunk.samples.iter().map(
+            |&Samples { thread, span, count, state, ref site }| Samples {
+                thread,
+                span,
+                count,
+                state,
+                site: self.sites.index_of(site),
+            },
+        ));
+        samples.sort_by_key(|it| (it.thread, it.span));
         ranges.extend(chunk.nvtx.iter().filter(|it| !it.is_mark).map(|it| it.host.clone()));
         let begun = self.later_steps.partition_point(|it| chunk.span.has_reached(it.span.start_ns));
         steps.extend(self.later_steps.split_off(..begun).unwrap_or_default());
@@ -104,7 +139,10 @@ impl<'a> Joiner<'a> {
             shapes,
             types: Arc::clone(&self.named_types),
             calls,
-            callers: Vec::from_iter(callers),
+            callers,
+            sites: Arc::clone(&self.sites.all),
+            samples,
+            forward_threads: self.forward_threads.clone(),
             ranges,
             steps,
             timers: Vec::new(),
@@ -126,11 +164,53 @@ impl<'a> Joiner<'a> {
         trace
     }
 
+    /// The operations must be in the order of their calls.
+    fn add_sites(
+        &mut self,
+        operations: &mut [Operation],
+        shapes: &[Shape],
+        calls: &[Call],
+        callers: &[Caller],
+    ) {
+        /// With more of them, it cannot be told which one an autograd thread works for.
+        const MAX_FORWARD_THREADS: usize = 16;
+        if self.sites.all.is_empty() {
+            return;
+        }
+        for operation in operations {
+            let (shape, caller) = (
+                &shapes[operation.shape_index()],
+                operation.call().map(|it| &callers[calls[it].caller_index()]),
+            );
+            let Some(site) =
+                shape.site.or(caller.and_then(|it| it.site)).filter(|_| !shape.is_carried)
+            else {
+                continue;
+            };
+            operation.site = self.sites.of_launch(site);
+            if let Some((&Caller { thread, .. }, call)) = caller.zip(operation.call())
+                && self.forward_threads.iter().all(|it| it.0 != thread)
+                && self.forward_threads.len() < MAX_FORWARD_THREADS
+                && self.sites.is_forward(site)
+            {
+                self.forward_threads.push((thread, calls[call].start_ns));
+            }
+        }
+    }
+
     /// Carries over each call or operation of the last trace that has not ended before `from_ns`, together with the
     /// rest of its launch.
     pub fn carry(&mut self, trace: &Trace, from_ns: u64) {
         let next = &mut self.next;
-        let (last_calls, last_operations) = last_ones(trace);
+        let (mut last_calls, last_operations) = last_ones(trace);
+        // The pause after a thread's last call goes on, and is explained by its ranges and samples.
+        let ends_ns = last_calls
+            .iter()
+            .map(|&call| (trace.caller(call).thread, trace.calls[call].span().end_ns));
+        let ends_ns = HashMap::from_iter(ends_ns);
+        let paused_ns =
+            |thread| ends_ns.get(&thread).map_or(from_ns, |&end_ns| from_ns.min(end_ns));
+        last_calls.extend(calls_before_pauses(trace, from_ns));
         let lasts = |operation: &Operation| {
             operation.end_ns.is_some_and(|it| it.get() >= from_ns)
                 || !last_operations.is_empty() && last_operations.contains(&operation.row)
@@ -145,9 +225,9 @@ impl<'a> Joiner<'a> {
         let by_work = trace.operations.iter().find(|it| lasts(it)).and_then(Operation::call);
         let earlier = &trace.calls[..by_work.unwrap_or(trace.calls.len())];
         let first = earlier.iter().take_while(|call| call.span().end_ns < from_ns).count();
-        let first = last_calls.iter().copied().fold(first, usize::min);
-        for (index, call) in trace.calls.iter().enumerate().skip(first) {
-            let launched = trace.operations_of(index);
+        let before_first = BTreeSet::from_iter(last_calls.iter().copied().filter(|&it| it < first));
+        for index in before_first.into_iter().chain(first..trace.calls.len()) {
+            let (call, launched) = (&trace.calls[index], trace.operations_of(index));
             if call.span().end_ns >= from_ns
                 || last_calls.contains(&index)
                 || launched.iter().any(lasts)
@@ -160,18 +240,29 @@ impl<'a> Joiner<'a> {
         }
         let with_call = trace.operations.partition_point(|it| it.call().is_some());
         trace.operations[with_call..].iter().filter(|it| lasts(it)).for_each(carry);
-        self.carry_open_ranges(trace, from_ns);
+        // The forward thread's samples also explain the pauses of the autograd threads.
+        let any_paused_ns = ends_ns.values().copied().fold(from_ns, u64::min);
+        let is_needed = |it: &&Samples| {
+            let is_forward =
+                trace.forward_threads.first().is_some_and(|first| first.0 == it.thread);
+            let paused_ns = if is_forward { any_paused_ns } else { paused_ns(it.thread) };
+            it.span.end_ns >= paused_ns.max(from_ns.saturating_sub(MAX_PAUSE_SAMPLED_NS))
+        };
+        self.next.samples.extend(trace.samples.iter().filter(is_needed).cloned());
+        self.carry_open_ranges(trace, paused_ns);
     }
 
-    /// Carries over the ranges and steps that have not ended before `from_ns`, or that hold a carried call.
-    pub fn carry_open_ranges(&mut self, trace: &Trace, from_ns: u64) {
+    /// Carries over the ranges and steps that have not ended before their thread's `from_ns`, or that hold a carried call.
+    pub fn carry_open_ranges(&mut self, trace: &Trace, from_ns: impl Fn(ThreadId) -> u64) {
         let Unjoined { calls, ranges, steps, .. } = &mut self.next;
-        let is_needed = |span: Span| {
+        let is_needed = |span: Span, thread| {
             let first = || calls.get(calls.partition_point(|call| call.start_ns < span.start_ns));
-            span.end_ns >= from_ns || first().is_some_and(|call| span.holds(call.start_ns))
+            span.end_ns >= from_ns(thread) || first().is_some_and(|call| span.holds(call.start_ns))
         };
-        ranges.extend(trace.ranges.iter().filter(|range| is_needed(range.span)).cloned());
-        steps.extend(trace.steps.iter().filter(|step| is_needed(step.span)));
+        ranges.extend(
+            trace.ranges.iter().filter(|range| is_needed(range.span, range.thread)).cloned(),
+        );
+        steps.extend(trace.steps.iter().filter(|step| is_needed(step.span, step.thread)));
     }
 
     fn add_block(&mut self, block: &RowBlock) {
@@ -197,6 +288,7 @@ impl<'a> Joiner<'a> {
             row,
             shape: intern(it),
             call: NO_CALL,
+            site: NO_SITE,
         }));
         self.next.ids.extend(&block.ids);
         (self.next.calls, self.next.operations) = (calls, operations);
@@ -205,6 +297,7 @@ impl<'a> Joiner<'a> {
     /// Returns the index of a call's [`Caller`] or of an operation's [`Shape`].
     #[inline(never)]
     fn intern(&mut self, activity: &Activity, window: Option<u32>) -> u32 {
+        let site = activity.stack().map(|stack| self.sites.index_of(stack));
         let (kind, bytes, async_call) = match *activity {
             Activity::Call(format::Call { ref name, api, thread, return_code, .. }) => {
                 let caller = Caller {
@@ -214,6 +307,7 @@ impl<'a> Joiner<'a> {
                     thread,
                     return_code,
                     window,
+                    site,
                     is_nested: false,
                     blocked_by: None,
                     is_carried: false,
@@ -250,6 +344,7 @@ impl<'a> Joiner<'a> {
             window,
             async_call,
             times_estimated,
+            site,
             is_carried: false,
         };
         self.next.shapes.insert_full(shape).0 as u32
@@ -358,8 +453,8 @@ fn device_error_ns(trace: &Trace) -> u64 {
 /// each device finished last. The gap is followed on from those.
 fn last_ones(trace: &Trace) -> (HashSet<usize>, HashSet<u32>) {
     let Some(until_ns) = trace.drops_calls_before_ns else { return Default::default() };
-    let calls = trace.calls_in(Span::new(0, until_ns)).filter(|&it| !trace.caller(it).is_nested);
-    let calls = HashMap::from_iter(calls.map(|call| (trace.caller(call).thread, call)));
+    let calls =
+        HashMap::from_iter(trace.dropped_calls().map(|call| (trace.caller(call).thread, call)));
     let mut operations = HashMap::<_, (u64, u32)>::default();
     for operation in &trace.operations {
         if let Some(span) = operation.span().filter(|it| it.end_ns < until_ns) {
@@ -368,4 +463,19 @@ fn last_ones(trace: &Trace) -> (HashSet<usize>, HashSet<u32>) {
         }
     }
     (calls.into_values().collect(), operations.into_values().map(|(_, row)| row).collect())
+}
+
+/// The last call that each thread ended before `from_ns`, if its stack may be needed to explain the pause after it.
+fn calls_before_pauses(trace: &Trace, from_ns: u64) -> impl Iterator<Item = usize> {
+    const MAX_THREADS: usize = 1024;
+    let calls = if trace.sites.is_empty() { &[] } else { &trace.calls[..] };
+    let mut of_callers = vec![None; trace.callers.len()];
+    for (index, call) in calls.iter().enumerate().filter(|it| it.1.end_ns < from_ns) {
+        of_callers[call.caller_index()] = Some((call.end_ns, index));
+    }
+    let mut latest = Vec::from_iter(of_callers.into_iter().flatten());
+    latest.sort_by_key(|&it| Reverse(it));
+    let mut threads = HashSet::default();
+    latest.retain(|&(_, index)| threads.insert(trace.caller(index).thread));
+    latest.into_iter().take(MAX_THREADS).map(|it| it.1)
 }

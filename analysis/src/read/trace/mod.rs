@@ -11,12 +11,14 @@ pub(crate) use records::{Operation, Shape};
 use super::info::Info;
 use super::nvtx::HostRange;
 use super::operation_type::{NamedType, OperationType};
+use super::samples::Samples;
 use super::steps::Step;
 use super::summary::LogSummary;
 use crate::span::Span;
+use crate::stacks::{CallSite, Location, SiteIndex};
 use cuwake_format::{
-    Collective, ContextId, DeviceId, Event, StreamCommand, StreamId, Synchronization, ThreadId,
-    Timer, Timestamp,
+    CallKind, Collective, ContextId, DeviceId, Event, StreamCommand, StreamId, Synchronization,
+    ThreadId, Timer, Timestamp,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -49,6 +51,12 @@ pub(crate) struct Trace {
     /// Sorted by their start.
     pub calls: Vec<Call>,
     pub callers: Vec<Caller>,
+    /// All call sites seen so far in the pass. Each keeps its index from trace to trace.
+    pub sites: Arc<Vec<Arc<CallSite>>>,
+    /// Those that start in this trace or reach into it, sorted by thread and time.
+    pub samples: Vec<Samples>,
+    /// The threads that have run PyTorch's forward code so far in the pass, each with the time when it began to.
+    pub forward_threads: Vec<(ThreadId, u64)>,
     /// The ranges and steps that start in this trace, and earlier ones that reach into it. They are sorted by their
     /// start, with the outer one first.
     pub ranges: Vec<HostRange>,
@@ -84,6 +92,7 @@ pub struct Launch {
     /// From the end of the call to the start of the operation, or zero if it started earlier.
     pub queue_ns: Option<u64>,
     pub device_ns: Option<u64>,
+    pub location: Option<Location>,
 }
 
 impl Trace {
@@ -115,6 +124,53 @@ impl Trace {
     #[inline]
     pub fn caller(&self, call: usize) -> &Caller {
         &self.callers[self.calls[call].caller_index()]
+    }
+
+    /// A launch counts for the same code as its operation, unless that is a graph's.
+    #[inline]
+    pub fn site_of_call(&self, call: usize) -> Option<SiteIndex> {
+        let own = self.caller(call).site?;
+        let launched = self.operations_of(call).first().filter(|it| self.shape(it).site.is_none());
+        Some(launched.and_then(Operation::site).unwrap_or(own))
+    }
+
+    pub fn location(&self, site: Option<SiteIndex>) -> Option<Location> {
+        self.sites[site? as usize].location.clone()
+    }
+
+    /// A thread's samples that may have been taken in this span.
+    pub fn samples_in(&self, thread: ThreadId, span: Span) -> &[Samples] {
+        let begun = self
+            .samples
+            .partition_point(|it| (it.thread, it.span.start_ns) < (thread, span.end_ns));
+        let touching = self.samples[..begun]
+            .iter()
+            .rev()
+            .take_while(|it| it.thread == thread && it.span.end_ns >= span.start_ns);
+        &self.samples[begun - touching.count()..begun]
+    }
+
+    /// When a call waited for earlier work. A copy that blocks its call waits until it starts.
+    #[inline]
+    pub fn waiting_span(&self, call: usize) -> Option<Span> {
+        let span = self.calls[call].span();
+        match self.caller(call).kind {
+            kind if kind.waits() => return Some(span),
+            CallKind::Launch | CallKind::ExtendedLaunch => return None,
+            _ => {}
+        }
+        let [copy] = self.operations_of(call) else { return None };
+        let (ran, shape) = (copy.span()?, self.shape(copy));
+        let may_block = shape.is_pageable_copy
+            || self.type_of(copy).kind.is_copy_to_host() && !shape.async_call;
+        Some(Span::new(span.start_ns, ran.start_ns))
+            .filter(|_| may_block && ran.start_ns <= span.end_ns)
+    }
+
+    /// If the trace [drops calls](Self::drops_calls_before_ns), those that it does, without the nested ones.
+    pub fn dropped_calls(&self) -> impl Iterator<Item = usize> {
+        let until_ns = self.drops_calls_before_ns.unwrap_or(0);
+        self.calls_in(Span::new(0, until_ns)).filter(|&call| !self.caller(call).is_nested)
     }
 
     /// Numbers the calls of the whole log from 0. It needs a pass without carry-over.
@@ -172,6 +228,7 @@ impl Trace {
             call_ns: call.and_then(|call| self.calls[call].duration_ns()),
             queue_ns: self.queue_ns(operation),
             device_ns: operation.duration_ns(),
+            location: self.location(operation.site()),
         }
     }
 

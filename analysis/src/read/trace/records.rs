@@ -4,11 +4,13 @@ use crate::names;
 use crate::read::operation_type::Class;
 use crate::read::summary::StreamKey;
 use crate::span::Span;
+use crate::stacks::SiteIndex;
 use cuwake_format::{
     Api, CallKind, DeviceId, GraphId, Name, StreamAction, ThreadId, Timestamp, duration_ns,
 };
 
 pub(super) const NO_CALL: u32 = u32::MAX;
+pub(super) const NO_SITE: SiteIndex = SiteIndex::MAX;
 
 /// A kernel, copy or memset.
 #[derive(Clone, Copy)]
@@ -20,6 +22,7 @@ pub(crate) struct Operation {
     pub(super) row: u32,
     pub(super) shape: u32,
     pub(super) call: u32,
+    pub(super) site: SiteIndex,
 }
 
 /// The fields that many operations have in common.
@@ -38,6 +41,8 @@ pub(crate) struct Shape {
     pub window: Option<u32>,
     pub async_call: bool,
     pub times_estimated: bool,
+    /// Where a graph node was captured.
+    pub site: Option<SiteIndex>,
     /// Whether it was carried over from an earlier trace, which has counted it.
     pub is_carried: bool,
 }
@@ -63,6 +68,7 @@ pub struct Caller {
     pub thread: ThreadId,
     pub return_code: u32,
     pub window: Option<u32>,
+    pub(crate) site: Option<SiteIndex>,
     /// Whether it was made inside another call, whose correlation id it has.
     pub is_nested: bool,
     /// What its first operation had to wait for in its stream, apart from other operations.
@@ -82,6 +88,12 @@ impl Operation {
 
     pub fn call(&self) -> Option<usize> {
         (self.call != NO_CALL).then_some(self.call as usize)
+    }
+
+    /// The code that it counts for: where it was launched or captured, or the forward code of a backward kernel.
+    #[inline]
+    pub fn site(&self) -> Option<SiteIndex> {
+        (self.site != NO_SITE).then_some(self.site)
     }
 
     pub fn shape_index(&self) -> usize {

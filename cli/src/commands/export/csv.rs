@@ -4,8 +4,7 @@ use super::{Exported, Output, Source};
 use crate::render::style::Style;
 use crate::render::{report, warnings};
 use anyhow::Result;
-use cuwake_analysis::{Info, ReportBuilder};
-use cuwake_interchange::Written;
+use cuwake_analysis::Info;
 use serde_json::{Value, json};
 use std::borrow::Cow;
 
@@ -15,9 +14,9 @@ const TIMES: [&str; 7] =
 /// Each table's columns. A `/` selects a field of a nested object, and a `*` stands for all of
 /// [`TIMES`].
 #[rustfmt::skip]
-const TABLES: [(&str, &str); 12] = [
+const TABLES: [(&str, &str); 15] = [
     ("logs", "log path host pid rank warnings"),
-    ("findings", "kind title at_stake_ns of_ns log device text"),
+    ("findings", "kind title at_stake_ns of_ns log device text location/file location/line location/function"),
     ("devices", "log device period_ns busy_ns idle_ns complete chosen_ns compute_ns memory_ns communication_ns \
         compute_and_memory_ns compute_and_communication_ns memory_and_communication_ns \
         after_start_up/period_ns after_start_up/busy_ns"),
@@ -29,19 +28,15 @@ const TABLES: [(&str, &str); 12] = [
     ("timers", "name in_window delay_min_ns delay_max_ns *"),
     ("ranges", "name domain operations across_threads across_threads_ns waiting_ns host/* device/* device_span/* ended_early/*"),
     ("steps", "log step source partial start_ns end_ns host_ns waiting_ns operations across_threads busy_ns device_span_ns"),
-    ("gaps", "log device in_start_up start_ns end_ns cause cause_ns call ranges ended_by/id ended_by/readable_name"),
+    ("gaps", "log device in_start_up start_ns end_ns cause cause_ns call ranges ended_by/id ended_by/readable_name \
+        location/file location/line location/function thread_state"),
+    ("lines", "file line function operations device_ns inferred_ns waits waiting_ns idle_ns"),
+    ("functions", "file function operations device_ns inferred_ns waits waiting_ns idle_ns"),
+    ("operators", "operator operations device_ns waits waiting_ns idle_ns"),
 ];
 
 pub fn write(source: &Source, output: &mut Output) -> Result<Exported> {
-    let mut builder = ReportBuilder::default();
-    let (status, origin) = source.filters.read_for_report(
-        &source.logs,
-        &source.windows.selection(),
-        |log, filter, check| Ok(builder.add(log, filter, check)?),
-    )?;
-    let report = builder.finish();
-    source.print_warnings(&report.logs);
-
+    let (report, origin, exported) = source.report()?;
     let style = Style::new(None, false, origin, &report.logs);
     let mut tables = serde_json::to_value(&report)?;
     tables["findings"] = serde_json::to_value(report::explained_findings(&report, &style))?;
@@ -59,12 +54,7 @@ pub fn write(source: &Source, output: &mut Output) -> Result<Exported> {
         }
         file.flush()?;
     }
-
-    let mut written = Written::default();
-    written.operations = report.operations;
-    written.calls = report.calls.iter().map(|row| row.times.count).sum();
-    written.ranges = report.ranges.iter().map(|row| row.host.count).sum();
-    Ok(Exported { status, logs: report.logs, written })
+    Ok(exported)
 }
 
 fn describe((log, info): (usize, &Info)) -> Value {

@@ -2,6 +2,7 @@
 
 mod csv;
 mod kineto;
+mod profile;
 mod source;
 
 pub use source::{Exported, Source};
@@ -21,14 +22,17 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The format to write [default: inferred from the output's extension, such as .pftrace or
-    /// .json]
+    /// The format to write [default: inferred from the output's extension, such as .pftrace,
+    /// .json or .svg]
     #[arg(short, long, ignore_case = true)]
     format: Option<Format>,
     /// The file or folder to write; - is the standard output. A trace is gzipped if its name ends
     /// in .gz
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// The time that pprof, folded and flamegraph share out among the stacks [default: gpu]
+    #[arg(long, ignore_case = true)]
+    weight: Option<profile::Weight>,
     #[command(flatten)]
     source: Source,
 }
@@ -44,6 +48,12 @@ enum Format {
     Parquet,
     /// A folder with the tables of `cuwake report`
     Csv,
+    /// Time by stack, for `pprof`
+    Pprof,
+    /// Time by stack as text, for speedscope and flame graph tools
+    Folded,
+    /// A flame graph of the time by stack, as SVG
+    Flamegraph,
 }
 
 /// The staged files, each with its final path.
@@ -54,14 +64,19 @@ struct Output<'a> {
 }
 
 pub fn run(mut arguments: Arguments, out: &mut impl Write) -> Result<ExitCode> {
-    let Arguments { format, output: path, source } = &mut arguments;
+    let Arguments { format, output: path, weight, source } = &mut arguments;
     let format = format.or(Format::named_by(path)).with_context(|| {
         format!(
-            "{}: cannot infer the format from this name; add --format perfetto or kineto, or \
-             --format parquet or csv, which write a folder of tables",
+            "{}: cannot infer the format from this name; add --format perfetto, kineto, pprof, \
+             folded or flamegraph, or --format parquet or csv, which write a folder of tables",
             path.display()
         )
     })?;
+    let is_profile = matches!(format, Format::Pprof | Format::Folded | Format::Flamegraph);
+    ensure!(
+        is_profile || weight.is_none(),
+        "--weight is only for the formats pprof, folded and flamegraph"
+    );
     check_output(path, format, source)?;
     source.choose_run()?;
     let mut output = Output { path, staging: Staging::near(path)?, files: Vec::new() };
@@ -70,6 +85,7 @@ pub fn run(mut arguments: Arguments, out: &mut impl Write) -> Result<ExitCode> {
         Format::Kineto => kineto::write(source, &mut output),
         Format::Parquet => output.add_parquet(source),
         Format::Csv => csv::write(source, &mut output),
+        _ => profile::write(source, &mut output, format, weight.unwrap_or(profile::Weight::Gpu)),
     };
     let exported = outcome.map_err(|error| name_output(error, path))?;
     if !exported.logs.is_empty() {
@@ -108,6 +124,9 @@ impl Format {
         match lower_case_name(path).trim_end_matches(".gz").rsplit_once('.')?.1 {
             "pftrace" | "perfetto-trace" | "perfetto" => Some(Self::Perfetto),
             "json" => Some(Self::Kineto),
+            "pprof" | "pb" => Some(Self::Pprof),
+            "folded" => Some(Self::Folded),
+            "svg" => Some(Self::Flamegraph),
             _ => None,
         }
     }
@@ -127,6 +146,9 @@ fn check_output(path: &Path, format: Format, source: &Source) -> Result<()> {
     match format {
         Format::Perfetto if is_folder(path) => {
             bail!("{name}: this is a folder; name a file, such as trace.pftrace")
+        }
+        Format::Pprof | Format::Folded | Format::Flamegraph if is_folder(path) => {
+            bail!("{name}: this is a folder; name a file, such as profile.svg")
         }
         Format::Parquet | Format::Csv => check_folder(path, "this format is a folder of tables"),
         _ => Ok(()),

@@ -10,7 +10,9 @@ use crate::render::text::{self, counted};
 use crate::render::windows::warmup_left_out;
 use crate::render::{clocks, warnings};
 use anyhow::Result;
-use cuwake_analysis::{Alignment, FilterCheck, IndexedLog, Info, Method, Participant, Selection};
+use cuwake_analysis::{
+    Alignment, FilterCheck, IndexedLog, Info, Method, Participant, Report, ReportBuilder, Selection,
+};
 use cuwake_interchange::{Request, Written};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -80,6 +82,25 @@ impl Source {
         Ok(Exported { status, logs, written })
     }
 
+    /// Reads the logs into a report, for the formats that are made from one.
+    pub fn report(&self) -> Result<(Report, Origin, Exported)> {
+        let mut builder = ReportBuilder::default();
+        let (status, origin) = self.filters.read_for_report(
+            &self.logs,
+            &self.windows.selection(),
+            |log, filter, check| Ok(builder.add(log, filter, check)?),
+        )?;
+        let report = builder.finish();
+        self.print_warnings(&report.logs);
+
+        let mut written = Written::default();
+        written.operations = report.operations;
+        written.calls = report.calls.iter().map(|row| row.times.count).sum();
+        written.ranges = report.ranges.iter().map(|row| row.host.count).sum();
+        let logs = report.logs.clone();
+        Ok((report, origin, Exported { status, logs, written }))
+    }
+
     /// Reads the collectives of every chosen log, if they are from several clocks.
     fn align(&self) -> Result<Option<Alignment>> {
         let ranks = RankCheck::new(&self.filters.ranks);
@@ -104,7 +125,7 @@ impl Source {
         Ok(Alignment::of(processes, self.clocks.tolerance()))
     }
 
-    pub fn print_warnings(&self, logs: &[Info]) {
+    fn print_warnings(&self, logs: &[Info]) {
         warnings::losses_first(logs).for_each(text::print_message);
         warnings::mixed_logs(logs).into_iter().for_each(text::print_message);
         warmup_left_out(&self.windows.selection(), logs).into_iter().for_each(text::print_message);

@@ -1,7 +1,7 @@
 //! The Coverage section, which lists what the logs do not show.
 
 use crate::render::document::Document;
-use crate::render::text::counted;
+use crate::render::text::{self, counted};
 use crate::render::warnings;
 use cuwake_analysis::{NoCall, NoOperation, Report};
 use cuwake_format::Level;
@@ -50,6 +50,14 @@ pub fn add(document: &mut Document, report: &Report) {
         format!(
             "{} an estimated start time, and therefore no queue time.",
             operations_have(coverage.estimated_operations)
+        ),
+    );
+    let dropped = text::sum(report.logs.iter().filter_map(|log| Some(log.dropped_stacks?.stacks)));
+    add_if_any(
+        dropped,
+        format!(
+            "The collector dropped {}, for lack of memory or time. That work is in every table but those of lines, functions and operators.",
+            counted(dropped, "stack", "stacks")
         ),
     );
     let lost = coverage

@@ -1,5 +1,6 @@
 //! How busy the devices were, and their longest idle gaps.
 
+use crate::render::code;
 use crate::render::document::Document;
 use crate::render::style::Style;
 use crate::render::text::{self, share, time, unless_zero};
@@ -152,6 +153,14 @@ pub fn add_gaps(document: &mut Document, report: &Report, style: &Style) {
             time(span.length_ns()),
             style.origin.at(span.start_ns)
         ));
+        if let Some(location) = &gap.location {
+            let state = gap.thread_state.and_then(code::state).map(|state| format!(", {state}"));
+            document.detail(format!(
+                "At {}{}",
+                style.location(location),
+                state.unwrap_or_default()
+            ));
+        }
         document.detail(format!(
             "The next operation was {} (id {}){}.",
             style.short_name(&ended_by.readable_name),

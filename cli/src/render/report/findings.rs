@@ -61,6 +61,9 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
             time(of_ns),
             share(saving_ns, of_ns)
         ));
+        if let Some(location) = &finding.location {
+            document.detail(format!("At {}", style.location(location)));
+        }
         document.detail(text);
     }
 }
@@ -96,9 +99,13 @@ pub fn explain<'a>(finding: &'a Finding, report: &Report, style: &Style) -> Expl
             "Waiting for host code",
             format!(
                 "The GPU was idle during {} of 1 ms or more, in which the launching thread made \
-                 no recorded CUDA call. \"Longest idle gaps\" below shows the ranges that were \
-                 open.",
-                counted(pauses, "pause", "pauses")
+                 no recorded CUDA call. {}",
+                counted(pauses, "pause", "pauses"),
+                if finding.location.is_some() {
+                    "It spent most of that time in this code. Make it faster, or run it while the GPU works."
+                } else {
+                    "\"Longest idle gaps\" below shows the ranges that were open."
+                }
             ),
         ),
         Evidence::SlowCalls { calls, .. } => (

@@ -1,5 +1,6 @@
 //! The output of `cuwake report`.
 
+mod code;
 mod coverage;
 mod devices;
 mod findings;
@@ -100,6 +101,7 @@ impl Answers {
     pub fn details(&self, style: &Style) -> Document {
         let (mut document, report) = (Document::default(), &self.report);
         devices::add_devices(&mut document, report, style);
+        code::add(&mut document, report, style);
         ranges::add_steps(&mut document, report, style);
         ranges::add_ranges(&mut document, report, style);
         totals::add_operations(&mut document, report, style);

@@ -140,6 +140,7 @@ macro_rules! operation {
             stream: StreamId($raw.streamId),
             graph: assigned($raw.graphId).map(GraphId),
             graph_node: NonZeroU64::new($raw.graphNodeId),
+            stack: None,
             times_estimated: false,
             $($rest)*
         }
@@ -244,6 +245,7 @@ fn call(raw: &CUpti_ActivityAPI, calls: &Calls) -> Activity {
         api: Api(raw.kind),
         name: name.cloned(),
         return_code: raw.returnValue,
+        stack: None,
     })
 }
 

@@ -14,32 +14,43 @@ enum Split {
     Operation([u64; 10], Row),
 }
 
-/// Shapes, by the words of their records.
+/// Shapes, by the words of their records and the variant that the annotators give those.
 #[derive(Default)]
-struct Shapes<const WORDS: usize>(HashTable<([u64; WORDS], ShapeId)>);
+struct Shapes<const WORDS: usize>(HashTable<([u64; WORDS], u64, ShapeId)>);
 
 impl<const WORDS: usize> Shapes<WORDS> {
     #[inline(always)]
-    fn hash(words: &[u64; WORDS]) -> u64 {
+    fn hash(words: &[u64; WORDS], variant: u64) -> u64 {
         // The words are mixed first, because the hasher would do its multiplications one after the other.
         let mix =
             |[a, b]: [u64; 2], &[c, d]: &[u64; 2]| [a.rotate_left(13) ^ c, b.rotate_left(13) ^ d];
-        let [low, high] = words.as_chunks().0.iter().fold([0; 2], mix);
+        let [low, high] = words.as_chunks().0.iter().fold([variant, 0], mix);
         FixedState::default().hash_one((low, high))
     }
 
     #[inline(always)]
-    fn get(&self, words: [u64; WORDS]) -> Option<ShapeId> {
+    fn get(&self, words: [u64; WORDS], variant: u64) -> Option<ShapeId> {
         // `==` would call `memcmp`.
-        let is_same = |(other, _): &([u64; WORDS], _)| (0..WORDS).all(|at| other[at] == words[at]);
-        self.0.find(Self::hash(&words), is_same).map(|&(_, shape)| shape)
+        let is_same = |it: &([u64; WORDS], u64, _)| {
+            it.1 == variant && (0..WORDS).all(|at| it.0[at] == words[at])
+        };
+        self.0.find(Self::hash(&words, variant), is_same).map(|&(.., shape)| shape)
     }
 
-    fn set(&mut self, words: [u64; WORDS], shape: ShapeId) {
+    fn set(&mut self, words: [u64; WORDS], variant: u64, shape: ShapeId) {
         self.0
-            .entry(Self::hash(&words), |it| it.0 == words, |it| Self::hash(&it.0))
-            .insert((words, shape));
+            .entry(
+                Self::hash(&words, variant),
+                |it| (it.0, it.1) == (words, variant),
+                |it| Self::hash(&it.0, it.1),
+            )
+            .insert((words, variant, shape));
     }
+}
+
+#[inline(always)]
+fn of_node(row: &Row, variant: impl Fn(&Row) -> u64) -> u64 {
+    if row.graph_node == 0 { 0 } else { variant(row) }
 }
 
 fn pair(low: u32, high: u32) -> u64 {
@@ -116,18 +127,23 @@ pub struct RepeatCache {
 }
 
 impl RepeatCache {
+    /// `variant` is asked only about calls and graph nodes.
     #[inline(always)]
-    pub fn find(&self, record: &[u8]) -> Option<(ShapeId, Row)> {
+    pub fn find(&self, record: &[u8], variant: impl Fn(&Row) -> u64) -> Option<(ShapeId, Row)> {
         match Split::of(record)? {
-            Split::Call(words, row) => Some((self.calls.get(words)?, row)),
-            Split::Operation(words, row) => Some((self.operations.get(words)?, row)),
+            Split::Call(words, row) => Some((self.calls.get(words, variant(&row))?, row)),
+            Split::Operation(words, row) => {
+                Some((self.operations.get(words, of_node(&row, variant))?, row))
+            }
         }
     }
 
-    pub fn insert(&mut self, record: &[u8], shape: ShapeId) {
+    pub fn insert(&mut self, record: &[u8], variant: impl Fn(&Row) -> u64, shape: ShapeId) {
         match Split::of(record) {
-            Some(Split::Call(words, _)) => self.calls.set(words, shape),
-            Some(Split::Operation(words, _)) => self.operations.set(words, shape),
+            Some(Split::Call(words, row)) => self.calls.set(words, variant(&row), shape),
+            Some(Split::Operation(words, row)) => {
+                self.operations.set(words, of_node(&row, variant), shape)
+            }
             None => {}
         }
     }

@@ -58,10 +58,16 @@ pub unsafe fn install(recorder: &'static Recorder, get_export_table: *mut c_void
 type Handle = Option<&'static Name>;
 
 /// The argument that describes a mark or a range. Only NVTX makes these, by calling a hook.
-trait Description: Copy {
+pub trait Description: Copy {
     /// # Safety
     /// The pointer must be null, or valid as NVTX requires of its callers.
     unsafe fn describe(self) -> Label;
+
+    /// # Safety
+    /// The same.
+    unsafe fn attributes<'a>(self) -> Option<&'a Attributes> {
+        None
+    }
 }
 
 impl Description for *const c_char {
@@ -85,6 +91,11 @@ impl Description for *const wchar_t {
 }
 
 impl Description for *const Attributes {
+    unsafe fn attributes<'a>(self) -> Option<&'a Attributes> {
+        // SAFETY: the caller's promise.
+        unsafe { Attributes::at(self) }
+    }
+
     unsafe fn describe(self) -> Label {
         // SAFETY: the caller's promise. `message_type` states the message's type.
         unsafe {

@@ -9,7 +9,10 @@
 pub mod ffi;
 mod hooks;
 mod late;
+mod open_ranges;
 mod recorder;
+
+pub use open_ranges::OpenRanges;
 
 use super::ranges::Ranges;
 use super::source::{Poll, Source};
@@ -25,6 +28,7 @@ pub struct Nvtx {
     pipeline: &'static Pipeline,
     recorder: Recorder,
     pub late: LateInjection,
+    pub open_ranges: OpenRanges,
     /// The CUPTI that is ready to turn NVTX calls into records.
     offered: OnceLock<&'static Cupti>,
     /// The CUPTI that does so, or `None` if our own hooks do.
@@ -34,9 +38,9 @@ pub struct Nvtx {
 
 impl Nvtx {
     pub fn new(pipeline: &'static Pipeline, ranges: &'static Ranges) -> Self {
-        let (late, offered, chosen, has_looked_for_missing) = Default::default();
+        let (late, open_ranges, offered, chosen, has_looked_for_missing) = Default::default();
         let recorder = Recorder::new(pipeline, ranges);
-        Self { pipeline, recorder, late, offered, chosen, has_looked_for_missing }
+        Self { pipeline, recorder, late, open_ranges, offered, chosen, has_looked_for_missing }
     }
 
     /// Lets CUPTI record NVTX, unless our own hooks are in use already.
@@ -54,10 +58,11 @@ impl Nvtx {
     pub unsafe fn install(&'static self, get_export_table: *mut c_void) -> bool {
         // SAFETY: the promises of our caller and of the caller of `offer_to`.
         unsafe {
-            match self.chosen.get_or_init(|| self.offered.get().copied()) {
+            let chosen = self.chosen.get_or_init(|| self.offered.get().copied());
+            self.open_ranges.wrap(get_export_table, || match chosen {
                 Some(cupti) => cupti.hook_nvtx(get_export_table).is_ok(),
                 None => hooks::install(&self.recorder, get_export_table),
-            }
+            })
         }
     }
 }

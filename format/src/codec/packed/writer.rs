@@ -87,6 +87,7 @@ impl PackedWriter {
         {
             names.number(name);
         }
+        activity.stack().map(|stack| names.number_of_stack(stack));
         let new = IndexEntry::begin(activity, row);
         let entry = self.index.iter().position(|it| it.is_of_same(&new)).unwrap_or_else(|| {
             self.index.push(new);

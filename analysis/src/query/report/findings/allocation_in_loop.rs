@@ -4,7 +4,8 @@
 use super::{
     Detector, DeviceActivity, DeviceTotals, Evidence, Found, MIN_REPEATS, NOTABLE, reaches,
 };
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
+use crate::query::report::code::TimeBySite;
 use crate::read::CallKind;
 use std::mem;
 
@@ -13,6 +14,7 @@ pub(super) struct AllocationInLoop {
     allocations: u64,
     frees: u64,
     call_ns: u64,
+    by_site_ns: TimeBySite,
     /// How often a free followed a launch.
     iterations: u64,
     has_launched: bool,
@@ -34,6 +36,7 @@ impl Detector for AllocationInLoop {
                 }
             }
             self.call_ns = self.call_ns.saturating_add(trace.calls[call].span().length_ns());
+            self.by_site_ns.add(trace.site_of_call(call), trace.calls[call].span().length_ns());
         }
     }
 
@@ -41,6 +44,12 @@ impl Detector for AllocationInLoop {
         let Self { allocations, frees, call_ns, iterations, .. } = *self;
         let evidence = Evidence::AllocationInLoop { allocations, frees, call_ns };
         (iterations.min(allocations) >= MIN_REPEATS && reaches(call_ns, NOTABLE, totals.period_ns))
-            .then_some((totals.idle.causes.time_ns(IdleCause::Allocating), evidence))
+            .then(|| {
+                (
+                    totals.idle.causes.time_ns(IdleCause::Allocating),
+                    evidence,
+                    self.by_site_ns.top_location(totals.trace),
+                )
+            })
     }
 }

@@ -41,7 +41,7 @@ impl Detector for DominantKernel {
         let (longest, sums) = all.clone().max_by_key(|(_, sums)| (sums.total_ns, sums.count))?;
         let others = all.filter(|&(other, _)| other != longest);
         let runner_up_ns = others.map(|(_, sums)| sums.total_ns).max().unwrap_or(0);
-        let (running_ns, kernel) = (sums.running.total_ns, &totals.types[longest]);
+        let (running_ns, kernel) = (sums.running.total_ns, &totals.trace.types[longest]);
         let evidence = Evidence::DominantKernel {
             readable_name: kernel.readable_name.clone(),
             class: kernel.class,
@@ -51,6 +51,7 @@ impl Detector for DominantKernel {
         let dominates = reaches(sums.total_ns.min(running_ns), OF_BUSY, totals.busy_ns)
             && reaches(sums.total_ns, OF_RUNNER_UP, runner_up_ns)
             && reaches(running_ns, LARGE, totals.period_ns);
-        dominates.then_some((running_ns, evidence))
+        dominates
+            .then(|| (running_ns, evidence, totals.location_of_work(|it| it.kind == kernel.kind)))
     }
 }

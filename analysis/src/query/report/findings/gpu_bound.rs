@@ -23,6 +23,11 @@ impl Detector for GpuBound {
 
     fn finish(&mut self, totals: &DeviceTotals) -> Option<Found> {
         let busy_ns = self.0.total_ns;
-        reaches(busy_ns, MIN_BUSY, totals.period_ns).then_some((busy_ns, Evidence::GpuBound))
+        reaches(busy_ns, MIN_BUSY, totals.period_ns).then(|| {
+            let location = totals.location_of_work(|it| {
+                it.class != Class::Communication && !it.kind.is_pageable_copy()
+            });
+            (busy_ns, Evidence::GpuBound, location)
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The device is idle during long pauses between the host's calls.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct HostCode;
 

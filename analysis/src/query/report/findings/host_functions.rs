@@ -1,7 +1,7 @@
 //! The device is idle while launched work waits in its stream for a host function.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct HostFunctions;
 

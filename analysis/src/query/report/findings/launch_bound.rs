@@ -1,7 +1,7 @@
 //! The device finishes each operation before the host has launched the next.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, LARGE, reaches};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 use crate::times::Times;
 
 const MIN_LATE_LAUNCHES: u64 = 20;
@@ -30,7 +30,10 @@ impl Detector for LaunchBound {
         }
     }
 
-    fn finish(&mut self, &DeviceTotals { idle, period_ns, .. }: &DeviceTotals) -> Option<Found> {
+    fn finish(
+        &mut self,
+        totals @ &DeviceTotals { idle, period_ns, .. }: &DeviceTotals,
+    ) -> Option<Found> {
         let (idle_ns, late_launches) =
             (idle.causes.time_ns(IdleCause::Launching), idle.late_launches);
         if !reaches(idle_ns, LARGE, period_ns) || late_launches < MIN_LATE_LAUNCHES {
@@ -45,6 +48,6 @@ impl Detector for LaunchBound {
             median_operation_ns: self.durations.median_ns?,
             median_interval_ns: self.intervals.median_ns?,
         };
-        Some((idle_ns, evidence))
+        Some((idle_ns, evidence, totals.location_of_idle(IdleCause::Launching)))
     }
 }

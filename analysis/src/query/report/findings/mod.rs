@@ -18,11 +18,14 @@ mod unrecorded_work;
 pub(super) use outlier_step::among_steps;
 
 use super::busy::{Period, Timed, Union};
-use super::host::IdleCause;
+use super::causes::IdleCause;
+use super::code::{WorkBySite, top_location};
 use super::idle::Idle;
-use crate::read::{Class, NamedType};
+use super::idle_code::IdleByStack;
+use crate::read::{Class, NamedType, Trace};
 use crate::scope::View;
 use crate::span::Span;
+use crate::stacks::Location;
 use cuwake_format::DeviceId;
 use serde::Serialize;
 
@@ -41,6 +44,8 @@ pub struct Finding {
     pub device: Option<DeviceId>,
     /// In how many other logs or devices the same was found.
     pub also_in: u64,
+    /// The line that accounts for the most of that time.
+    pub location: Option<Location>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -110,8 +115,8 @@ trait Detector: Send {
     fn finish(&mut self, totals: &DeviceTotals) -> Option<Found>;
 }
 
-/// The most time that a fix could save, and the evidence.
-type Found = (u64, Evidence);
+/// The most time that a fix could save, the evidence, and the line to look at.
+type Found = (u64, Evidence, Option<Location>);
 
 /// All detectors. Their order settles ties between findings.
 pub(super) struct Detectors(Vec<Box<dyn Detector>>);
@@ -143,7 +148,8 @@ impl Detectors {
 
     pub fn finish(mut self, totals: &DeviceTotals, log: usize, device: DeviceId) -> Vec<Finding> {
         let found = self.0.iter_mut().filter_map(|detector| detector.finish(totals));
-        let finding = |(saving_ns, evidence)| Finding {
+        let finding = |(saving_ns, evidence, location)| Finding {
+            location,
             evidence,
             saving_ns,
             of_ns: totals.period_ns,
@@ -183,7 +189,10 @@ impl DeviceActivity<'_> {
 
 /// The totals of one device after start-up.
 pub(super) struct DeviceTotals<'a> {
-    pub types: &'a [NamedType],
+    /// The last of the log.
+    pub trace: &'a Trace,
+    pub work: &'a WorkBySite,
+    pub idle_by_stack: &'a [IdleByStack],
     pub idle: &'a Idle,
     pub period_ns: u64,
     /// With start-up.
@@ -202,8 +211,24 @@ impl DeviceTotals<'_> {
     /// times.
     fn idle_because(&self, cause: IdleCause, evidence: fn(u64) -> Evidence) -> Option<Found> {
         let idle_ns = self.idle.causes.time_ns(cause);
-        reaches(idle_ns, LARGE, self.period_ns)
-            .then(|| (idle_ns, evidence(self.idle.causes.count(cause))))
+        reaches(idle_ns, LARGE, self.period_ns).then(|| {
+            (idle_ns, evidence(self.idle.causes.count(cause)), self.location_of_idle(cause))
+        })
+    }
+
+    /// The line where the host spent the most time while the device was idle for this cause.
+    fn location_of_idle(&self, cause: IdleCause) -> Option<Location> {
+        top_location(
+            self.idle_by_stack
+                .iter()
+                .filter(|it| it.cause == cause)
+                .map(|it| (&*it.site, it.idle_ns)),
+        )
+    }
+
+    /// The line whose operations of these types took the most time.
+    fn location_of_work(&self, accepts: impl Fn(&NamedType) -> bool) -> Option<Location> {
+        self.work.top_location(self.trace, accepts)
     }
 }
 
@@ -211,7 +236,7 @@ fn reaches(part: u64, percent: u64, whole: u64) -> bool {
     part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(percent)
 }
 
-/// Keeps the largest of each kind, the largest first.
+/// Keeps the largest of each kind, the largest first, except that a cause goes ahead of its effect on other ranks.
 pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
     all.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
     let mut kept = Vec::<Finding>::new();
@@ -222,5 +247,30 @@ pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
             None => kept.push(finding),
         }
     }
+    // A collective lasts until the last rank joins it. If another rank's GPU is idle for much of that time, what
+    // holds that rank up is the cause.
+    let communicates = |it: &Finding| {
+        matches!(it.evidence, Evidence::DominantKernel { class: Class::Communication, .. })
+    };
+    if let Some(waiting) = kept.iter().position(communicates) {
+        let Finding { log, saving_ns, .. } = kept[waiting];
+        let explains = |it: &Finding| {
+            it.log != log && it.evidence.is_of_host() && reaches(it.saving_ns, 50, saving_ns)
+        };
+        if let Some(cause) = kept[waiting..].iter().position(explains) {
+            kept[waiting..=waiting + cause].rotate_right(1);
+        }
+    }
     kept
+}
+
+impl Evidence {
+    /// Whether the device waits for its own host.
+    fn is_of_host(&self) -> bool {
+        use Evidence::*;
+        matches!(
+            self,
+            LaunchBound { .. } | HostCode { .. } | SlowCalls { .. } | AllocationInLoop { .. }
+        )
+    }
 }

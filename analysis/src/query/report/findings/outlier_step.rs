@@ -1,13 +1,14 @@
 //! Some steps take much longer than the others.
 
 use super::{Evidence, Finding};
+use crate::query::report::idle::Gap;
 use crate::query::report::steps::StepRow;
 use crate::times::{Times, sum};
 
 const MIN_STEPS: usize = 5;
 
-/// An outlier takes at least one and a half times the median, and lies far outside the usual spread of the steps.
-pub(in crate::query::report) fn among_steps(steps: &[StepRow]) -> Option<Finding> {
+/// `gaps` are the longest of the same log. An outlier takes at least one and a half times the median, and lies far outside the usual spread of the steps.
+pub(in crate::query::report) fn among_steps(steps: &[StepRow], gaps: &[Gap]) -> Option<Finding> {
     let whole: Vec<_> = steps.iter().filter(|step| !step.partial).collect();
     let times: Times = whole.iter().map(|step| step.time_ns()).collect();
     let median_ns = times.median_ns.filter(|_| whole.len() >= MIN_STEPS)?;
@@ -29,7 +30,12 @@ pub(in crate::query::report) fn among_steps(steps: &[StepRow]) -> Option<Finding
         outliers: outliers.len() as u64,
         steps: times.count,
     };
+    // A gap names the cause only if it is a good part of the extra time.
+    let in_step = gaps.iter().map(|gap| (gap.span.intersection(worst.span).length_ns(), gap));
+    let longest =
+        in_step.max_by_key(|it| it.0).filter(|it| it.0 >= (worst.time_ns() - median_ns) / 4);
     Some(Finding {
+        location: longest.and_then(|(_, gap)| gap.location.clone()),
         evidence,
         saving_ns: sum(counted.map(|step| step.time_ns() - median_ns)),
         of_ns: times.total_ns,

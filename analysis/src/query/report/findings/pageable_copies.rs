@@ -2,7 +2,7 @@
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, NOTABLE, reaches};
 use crate::query::report::busy::Union;
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 use foldhash::HashSet;
 
 #[derive(Default)]
@@ -38,7 +38,9 @@ impl Detector for PageableCopies {
     fn finish(&mut self, totals: &DeviceTotals) -> Option<Found> {
         let Self { running, copies, bytes, device_ns, call_ns } = *self;
         let saving_ns = running.total_ns + totals.idle.causes.time_ns(IdleCause::PageableCopy);
-        (copies > 0 && reaches(saving_ns, NOTABLE, totals.period_ns))
-            .then_some((saving_ns, Evidence::PageableCopies { copies, bytes, device_ns, call_ns }))
+        let evidence = Evidence::PageableCopies { copies, bytes, device_ns, call_ns };
+        (copies > 0 && reaches(saving_ns, NOTABLE, totals.period_ns)).then(|| {
+            (saving_ns, evidence, totals.location_of_work(|it| it.kind.is_pageable_copy()))
+        })
     }
 }

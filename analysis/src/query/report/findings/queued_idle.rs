@@ -1,7 +1,7 @@
 //! The device is idle although work has been launched.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct QueuedIdle;
 

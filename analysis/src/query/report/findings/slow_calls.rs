@@ -1,7 +1,7 @@
 //! The device is idle during long calls, such as launches that load their kernel.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct SlowCalls;
 

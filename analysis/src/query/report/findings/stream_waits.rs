@@ -1,7 +1,7 @@
 //! The device is idle while a stream waits for a value in memory, an external semaphore or a graphics API.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct StreamWaits;
 

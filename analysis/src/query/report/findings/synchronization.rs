@@ -4,9 +4,10 @@ use super::{
     Detector, DeviceActivity, DeviceTotals, Evidence, Found, LARGE, MIN_REPEATS, NOTABLE, reaches,
 };
 use crate::names;
-use crate::read::{CallKind, OperationType, Trace};
+use crate::query::report::code::TimeBySite;
 use crate::span::Span;
-use cuwake_format::{Direction, Name, ThreadId};
+use crate::stacks::SiteIndex;
+use cuwake_format::{Name, ThreadId};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ struct Waits {
     count: u64,
     waiting_ns: u64,
     by_call_ns: HashMap<Option<Name>, u64>,
+    by_site_ns: TimeBySite,
     /// Those that have begun and are not counted yet.
     open: Vec<Wait>,
     /// The saving from all waits but the last.
@@ -29,6 +31,7 @@ struct Waits {
 
 struct Wait {
     call: Option<Name>,
+    site: Option<SiteIndex>,
     end_ns: u64,
     /// The device's busy and idle time up to its start.
     busy_ns: u64,
@@ -40,11 +43,17 @@ impl Detector for Synchronization {
     fn add(&mut self, activity: &DeviceActivity) {
         let trace = activity.view.trace;
         for &call in activity.calls {
-            let Some(Span { start_ns, end_ns }) = waiting_span(trace, call) else { continue };
+            let Some(Span { start_ns, end_ns }) = trace.waiting_span(call) else { continue };
             let (caller, busy_ns) = (trace.caller(call), activity.busy_before_ns(start_ns));
             let idle_ns = activity.period.at(start_ns).saturating_sub(busy_ns);
-            let wait =
-                Wait { call: caller.name.clone(), end_ns, busy_ns, idle_ns, waited_ns: None };
+            let wait = Wait {
+                call: caller.name.clone(),
+                site: trace.site_of_call(call),
+                end_ns,
+                busy_ns,
+                idle_ns,
+                waited_ns: None,
+            };
             self.0.entry(caller.thread).or_default().open.push(wait);
         }
         self.0.values_mut().for_each(|waits| waits.count_ended(activity));
@@ -63,26 +72,9 @@ impl Detector for Synchronization {
         (matters && waits.count >= MIN_REPEATS).then_some((
             saving_ns,
             Evidence::Synchronization { waits: waits.count, waiting_ns: waits.waiting_ns, most_in },
+            waits.by_site_ns.top_location(totals.trace),
         ))
     }
-}
-
-/// When a call waited for earlier work. A copy that blocks its call waits until it starts.
-#[inline]
-fn waiting_span(trace: &Trace, call: usize) -> Option<Span> {
-    let span = trace.calls[call].span();
-    match trace.caller(call).kind {
-        kind if kind.waits() => return Some(span),
-        CallKind::Launch | CallKind::ExtendedLaunch => return None,
-        _ => {}
-    }
-    let [copy] = trace.operations_of(call) else { return None };
-    let (ran, shape, kind) = (copy.span()?, trace.shape(copy), &trace.type_of(copy).kind);
-    let is_to_host =
-        matches!(kind, OperationType::Copy { direction: Direction::DEVICE_TO_HOST, .. });
-    let may_block = shape.is_pageable_copy || is_to_host && !shape.async_call;
-    Some(Span::new(span.start_ns, ran.start_ns))
-        .filter(|_| may_block && ran.start_ns <= span.end_ns)
 }
 
 impl Waits {
@@ -92,9 +84,11 @@ impl Waits {
             wait.waited_ns.get_or_insert_with(waited_ns);
         }
         let ended = self.open.iter().take_while(|wait| wait.waited_ns.is_some()).count();
-        for Wait { call, idle_ns, waited_ns, .. } in Vec::from_iter(self.open.drain(..ended)) {
+        for Wait { call, site, idle_ns, waited_ns, .. } in Vec::from_iter(self.open.drain(..ended))
+        {
             let Some(waited_ns @ 1..) = waited_ns else { continue };
             self.count += 1;
+            self.by_site_ns.add(site, waited_ns);
             self.waiting_ns = self.waiting_ns.saturating_add(waited_ns);
             let in_call_ns = self.by_call_ns.entry(call).or_default();
             *in_call_ns = in_call_ns.saturating_add(waited_ns);

@@ -1,7 +1,7 @@
 //! The device is idle, and the log has no calls that say why.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct UnexplainedIdle;
 

@@ -1,7 +1,7 @@
 //! The device seems idle during a prefetch or a decompression, for which CUPTI reports no operation.
 
 use super::{Detector, DeviceTotals, Evidence, Found};
-use crate::query::report::host::IdleCause;
+use crate::query::report::causes::IdleCause;
 
 pub(super) struct UnrecordedWork;
 

@@ -1,5 +1,7 @@
 //! Writes Chrome trace JSON with the names that torch.profiler's Kineto uses. `docs/export.md` lists the differences.
 
+mod stack_frames;
+
 use crate::metadata_events::{self, Category};
 use crate::source::{
     self, CallRow, Error, IndexedLog, LogSummary, NvtxEvent, OperationRow, OperationShape,
@@ -8,6 +10,7 @@ use crate::source::{
 use cuwake_analysis::{Placement, Span, StepSource, names};
 use cuwake_format::{Activity, Api, DeviceId, Direction, Memory, Object, StreamId, ThreadId};
 use serde_json::{Value, json};
+use stack_frames::StackFrames;
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -32,6 +35,7 @@ struct Writer<W> {
     placement: Option<Placement>,
     /// Caches each operation's name as a JSON string, indexed by its `type_index`.
     type_names: Vec<Option<String>>,
+    stack_frames: StackFrames,
     threads: BTreeSet<ThreadId>,
     streams: BTreeSet<(DeviceId, StreamId)>,
 }
@@ -90,6 +94,7 @@ impl<W: Write> Writer<W> {
             base_ns,
             placement: source.placement.clone(),
             type_names: Vec::new(),
+            stack_frames: StackFrames::default(),
             threads: BTreeSet::new(),
             streams: BTreeSet::new(),
         })
@@ -161,10 +166,8 @@ impl<W: Write> Writer<W> {
         self.begin_event(category, &quoted(name), track, When::During(span))?;
         // Analysis tools join on `correlation`, and would count an operation once for each call that has it.
         let key = if row.caller.is_nested { "inside correlation" } else { "correlation" };
-        self.end_event(format_args!(
-            "\"{key}\": {id}, \"return code\": {}",
-            row.caller.return_code
-        ))?;
+        let (code, ending) = (row.caller.return_code, self.stack_frames.ending(row.site));
+        write!(self.out, "\"{key}\": {id}, \"return code\": {code}{ending}")?;
         if row.operations.is_empty() {
             Ok(())
         } else {
@@ -236,7 +239,7 @@ impl<W: Write> Writer<W> {
         if times_estimated {
             write!(out, "\"times estimated\": true, ")?;
         }
-        self.end_event(format_args!("\"cuwake id\": {}", row.id))?;
+        write!(out, "\"cuwake id\": {}{}", row.id, self.stack_frames.ending(row.site))?;
         match row.span().filter(|_| row.drawn_call().is_some()) {
             Some(span) => {
                 self.add_flow("\"ph\": \"f\", \"bp\": \"e\"", correlation.0, track, span.start_ns)
@@ -356,7 +359,9 @@ impl<W: Write> source::Writer for Writer<W> {
             self.end_event(format_args!("\"cuwake\": {}", Value::Object(event.args)))?;
         }
         self.add_name_events(source.summary)?;
-        writeln!(self.out, "\n]}}")
+        let frames =
+            self.stack_frames.to_json().map(|frames| format!(",\n\"stackFrames\": {frames}"));
+        writeln!(self.out, "\n]{}}}", frames.unwrap_or_default())
     }
 }
 

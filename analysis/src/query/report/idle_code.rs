@@ -1,0 +1,157 @@
+//! Which code the host was in while a device was idle.
+//!
+//! The time in a call belongs to that call's stack, and so does a short pause before it. A longer pause belongs to the
+//! samples that were taken in it. Many pauses are too short to be sampled. Their time is shared out like that of the
+//! sampled pauses between the same two stacks, or else it belongs to the frames that those two have in common.
+
+use super::causes::{GapPart, IdleCause, Occupation};
+use crate::read::{Samples, Trace};
+use crate::span::Span;
+use crate::stacks::{CallSite, Location, SiteIndex};
+use cuwake_format::ThreadState;
+use foldhash::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// A shorter pause is the framework's work on the call that follows it.
+pub(super) const SHORT_PAUSE_NS: u64 = 200_000;
+
+/// The time for which devices were idle with the host at one stack.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct IdleByStack {
+    pub site: Arc<CallSite>,
+    pub cause: IdleCause,
+    /// Present if the time is that of samples.
+    pub state: Option<ThreadState>,
+    pub in_start_up: bool,
+    pub idle_ns: u64,
+}
+
+/// The sites of the calls before and after a pause.
+type Around = [Option<SiteIndex>; 2];
+type Sampled = (SiteIndex, ThreadState);
+
+#[derive(Clone, Default)]
+pub(super) struct IdleCode {
+    in_calls: HashMap<(IdleCause, SiteIndex), u64>,
+    pauses: HashMap<(IdleCause, Around), Pauses>,
+}
+
+#[derive(Clone, Default)]
+struct Pauses {
+    total_ns: u64,
+    samples: BTreeMap<Sampled, u64>,
+}
+
+/// The call sites around a pause and the samples in it, or `None` if the part belongs to one call or operation.
+fn as_pause(
+    trace: &Trace,
+    part: GapPart,
+) -> Option<(Around, impl Iterator<Item = (Sampled, u64)>)> {
+    let Occupation::Pause { before, after } = part.occupation else { return None };
+    let whole =
+        Span::new(before.map_or(0, |call| trace.calls[call].end_ns), trace.calls[after].start_ns);
+    let sites = [before, Some(after)].map(|call| trace.site_of_call(call?));
+    // The autograd thread has no Python frames, and pauses while the thread that it works for runs.
+    let has_python = sites[1].is_none_or(|site| trace.sites[site as usize].has_python_frames());
+    let begun = trace.forward_threads.partition_point(|it| it.1 < whole.end_ns);
+    let thread = match trace.forward_threads[..begun] {
+        [(only, _)] if !has_python => only,
+        _ => trace.caller(after).thread,
+    };
+    let count = move |it: &Samples| ((it.site, it.state), it.count_within(part.span));
+    (whole.length_ns() >= SHORT_PAUSE_NS).then(|| {
+        (sites, trace.samples_in(thread, part.span).iter().map(count).filter(|it| it.1 > 0))
+    })
+}
+
+fn site_of(trace: &Trace, part: GapPart) -> Option<SiteIndex> {
+    match part.occupation {
+        Occupation::Call(call) | Occupation::Pause { after: call, .. } => trace.site_of_call(call),
+        Occupation::Launched(site) => site,
+    }
+}
+
+fn between(trace: &Trace, sites: Around) -> Option<CallSite> {
+    Some(trace.sites[sites[0]? as usize].between(&trace.sites[sites[1]? as usize]))
+}
+
+/// The line where the host spent most of one part of a gap, and its state if it was sampled there.
+pub(super) fn main_location(
+    trace: &Trace,
+    part: GapPart,
+) -> (Option<Location>, Option<ThreadState>) {
+    let Some((sites, samples)) = as_pause(trace, part) else {
+        return (trace.location(site_of(trace, part)), None);
+    };
+    let mut counts = BTreeMap::<_, u64>::new();
+    samples.for_each(|((site, state), count)| {
+        *counts.entry((trace.location(Some(site)), state)).or_default() += count
+    });
+    match counts.into_iter().max_by_key(|it| it.1) {
+        Some(((location, state), _)) => (location, Some(state)),
+        None => (between(trace, sites).and_then(|site| site.location), None),
+    }
+}
+
+impl IdleCode {
+    #[inline]
+    pub fn add(&mut self, trace: &Trace, part: GapPart) {
+        if trace.sites.is_empty() {
+            return;
+        }
+        if let Some((sites, samples)) = as_pause(trace, part) {
+            let pauses = self.pauses.entry((part.cause, sites)).or_default();
+            pauses.total_ns += part.span.length_ns();
+            samples
+                .for_each(|(sampled, count)| *pauses.samples.entry(sampled).or_default() += count);
+        } else if let Some(site) = site_of(trace, part) {
+            *self.in_calls.entry((part.cause, site)).or_default() += part.span.length_ns();
+        }
+    }
+
+    pub fn append(&mut self, more: Self) {
+        more.in_calls
+            .into_iter()
+            .for_each(|(key, time_ns)| *self.in_calls.entry(key).or_default() += time_ns);
+        for (key, Pauses { total_ns, samples }) in more.pauses {
+            let pauses = self.pauses.entry(key).or_default();
+            pauses.total_ns += total_ns;
+            samples
+                .into_iter()
+                .for_each(|(sampled, count)| *pauses.samples.entry(sampled).or_default() += count);
+        }
+    }
+
+    /// `trace` must be the last of its log.
+    pub fn finish(self, trace: &Trace, in_start_up: bool) -> Vec<IdleByStack> {
+        let row =
+            |site, cause, state, idle_ns| IdleByStack { site, cause, state, in_start_up, idle_ns };
+        let site = |index: SiteIndex| Arc::clone(&trace.sites[index as usize]);
+        let in_calls = self
+            .in_calls
+            .into_iter()
+            .map(|((cause, index), time_ns)| row(site(index), cause, None, time_ns));
+        let mut rows = Vec::from_iter(in_calls);
+        for ((cause, sites), Pauses { total_ns, samples }) in self.pauses {
+            if samples.is_empty() {
+                rows.extend(
+                    between(trace, sites).map(|site| row(site.into(), cause, None, total_ns)),
+                );
+            }
+            // The order decides who gets a rounded nanosecond, and the indexes depend on the chunks.
+            let mut samples = Vec::from_iter(samples);
+            samples.sort_by_key(|&((index, state), _)| {
+                (trace.sites[index as usize].stack.id(), state)
+            });
+            let (mut left_ns, mut left) = (total_ns, samples.iter().map(|it| it.1).sum::<u64>());
+            for ((index, state), count) in samples {
+                let share_ns = (u128::from(left_ns) * u128::from(count) / u128::from(left)) as u64;
+                (left_ns, left) = (left_ns - share_ns, left - count);
+                rows.push(row(site(index), cause, Some(state), share_ns));
+            }
+        }
+        rows
+    }
+}

@@ -1,0 +1,160 @@
+//! A stack together with what is derived from it.
+
+use super::backward::{Linker, Role};
+use super::location::Location;
+use super::origin::{self, is_users, text};
+use super::pytorch;
+use cuwake_format::{Frame, FrameKind, Stack};
+use foldhash::HashMap;
+use std::sync::Arc;
+
+/// The index of a call site among those of one pass over a log.
+pub(crate) type SiteIndex = u32;
+
+/// Where a call, an operation or a sample comes from.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CallSite {
+    pub stack: Stack,
+    /// How many of its outermost frames were not recorded with it, but inferred for a backward pass.
+    pub inferred_frames: usize,
+    /// The user's innermost line, or that of an installed package if the stack has none of the user's.
+    pub location: Option<Location>,
+    /// The innermost PyTorch operator, such as `aten::mm`.
+    pub operator: Option<String>,
+}
+
+impl CallSite {
+    pub fn new(stack: Stack) -> Self {
+        Self::with_inferred(stack, 0)
+    }
+
+    fn with_inferred(stack: Stack, inferred_frames: usize) -> Self {
+        let frames = stack.frames();
+        let operator = frames
+            .iter()
+            .rev()
+            .find_map(|it| pytorch::operator(it))
+            .map(|it| format!("aten::{it}"));
+        let location = index_of_location(frames).map(|index| Location {
+            inferred: index < inferred_frames,
+            ..Location::of_frame(&frames[index])
+        });
+        Self { stack, inferred_frames, location, operator }
+    }
+
+    /// The frames that the two have in common, which is all that is known of the time between them.
+    pub(crate) fn between(&self, other: &Self) -> Self {
+        let (frames, others) = (self.stack.frames(), other.stack.frames());
+        let same = frames.iter().zip(others).take_while(|(a, b)| a == b).count();
+        let in_same_function = frames.get(same).zip(others.get(same)).filter(|(a, b)| {
+            a.function.is_some() && (&a.function, &a.file) == (&b.function, &b.file)
+        });
+        let without_line =
+            in_same_function.map(|(frame, _)| Arc::new(Frame { line: None, ..(**frame).clone() }));
+        let stack = Stack::new(frames[..same].iter().cloned().chain(without_line));
+        Self::with_inferred(stack, self.inferred_frames.max(other.inferred_frames))
+    }
+
+    /// The NVTX ranges in which a graph node was captured, the outermost first.
+    pub fn captured_ranges(&self) -> impl Iterator<Item = &Frame> {
+        self.stack.frames().iter().map(|it| &**it).take_while(|it| it.kind == FrameKind::RANGE)
+    }
+
+    pub(crate) fn has_python_frames(&self) -> bool {
+        self.stack.frames().iter().skip(self.inferred_frames).any(|it| it.kind == FrameKind::PYTHON)
+    }
+
+    /// The stack as a person wants to read it, the outermost frame first. Of the native frames of libraries, it has
+    /// only the operators, and the first that the user's native code calls.
+    pub fn summary(&self) -> Vec<Location> {
+        let frames = self.stack.frames();
+        let has_own = frames.iter().any(|it| it.kind == FrameKind::PYTHON || is_users(it));
+        let shown = frames.iter().enumerate().filter_map(|(index, frame)| {
+            let operator = pytorch::operator(frame).map(|name| format!("aten::{name}"));
+            let is_own = |frame: &Frame| frame.kind == FrameKind::NATIVE && is_users(frame);
+            let location = match operator.or(pytorch::backward_node(frame).map(Into::into)) {
+                function @ Some(_) => Location { function, ..Location::default() },
+                None if origin::is_device_stub(&text(&frame.function)) => return None,
+                None if frame.kind != FrameKind::NATIVE
+                    || !has_own
+                    || is_own(frame)
+                    || frames[..index].last().is_some_and(|caller| is_own(caller)) =>
+                {
+                    Location::of_frame(frame)
+                }
+                None => return None,
+            };
+            Some(Location { inferred: index < self.inferred_frames, ..location })
+        });
+        shown.collect()
+    }
+}
+
+fn index_of_location(frames: &[Arc<Frame>]) -> Option<usize> {
+    let stub = frames.iter().position(|it| origin::is_device_stub(&text(&it.function)));
+    let frames = &frames[..stub.map_or(frames.len(), |stub| stub.saturating_sub(1))];
+    let is_python = |frame: &Frame| frame.kind == FrameKind::PYTHON;
+    let innermost = |accepts: &dyn Fn(&Frame) -> bool| frames.iter().rposition(|it| accepts(it));
+    innermost(&|it| (it.file.is_some() || is_python(it)) && is_users(it))
+        .or_else(|| innermost(&is_python))
+        .or_else(|| innermost(&is_users))
+        .or_else(|| innermost(&|it| pytorch::backward_node(it).is_some()))
+        .or_else(|| innermost(&|it| it.kind == FrameKind::NATIVE && !origin::is_of_cuda(it)))
+}
+
+/// Numbers the call sites of one log.
+#[derive(Default)]
+pub(crate) struct CallSites {
+    pub all: Arc<Vec<Arc<CallSite>>>,
+    indexes: HashMap<Stack, SiteIndex>,
+    roles: Vec<Role>,
+    linker: Linker,
+    /// By the site of a backward kernel and the one that it belongs to.
+    linked: HashMap<[SiteIndex; 2], SiteIndex>,
+}
+
+impl CallSites {
+    pub fn index_of(&mut self, stack: &Stack) -> SiteIndex {
+        if let Some(&index) = self.indexes.get(stack) {
+            return index;
+        }
+        let site = CallSite::new(stack.clone());
+        let role = self.linker.role_of(stack, &site.location);
+        let index = self.add(site, role);
+        self.indexes.insert(stack.clone(), index);
+        index
+    }
+
+    fn add(&mut self, site: CallSite, role: Role) -> SiteIndex {
+        self.roles.push(role);
+        Arc::make_mut(&mut self.all).push(site.into());
+        self.roles.len() as SiteIndex - 1
+    }
+
+    /// Takes the site of each launch, in order, and returns the one that it counts for. For a backward kernel, that
+    /// has the Python frames of its forward code.
+    #[inline]
+    pub fn of_launch(&mut self, site: SiteIndex) -> SiteIndex {
+        let Some(forward) = self.linker.link(site, &self.roles[site as usize]) else { return site };
+        if let Some(&index) = self.linked.get(&[site, forward]) {
+            return index;
+        }
+        let [own, theirs] = [site, forward].map(|it| self.all[it as usize].stack.frames());
+        let own = &own[own.iter().position(|it| pytorch::evaluates_node(it)).unwrap_or(0)..];
+        let last_python = theirs
+            .iter()
+            .rposition(|it| it.kind == FrameKind::PYTHON && !pytorch::starts_backward(it));
+        let theirs = &theirs[..last_python.map_or(0, |index| index + 1)];
+        let linked =
+            CallSite::with_inferred(Stack::new(theirs.iter().chain(own).cloned()), theirs.len());
+        let index = self.add(linked, Role::Other);
+        self.linked.insert([site, forward], index);
+        index
+    }
+
+    /// Whether the site is that of an operator's forward run, or of the start of a backward pass.
+    pub fn is_forward(&self, site: SiteIndex) -> bool {
+        matches!(self.roles[site as usize], Role::Forward { .. } | Role::StartsBackward)
+    }
+}

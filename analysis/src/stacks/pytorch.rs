@@ -1,0 +1,113 @@
+//! Recognises PyTorch's operators and its autograd engine by the mangled names of their native frames.
+
+use cuwake_format::{Frame, FrameKind};
+
+/// How the names of overloads begin, apart from those that begin with a capital letter.
+#[rustfmt::skip]
+const OVERLOADS: &[&str] = &[
+    "array", "atol", "bins", "correction", "decimals", "dim", "dimname", "dims", "dtype", "float", "from", "generator",
+    "grad_input", "input", "int", "low", "memory_format", "msg", "names", "other", "out", "output", "p", "padding",
+    "periodic", "self", "source", "src", "stable", "start", "tensor_lr", "two", "unary", "using", "value", "values", "vec",
+];
+/// The operators that have one of those words in their own name.
+const WHOLE_NAMES: [&str; 7] = [
+    "affine_grid_generator_backward",
+    "affine_grid_generator",
+    "cudnn_affine_grid_generator_backward",
+    "cudnn_affine_grid_generator",
+    "take_along_dim",
+    "unique_dim_consecutive",
+    "unique_dim",
+];
+
+/// The name of the class in this namespace, if the frame is that method of it.
+fn class_of<'a>(frame: &'a Frame, namespace: &str, method: &str) -> Option<&'a str> {
+    let mangled = frame.function.as_ref().filter(|_| frame.kind == FrameKind::NATIVE)?;
+    let rest = str::from_utf8(mangled.as_bytes().strip_prefix(namespace.as_bytes())?).ok()?;
+    let (length, rest) = rest.split_at(rest.find(|it: char| !it.is_ascii_digit())?);
+    let (class, rest) = rest.split_at_checked(length.parse().ok()?)?;
+    rest.starts_with(method).then_some(class)
+}
+
+/// `add` for `at::_ops::add_Tensor::call`, through which every call of `aten::add` enters the dispatcher.
+pub(super) fn operator(frame: &Frame) -> Option<&str> {
+    class_of(frame, "_ZN2at4_ops", "4callE").map(without_overload)
+}
+
+fn without_overload(class: &str) -> &str {
+    if let Some(whole) = WHOLE_NAMES.iter().find(|whole| class.starts_with(*whole)) {
+        return whole;
+    }
+    let is_word = |rest: &str, word| {
+        rest.strip_prefix(word).is_some_and(|it| it.is_empty() || it.starts_with('_'))
+    };
+    let is_overload = |rest: &str| {
+        rest.starts_with(char::is_uppercase) || OVERLOADS.iter().any(|it| is_word(rest, it))
+    };
+    let first_letter = class.find(|it| it != '_').unwrap_or(0);
+    let mut ends =
+        class.match_indices('_').map(|(index, _)| index).filter(|&index| index > first_letter);
+    ends.find(|&index| is_overload(&class[index + 1..])).map_or(class, |index| &class[..index])
+}
+
+/// `MmBackward0` for `torch::autograd::generated::MmBackward0::apply`.
+pub(super) fn backward_node(frame: &Frame) -> Option<&str> {
+    class_of(frame, "_ZN5torch8autograd9generated", "5applyE")
+}
+
+/// Everything that the backward pass does for one node happens inside this frame.
+pub(super) fn evaluates_node(frame: &Frame) -> bool {
+    class_of(frame, "_ZN5torch8autograd", "17evaluate_functionE") == Some("Engine")
+}
+
+/// Whether it is `torch.autograd.backward` or `torch.autograd.grad`, or a function that they call.
+pub(super) fn starts_backward(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.as_bytes().ends_with(b"torch/autograd/__init__.py"))
+}
+
+pub(super) fn is_of_optimizer(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.to_text().contains("/torch/optim/"))
+}
+
+/// A form of the name that an operator shares with its backward node, such as `native_layer_norm` with
+/// `NativeLayerNormBackward0`.
+pub(super) fn common_name(name: &str) -> String {
+    let name = name
+        .trim_end_matches(|it: char| it.is_ascii_digit())
+        .strip_suffix("Backward")
+        .unwrap_or(name);
+    name.replace('_', "").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operator_loses_the_name_of_its_overload() {
+        for (class, name) in [
+            ("mm", "mm"),
+            ("add_Tensor", "add"),
+            ("add__Tensor", "add_"),
+            ("copy_", "copy_"),
+            ("_to_copy", "_to_copy"),
+            ("sum_dim_IntList", "sum"),
+            ("mean_dim", "mean"),
+            ("_foreach_add__List", "_foreach_add_"),
+            ("_fused_adamw__tensor_lr", "_fused_adamw_"),
+            ("gelu_backward_grad_input", "gelu_backward"),
+            ("max_pool2d_with_indices", "max_pool2d_with_indices"),
+            ("index_put_", "index_put_"),
+            ("__and___Tensor", "__and__"),
+            ("unique_dim", "unique_dim"),
+        ] {
+            let mangled = format!("_ZN2at4_ops{}{class}4callERKNS_6TensorE", class.len());
+            let frame = Frame {
+                kind: FrameKind::NATIVE,
+                function: Some(mangled.as_str().into()),
+                ..Frame::default()
+            };
+            assert_eq!(operator(&frame), Some(name));
+        }
+    }
+}

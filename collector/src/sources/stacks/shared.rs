@@ -1,0 +1,138 @@
+//! What the program's threads hand to the collector's, and the bound on its memory.
+
+use super::native::NativeFrame;
+use crate::cuda::clock;
+use crate::os::thread::current_id;
+use crate::os::worker::Worker;
+use crate::pipeline::Pipeline;
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use cuwake_format::{Correlation, DroppedStacks, Frame, Level, Name, Stack, ThreadId};
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+/// The lowest level that has stacks, which is the lowest that has calls.
+pub const STACKS_LEVEL: Level = Level::Standard;
+/// How many messages can wait for the drain thread.
+const MAX_MESSAGES: usize = 1 << 18;
+
+type Channel<T> = (Sender<T>, Receiver<T>);
+
+pub struct Shared {
+    pub pipeline: &'static Pipeline,
+    /// The receivers never block on these, so sending takes no lock.
+    pub messages: Channel<Message>,
+    pub new_stacks: Channel<(Arc<Captured>, Unresolved)>,
+    pub symbolizer: OnceLock<Worker>,
+    dropped_stacks: AtomicU64,
+    dropped_samples: AtomicU64,
+}
+
+pub enum Message {
+    Call(Correlation, Arc<Captured>),
+    /// It has the NVTX ranges that were open.
+    NodeCreated(NonZeroU64, Box<(Arc<Captured>, Vec<Frame>)>),
+    NodeCloned {
+        node: NonZeroU64,
+        original: NonZeroU64,
+    },
+    NodeDestroyed(NonZeroU64),
+}
+
+/// A distinct stack of one thread. All its calls from that place share it.
+pub struct Captured {
+    /// The symbolizer sets it.
+    pub stack: OnceLock<Stack>,
+    pub thread: ThreadId,
+    pub call: Option<Name>,
+    pub created_ns: u64,
+    pub bytes: usize,
+    /// The correlation id plus 1 of the call that the thread is in, or 0 if it is in none from this place.
+    current_call: AtomicU64,
+    shared: &'static Shared,
+}
+
+/// A stack as the program's thread found it, with the innermost frames first.
+pub struct Unresolved {
+    pub native: Vec<NativeFrame>,
+    /// Each with an address in the native frame of the interpreter that runs it.
+    pub python: Vec<(Arc<Frame>, usize)>,
+}
+
+impl Shared {
+    pub fn new(pipeline: &'static Pipeline) -> Self {
+        let (symbolizer, dropped_stacks, dropped_samples) = Default::default();
+        let (messages, new_stacks) = (unbounded(), unbounded());
+        Self { pipeline, messages, new_stacks, symbolizer, dropped_stacks, dropped_samples }
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.pipeline.budget.limit_of_sources()
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.limit_bytes().saturating_sub(self.pipeline.budget.source_bytes.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn send(&self, message: Message) {
+        match self.messages.0.len() {
+            MAX_MESSAGES.. => return self.count_dropped_stack(),
+            waiting if waiting >= MAX_MESSAGES / 4 => self.pipeline.wake_drain(),
+            _ => {}
+        }
+        _ = self.messages.0.send(message);
+    }
+
+    /// Hands a new stack of the calling thread to the symbolizer.
+    pub fn add(&'static self, stack: Unresolved, call: Option<Name>) -> Arc<Captured> {
+        /// A frame is in the thread's cache and in the finished stack, and some of its names are its own.
+        const FRAME_BYTES: usize = 48;
+        const OTHER_BYTES: usize = 512;
+        let bytes = OTHER_BYTES + FRAME_BYTES * (stack.native.len() + stack.python.len());
+        self.pipeline.budget.source_bytes.fetch_add(bytes, Relaxed);
+        let captured = Arc::new(Captured {
+            stack: OnceLock::new(),
+            thread: current_id(),
+            call,
+            created_ns: clock::monotonic_ns(),
+            bytes,
+            current_call: 0.into(),
+            shared: self,
+        });
+        _ = self.new_stacks.0.send((Arc::clone(&captured), stack));
+        self.symbolizer.get().inspect(|worker| worker.thread.unpark());
+        captured
+    }
+
+    pub fn count_dropped_stack(&self) {
+        self.dropped_stacks.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_dropped_sample(&self) {
+        self.dropped_samples.fetch_add(1, Relaxed);
+    }
+
+    pub fn dropped(&self) -> DroppedStacks {
+        DroppedStacks {
+            stacks: self.dropped_stacks.load(Relaxed),
+            samples: self.dropped_samples.load(Relaxed),
+        }
+    }
+}
+
+impl Captured {
+    pub fn current_call(&self) -> Option<Correlation> {
+        self.current_call.load(Relaxed).checked_sub(1).map(|id| Correlation(id as u32))
+    }
+
+    pub fn set_current_call(&self, call: Option<Correlation>) {
+        self.current_call.store(call.map_or(0, |id| u64::from(id.0) + 1), Relaxed);
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        self.shared.pipeline.budget.source_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
