@@ -34,7 +34,7 @@ class Holistic(unittest.TestCase):
             with self.subTest(logs):
                 analysis = analysis_of(logs)
                 self.assert_busy_as_reported(analysis, [row["busy_ns"] for row in report(logs)["devices"]])
-                on_gpu = [frame[frame["stream"] > 0] for frame in analysis.t.traces.values()]
+                on_gpu = [frame[frame["stream"] >= 0] for frame in analysis.t.traces.values()]
                 count, time_ns = totals(line for kind in OPERATIONS for line in dump(logs)[kind])
                 self.assertEqual(sum(map(len, on_gpu)), count)
                 self.assertEqual(sum(round(us * 1000) for frame in on_gpu for us in frame["dur"]), time_ns)

@@ -55,7 +55,8 @@ class Tables(unittest.TestCase):
                     rows, lines = rows_of(tables_of(logs), f"{kind}s"), dump(logs)[kind]
                     for row in rows:
                         row["name"] = row.get("mangled_name", row.get("name"))
-                    shared = rows and sorted(rows[0].keys() & lines[0].keys() - ({"name"} if kind == "call" else set()))
+                    differing = {"stack", "name"} if kind == "call" else {"stack"}
+                    shared = rows and sorted(rows[0].keys() & lines[0].keys() - differing)
                     self.assertEqual(*(sorted(fields(it, shared) for it in all) for all in (rows, lines)))
 
     def test_the_manual_lists_every_table_and_column(self):
@@ -94,8 +95,8 @@ class Queries(unittest.TestCase):
     def answer(self, number, logs, *flags):
         return query(tables_of(logs, *flags), QUERIES[number])
 
-    def test_the_manual_has_five(self):
-        self.assertEqual(len(QUERIES), 5)
+    def test_the_manual_has_six(self):
+        self.assertEqual(len(QUERIES), 6)
 
     def test_top_kernels(self):
         top = report("torch-train")["kernels"][0]
@@ -112,6 +113,11 @@ class Queries(unittest.TestCase):
 
     def test_the_rank_that_the_others_wait_for(self):
         self.assertEqual([row[0] for row in self.answer(3, "ddp", *STEPS)], [1, 0])
+
+    def test_lines(self):
+        row = next(row for row in report("stacks")["lines"] if row["operations"])
+        expected = tuple(row[name] for name in ("file", "line", "function", "operations", "device_ns"))
+        self.assertEqual(self.answer(5, "stacks"), [expected])
 
     def test_what_is_missing(self):
         self.assertEqual(self.answer(4, "ddp"), [])
