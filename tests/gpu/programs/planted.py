@@ -15,14 +15,14 @@ def network():
 def train(batches, model, after_backward=lambda model: None):
     optimizer = torch.optim.AdamW(model.parameters())
     for batch in batches:
-        model(batch.cuda()).square().mean().backward()
+        model(batch.cuda()).square().mean().backward()  # recompile
         after_backward(model)
         optimizer.step()
         optimizer.zero_grad()
     torch.cuda.synchronize()
 
 
-def resident(steps, rows):
+def resident(steps, rows=16384):
     return [torch.randn(rows, 1024, device="cuda")] * steps
 
 
@@ -71,12 +71,32 @@ def after_profiler():
 
 
 def stall():
-    train(resident(10, 2048), network())
+    train(resident(100), network())
     time.sleep(200)  # stall
+
+
+def recompile():
+    train((torch.randn(64 + step // 25, 1024) for step in range(100)), torch.compile(network(), dynamic=False))
+
+
+def leak():
+    kept = []
+    train(resident(100), network(), lambda _: kept.append(torch.ones(1 << 23, device="cuda")))  # leak
+
+
+def run_out_of_memory():
+    train(resident(20), network())
+    torch.empty(1 << 38, device="cuda")  # out-of-memory
 
 
 if __name__ == "__main__":
     {
+        "healthy": lambda: train(resident(100), network()),
+        "twice-the-work": lambda: train(resident(100), torch.nn.Sequential(network(), network())),
+        "slower-host": lambda: train(resident(100), network(), lambda _: time.sleep(0.03)),  # slower-host
+        "recompile": recompile,
+        "leak": leak,
+        "out-of-memory": run_out_of_memory,
         "loader": lambda: train(map(decode, range(100)), network()),
         "readback": lambda: train(resident(100, 2048), network(), check_gradients),
         "late-rank": lambda: torch.multiprocessing.spawn(worker, nprocs=2),
