@@ -4,7 +4,7 @@ import cupy as cp
 
 points = cp.random.random((100_000, 16), dtype=cp.float32)
 centres = points[:48].copy()
-for _ in range(40):
+for _ in range(400):
     nearest = ((centres**2).sum(1) - 2 * points @ centres.T).argmin(1)
     members = (nearest[:, None] == cp.arange(48)).astype(cp.float32)
     sizes, sums = members.sum(0), members.T @ points
