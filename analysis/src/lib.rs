@@ -48,7 +48,7 @@ pub use query::alignment::{Alignment, Bounded, Placement};
 pub use query::clocks::{Bounds, Contradiction, Interval, Offset, Source, Sources, Tolerance};
 pub use query::collectives::{Ambiguity, MatchFailure, Matching, Method, Participant};
 pub use query::dependencies::{Caveat, Reason};
-pub use query::diff::{Change, CodeChange, Diff, Difference, Measure, Presence, Topic};
+pub use query::diff::{Change, CodeChange, Diff, Difference, IdleChange, Measure, Presence, Topic};
 pub use query::launches::for_each_launch;
 pub use query::order::{
     Basis, Edge, Limitation, Node, Operand, Order, OrderError, OrderQuery, Subject, Verdict,
@@ -63,8 +63,9 @@ pub use query::ranks::{
 };
 pub use query::report::{
     CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow,
-    IdleByStack, IdleCause, KernelRow, MemsetRow, NoCall, NoOperation, OperatorRow, RangeRow,
-    Report, ReportBuilder, Stages, SteadyState, StepRow, TimerRow, WorkByStack,
+    IdleByStack, IdleCause, KernelRow, Mean, MemsetRow, NoCall, NoOperation, OperatorRow, RangeRow,
+    Report, ReportBuilder, SlowStepCause, Slower, Stages, SteadyState, StepRow, TelemetryRow,
+    ThrottleReason, TimerRow, UsualStep, WorkByStack,
 };
 pub use query::rows;
 pub use query::timeline::{Place, Slice, Timeline, Track};
@@ -74,10 +75,10 @@ pub use query::timers::{
 pub use read::steps::StepSource;
 pub use read::{
     Block, CallMatcher, Choice, Class, ClockStep, Error, Fault, IndexedLog, Info, Launch, Log,
-    LogFiles, Nvtx, Payload, Range, RangeJoiner, ReadOptions, Run, Selection, WindowInfo,
-    find_logs, find_runs, operation_id,
+    LogFiles, MAX_DETECTED_STEPS, Nvtx, Payload, Range, RangeJoiner, ReadOptions, Run, Selection,
+    WindowInfo, find_logs, find_runs, operation_id,
 };
 pub use scope::{Filter, FilterCheck, NoMatch, SourceLine};
 pub use span::Span;
-pub use stacks::{CallSite, Location};
+pub use stacks::{CallSite, HostActivity, Location};
 pub use times::Times;

@@ -30,7 +30,7 @@ pub use file::encoder::{Chunk, Encoder};
 pub use file::reader::{Batch, Condition, ReadError, Reader};
 pub use file::series::{name_of_part, place_in_series};
 pub use model::activity::*;
-pub use model::calls::CallKind;
+pub use model::calls::{CallKind, OUT_OF_MEMORY};
 pub use model::metadata::*;
 pub use model::name::Name;
 pub use model::stack::{Frame, Stack};

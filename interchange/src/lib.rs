@@ -18,6 +18,7 @@ mod parquet;
 mod perfetto;
 mod profile;
 mod source;
+mod telemetry;
 
 pub use kineto::write_kineto;
 pub use parquet::write_parquet;

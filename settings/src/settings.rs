@@ -53,6 +53,14 @@ pub const NO_STACKS: Setting = Setting {
     help: "Record no call stacks and sample no threads, so that reports name no lines of code",
 };
 
+pub const NO_TELEMETRY: Setting = Setting {
+    flag: "no-telemetry",
+    short: None,
+    variable: "CUWAKE_NO_TELEMETRY",
+    value_name: "",
+    help: "Do not ask NVML for the clocks, power, temperature and use of the GPUs",
+};
+
 pub const CUPTI: Setting = Setting {
     flag: "cupti",
     short: None,
@@ -85,12 +93,13 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 17] = [
+pub const SETTINGS: [&Setting; 18] = [
     &OUTPUT,
     &LEVEL,
     &EVENT_TIMES,
     &GRAPHS,
     &NO_STACKS,
+    &NO_TELEMETRY,
     &MAX_SIZE,
     &MAX_MEMORY,
     &DELAY,
@@ -129,6 +138,7 @@ pub struct Settings {
     pub event_times: bool,
     pub whole_graphs: bool,
     pub no_stacks: bool,
+    pub no_telemetry: bool,
     pub plan: Plan,
     pub limits: Limits,
     pub cupti: Option<PathBuf>,
@@ -160,6 +170,8 @@ impl Settings {
             })?
             .unwrap_or(false),
             no_stacks: parse(&NO_STACKS, &lookup, |value| one_of(&SWITCH, value))?.unwrap_or(false),
+            no_telemetry: parse(&NO_TELEMETRY, &lookup, |value| one_of(&SWITCH, value))?
+                .unwrap_or(false),
             plan: Plan::read(&lookup)?,
             limits: Limits::read(&lookup)?,
             cupti: parse(&CUPTI, &lookup, existing_path)?,
@@ -179,6 +191,7 @@ impl Settings {
             (&EVENT_TIMES, self.event_times.then(|| "on".into())),
             (&GRAPHS, self.whole_graphs.then(|| "whole".into())),
             (&NO_STACKS, self.no_stacks.then(|| "on".into())),
+            (&NO_TELEMETRY, self.no_telemetry.then(|| "on".into())),
             (&CUPTI, self.cupti.clone().map(Into::into)),
             (&HOST, self.host.clone().map(Into::into)),
             (&CLOCK_PEER, self.clock_peer.clone().map(Into::into)),
@@ -281,6 +294,7 @@ mod tests {
             event_times: true,
             whole_graphs: true,
             no_stacks: true,
+            no_telemetry: true,
             plan: Plan::Manual,
             limits: Limits::read(|_| Some("0.1 GiB".into())).unwrap(),
             cupti: Some("/".into()),

@@ -215,7 +215,7 @@ fn a_mistake_is_named_and_nothing_is_written_or_lost() {
         ("logs -f csv -o -", "a folder of tables"),
         ("logs copy -f parquet -o tables", "copies of the same log"),
         ("logs --rank 0 --stream 99 -o old.json", "no operation ran in stream 99"),
-        ("logs --step 3 -f parquet -o tables", "no steps to choose from"),
+        ("logs --step 99 -f parquet -o tables", "no such step"),
         ("logs --rank 5 -f csv -o sheets", "no log has the rank 5"),
         ("logs -w decode -o a.pftrace", "decode"),
         ("absent -o old.json", "absent: No such file"),

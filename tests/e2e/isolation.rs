@@ -12,11 +12,12 @@ fn its_threads_block_the_programs_signals() {
         .lines()
         .map(|line| u64::from_str_radix(line.split_once(' ').unwrap().1, 16).unwrap())
         .collect();
-    let usual = [libc::SIGINT, libc::SIGTERM, libc::SIGCHLD, libc::SIGPIPE]
+    let usual: u64 = [libc::SIGINT, libc::SIGTERM, libc::SIGCHLD, libc::SIGPIPE]
         .iter()
         .map(|signal| 1 << (signal - 1))
         .sum();
-    assert_eq!(masks.iter().map(|mask| mask & usual).collect::<Vec<_>>(), [0, usual, usual, usual]);
+    assert_eq!(masks[0] & usual, 0);
+    assert!(masks.len() > 3 && masks[1..].iter().all(|mask| mask & usual == usual), "{threads}");
 }
 
 #[test]

@@ -33,5 +33,6 @@ mod run;
 mod signals;
 mod stacks;
 mod stand_in;
+mod telemetry;
 mod triggers;
 mod view;

@@ -218,7 +218,7 @@ fn the_last_copy_is_asynchronous_in_name_only() {
         json!(["device_to_host", "pageable", 5 << 20])
     );
     assert!(copy["call"]["total_ns"].as_u64() > copy["total_ns"].as_u64());
-    assert_eq!(each(&report["findings"], "kind"), json!(["pageable_copies"]));
+    assert_eq!(report["findings"], json!([]), "a few copies are too little to judge");
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn a_kernel_launched_in_a_window_belongs_to_it_though_it_runs_after() {
             > report["logs"][0]["windows"][0]["end_ns"].as_u64()
     );
     assert_within(&report["launches"][0]["queue_ns"], 49_000_000..=50_100_000);
-    assert_eq!(each(&report["findings"], "kind"), json!(["gpu_bound", "dominant_kernel"]));
+    assert_eq!(pick(&report["devices"][0], &["busy_ns", "idle_ns"]), json!([49_999_977, 0]));
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn untimed_kernels_are_ordered_without_a_gap() {
 fn the_late_rank_waits_for_its_host_and_the_other_for_it() {
     let scene = Scene::of_two_ranks("standard");
     let first = |rank| scene.json_with("report", &["--rank", rank])["findings"][0].take();
-    assert_eq!(first("0")["evidence"]["class"], "communication");
+    assert_eq!(first("0")["kind"], "exposed_communication");
     assert_eq!(first("1")["kind"], "host_code");
     assert_within(&first("1")["at_stake_ns"], 59 * 15_000_000..=60 * 16_500_000);
     let all_reduce = scene.json_with("report", &["--name", "allreduce", "--range", "step"]);

@@ -186,13 +186,9 @@ fn windows_and_losses_are_matched_by_number_and_refused_without() {
         assert_eq!(pick(&ranks["collectives"], &["complete", "refusals"]), json!([complete, []]));
         assert_eq!(named(&ranks), json!([[9, "host"]]));
     }
-    for (job, because) in [
-        (windows, "not_whole"),
-        (losses, "not_whole"),
-        (Job { group: 4, ..job.clone() }, "communicators"),
-    ] {
+    for job in [windows, losses] {
         let ranks = ranks_of(&Job { is_numbered: false, ..job });
-        assert_eq!(ranks["collectives"]["refusals"][0]["because"], because);
+        assert_eq!(ranks["collectives"]["refusals"][0]["because"], "not_whole");
         assert_eq!(pick(&ranks, &["compared", "stragglers"]), json!([false, []]));
         assert_eq!(ranks["clocks"][15]["offset_ns"], json!({"min": null, "max": null}));
         assert_eq!(ranks["steps"][0]["wait_ns"], Value::Null);
@@ -200,6 +196,32 @@ fn windows_and_losses_are_matched_by_number_and_refused_without() {
     let apart =
         ranks_of(&Job { window: |rank| Some(if rank < 8 { 0..20 } else { 30..50 }), ..job });
     assert_eq!(apart["collectives"]["refusals"][0]["kind"], "nothing_in_common");
+}
+
+#[test]
+fn without_communicators_the_groups_are_inferred_and_the_straggler_is_named() {
+    let slow_kernels = Delay { rank: 2, host_ns: 0, kernels_ns: 4 * MS, every: 1 };
+    for (ranks, group, delay, expected) in [
+        (4, 2, Some(slow_kernels), json!([[2, "kernels"]])),
+        (4, 2, None, json!([])),
+        (16, 4, Some(Delay { rank: 9, ..LATE_HOST }), json!([[9, "host"]])),
+    ] {
+        let delays = Vec::from_iter(delay);
+        let (scene, _) =
+            scene_of(&Job { ranks, group, delays, is_numbered: false, ..Job::default() });
+        let answer = scene.json("ranks");
+        assert_eq!(
+            (&answer["collectives"]["method"], named(&answer)),
+            (&json!("inferred"), expected)
+        );
+        assert_has(&scene.cuwake(&["ranks", "logs"]).succeeds().stdout, "inferred");
+        let first = scene.json("report")["findings"][0].take();
+        assert_eq!(first["kind"] == "straggler", delay.is_some(), "{first}");
+        if let Some(delay) = delay {
+            let evidence = pick(&first["evidence"], &["rank", "groups_inferred"]);
+            assert_eq!(evidence, json!([delay.rank, true]));
+        }
+    }
 }
 
 #[test]

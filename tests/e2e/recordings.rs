@@ -104,8 +104,8 @@ fn each_level_adds_its_kinds() {
     let mut expected = json!({"kernel": 10, "context": 1, "stream": 10, "overhead": 10});
     assert_eq!(counts("gpu"), expected);
     for (level, added) in [
-        ("standard", json!({"call": 21, "range": 3})),
-        ("full", json!({"event": 3, "sync": 7, "allocation": 3})),
+        ("standard", json!({"call": 21, "range": 3, "allocation": 3})),
+        ("full", json!({"event": 3, "sync": 7})),
         ("all", json!({"call": 164})),
     ] {
         expected.as_object_mut().unwrap().extend(added.as_object().unwrap().clone());

@@ -67,6 +67,26 @@ fn a_remembered_native_stack_is_what_a_full_unwind_finds() {
 }
 
 #[test]
+fn only_the_line_whose_device_tensors_stay_has_them_counted() {
+    let scene = Scene::with_cupti(130_501);
+    let library = scene.library("cc", "c10.c", "libc10.so", &[]);
+    let mut command =
+        program(&scene, &PYTHON, "programs.py", &["tensors", library.to_str().unwrap()]);
+    let preloaded = command.get_envs().find(|it| it.0 == "LD_PRELOAD").and_then(|it| it.1);
+    let both = format!("{} {}", library.display(), preloaded.unwrap_or_default().display());
+    assert_eq!(command.env("LD_PRELOAD", both).succeeds().stdout, "160\n");
+
+    let dump = scene.dump();
+    let counts = [4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 33];
+    assert_eq!(dump.pick("tensors", &["count", "bytes"]), json!(counts.map(|it| [it, it << 20])));
+    for record in dump.of("tensors") {
+        let stack = dump.of("stack").into_iter().find(|it| it["stack"] == record["stack"]).unwrap();
+        let innermost = stack["frames"].as_array().unwrap().last().unwrap();
+        assert_eq!([line_of(innermost)], *marked("kept"));
+    }
+}
+
+#[test]
 fn no_stacks_records_neither_stacks_nor_samples() {
     let scene = Scene::with_cupti(130_501);
     program(&scene, &PYTHON, "programs.py", &["loader", "5"])

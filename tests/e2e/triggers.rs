@@ -128,7 +128,7 @@ fn cupti_is_off_before_the_first_window_and_traces_no_operation_after_the_last()
     assert_eq!(player.does(&ask), "0 kinds, 0 calls\n");
     player.does("push=a");
     // The activity kinds for API calls are not among these, so the allow-list is still in effect.
-    assert!(player.does(&ask).starts_with("5 kinds"));
+    assert!(player.does(&ask).starts_with("6 kinds"));
     player.does("pop");
     wait_until(|| player.does(&ask).starts_with("0 kinds"));
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE / "programs"
+PLANTED = PROGRAMS / "planted.py"
 DIST = HERE.parents[2]
 CUWAKE = DIST / "bin/cuwake"
 LIBRARY = DIST / "lib/libcuwake.so"
@@ -202,7 +203,27 @@ def record(*command, way="run", **variables):
         return running.succeeded()
 
 
+def all_marked(path, comment):
+    """The file and the number of each line that ends with this comment."""
+    lines = enumerate(path.read_text().splitlines(), 1)
+    return [(str(path), number) for number, line in lines if line.endswith(f" {comment}")]
+
+
+def marked(path, comment):
+    (only,) = all_marked(path, comment)
+    return only
+
+
+def place(location):
+    return location["file"], location["line"]
+
+
 class GpuTest(unittest.TestCase):
+    def keep(self, recorded, name=None):
+        if folder := os.environ.get("GPU_TEST_KEEP"):
+            shutil.copytree(recorded.folder, Path(folder, name or self._testMethodName), dirs_exist_ok=True)
+        return recorded
+
     def whole(self, *command, **options):
         """Records a command, and checks that nothing is missing from its logs."""
         recorded = record(*command, **options)

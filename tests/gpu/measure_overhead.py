@@ -52,6 +52,7 @@ def contenders(more_floors, previous):
     yield from (cuwake(f"cuwake, no window yet{again}", "CUWAKE_CAPTURE=manual") for again in ("", ", again"))
     yield from (cuwake(f"cuwake {level}", f"CUWAKE_LEVEL={level}") for level in ("gpu", "standard", "full", "all"))
     yield cuwake("cuwake standard, no stacks", "CUWAKE_NO_STACKS=1")
+    yield cuwake("cuwake standard, no telemetry", "CUWAKE_NO_TELEMETRY=1")
     yield cuwake("cuwake standard, graphs whole", "CUWAKE_GRAPHS=whole")
     if previous:
         yield "cuwake previous", injected(previous.resolve(), f"CUWAKE_OUTPUT={FOLDER / 'cuwake previous'}")
@@ -84,9 +85,15 @@ class Contender:
 
 
 def take_turns(everyone, workloads, rounds):
-    tasks = (*workloads, "latencies", "usage")
+    # GPU-bound training empties PyTorch's cache, which would change the turns after it. It also varies far less.
+    apart = [it for it in workloads if it == "GPU-bound training"]
+    take_rounds(everyone, [*(it for it in workloads if it not in apart), "latencies", "usage"], rounds)
+    take_rounds(everyone, apart, max(rounds // 8, 2))
+
+
+def take_rounds(everyone, tasks, rounds):
     # The first turn loads kernels.
-    for contender, task in itertools.product(everyone, tasks):
+    for contender, task in itertools.product((it for it in everyone if not it.has_failed), tasks):
         contender.ask(task)
     for number, task in itertools.product(range(1, rounds + 1), tasks):
         running = [it for it in everyone if not it.has_failed]

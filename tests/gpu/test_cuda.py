@@ -102,7 +102,8 @@ class Records(GpuTest):
     def test_each_level_adds_its_kinds(self):
         self.at_full("events")
         optional = {"call", "event", "sync", "allocation"}
-        for level, expected in [("gpu", set()), ("standard", {"call"}), ("full", optional), ("all", optional)]:
+        standard = {"call", "allocation"}
+        for level, expected in [("gpu", set()), ("standard", standard), ("full", optional), ("all", optional)]:
             with self.subTest(level):
                 recorded = record(cases(), "events", CUWAKE_LEVEL=level)
                 self.assertEqual({line["kind"] for line in recorded.lines} & (optional | {"trouble"}), expected)

@@ -2,49 +2,28 @@
 
 import collections
 import json
-import os
-import shutil
 import sys
 
-from harness import CUWAKE, PROGRAMS, GpuTest, Running, compiled, cuptis, eventually, execute, needs, record
-
-PLANTED = PROGRAMS / "planted.py"
-
-
-def marked(path, comment):
-    """The file and the number of the line that ends with this comment."""
-    (number,) = (index + 1 for index, line in enumerate(path.read_text().splitlines()) if line.endswith(f" {comment}"))
-    return str(path), number
-
-
-def place(location):
-    return location["file"], location["line"]
+from harness import (
+    CUWAKE,
+    PLANTED,
+    PROGRAMS,
+    GpuTest,
+    Running,
+    compiled,
+    cuptis,
+    eventually,
+    execute,
+    marked,
+    needs,
+    place,
+    record,
+)
 
 
 class StacksTest(GpuTest):
-    def keep(self, recorded, suffix=""):
-        if folder := os.environ.get("GPU_TEST_KEEP"):
-            shutil.copytree(recorded.folder, f"{folder}/{self._testMethodName}{suffix}", dirs_exist_ok=True)
-        return recorded
-
     def operations_at(self, recorded, path, comment):
         return sum(it["operations"] for it in recorded.json("report")["lines"] if place(it) == marked(path, comment))
-
-
-@needs("torch")
-class Findings(StacksTest):
-    def check(self, name):
-        findings = self.keep(record(sys.executable, PLANTED, name)).json("report")["findings"]
-        self.assertEqual(place(findings[0]["location"]), marked(PLANTED, f"# {name}"), findings)
-
-    def test_a_slow_loader(self):
-        self.check("loader")
-
-    def test_a_readback_in_the_loop(self):
-        self.check("readback")
-
-    def test_a_late_rank(self):
-        self.check("late-rank")
 
 
 class Lines(StacksTest):
@@ -85,7 +64,7 @@ class Native(StacksTest):
         source = PROGRAMS / "faults.cu"
         for flags in [("-g",), ("-g", "-O2"), ()]:
             with self.subTest(flags):
-                recorded = self.keep(self.whole(compiled(source, *flags), "exit"), "".join(flags))
+                recorded = self.keep(self.whole(compiled(source, *flags), "exit"), "native" + "".join(flags))
                 (row,) = (it for it in recorded.json("report")["lines"] if it["operations"])
                 expected = marked(source, "// launch") if flags else (None, None)
                 self.assertEqual((place(row), row["function"], row["operations"]), (expected, "launch", 40))
@@ -95,7 +74,9 @@ class Native(StacksTest):
         settings = [*cuptis(), {"CUWAKE_CAPTURE": "nvtx:replays"}]
         for number, variables in enumerate(settings):
             with self.subTest(variables):
-                recorded = self.keep(record(compiled(PROGRAMS / "faults.cu"), "captured", **variables), str(number))
+                recorded = self.keep(
+                    record(compiled(PROGRAMS / "faults.cu"), "captured", **variables), f"captured{number}"
+                )
                 ranges = {it["name"]: it["operations"] for it in recorded.json("report")["ranges"]}
                 self.assertEqual(ranges, {"encoder": 21, "decoder": 35, "replays": 56})
 

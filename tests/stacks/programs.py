@@ -104,4 +104,17 @@ def distinct(count):
         print(next(line for line in status if line.startswith("VmHWM")).split()[1])
 
 
+def tensors(library):
+    """It prints how many reports reached the function that the collector stands in front of."""
+    c10 = ctypes.CDLL(library)
+    c10.allocate.argtypes = ctypes.c_size_t, ctypes.c_long, ctypes.c_int
+    for step in range(1, 41):
+        c10.allocate(step << 30, 1 << 20, True)  # kept
+        c10.allocate(step << 40, 1 << 20, False)
+        c10.allocate(step << 20, 1 << 30, True)
+        train()
+        c10.allocate(step << 20, -1 << 30, True)
+    print(ctypes.c_long.in_dll(c10, "reports").value)
+
+
 run_named(globals())

@@ -58,7 +58,7 @@ pub fn build(arguments: &Arguments) -> Result<()> {
     }
 
     install_all(&root.join("examples"), &share.join("examples"))?;
-    for folder in ["", "programs"] {
+    for folder in ["", "programs", "programs/diagnoses"] {
         install_all(&root.join("tests/gpu").join(folder), &gpu_tests.join(folder))?;
     }
     for tool in ["saxpy", "windows", "libtap.so"] {

@@ -14,7 +14,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("platform", &["os", "cuda"]),
     ("collector", &["error", "os", "cuda", "pipeline", "sources", "session", "api"]),
     ("analysis", &["span", "times", "names", "stacks", "read", "scope", "query"]),
-    ("interchange", &["source", "metadata_events", "perfetto", "kineto", "parquet", "profile"]),
+    (
+        "interchange",
+        &["source", "telemetry", "metadata_events", "perfetto", "kineto", "parquet", "profile"],
+    ),
     ("cli", &["os", "render", "input", "commands"]),
 ];
 

@@ -2,6 +2,7 @@
 
 use super::chunks::{Chunk, ChunkIndex, ChunkReader, Contents, IndexBuilder, LOOKBACK_NS};
 use super::correlation::Unwrappers;
+use super::detected_steps::StepDetector;
 use super::error::Error;
 use super::files::LogFiles;
 use super::info::Info;
@@ -29,6 +30,8 @@ pub struct ReadOptions {
     pub selection: Selection,
     /// The name of the ranges that are the steps.
     pub step_range: Option<String>,
+    /// Whether to look for the main loop if the log has no other steps. That takes one more pass.
+    pub detects_steps: bool,
     /// About how many records a chunk holds. The memory of every query is in proportion to it.
     pub chunk_records: usize,
 }
@@ -39,6 +42,7 @@ impl Default for ReadOptions {
             number: 0,
             selection: Selection::default(),
             step_range: None,
+            detects_steps: true,
             chunk_records: 1 << 16,
         }
     }
@@ -74,7 +78,8 @@ impl IndexedLog {
         options: &ReadOptions,
         wrap: impl Fn(Box<dyn Read>) -> R + 'static,
     ) -> Result<Self, Error> {
-        let &ReadOptions { number, ref selection, ref step_range, chunk_records } = options;
+        let &ReadOptions { number, ref selection, ref step_range, detects_steps, chunk_records } =
+            options;
         let (log, rereader) = Log::open_rereadable(files, wrap)?;
         let mut log = log.select(selection.clone());
         let mut summary = SummaryBuilder::new(number, step_range.clone());
@@ -101,7 +106,18 @@ impl IndexedLog {
             index.add_nvtx(nvtx);
         }
         let (summary, index) = (summary.finish(info).into(), index.finish());
-        Ok(Self { summary, index, rereader, chunk_records })
+        let mut log = Self { summary, index, rereader, chunk_records };
+        if detects_steps
+            && step_range.is_none()
+            && log.summary.steps.is_empty()
+            && log.info().count("call") > 0
+        {
+            let mut detector = StepDetector::default();
+            log.for_each_trace(Pass::default(), |trace| detector.add(&trace))?;
+            let steps = detector.finish(log.info().condition.ended_cleanly);
+            Arc::get_mut(&mut log.summary).expect("the pass has ended").steps = steps;
+        }
+        Ok(log)
     }
 
     pub fn info(&self) -> &Info {

@@ -67,6 +67,10 @@ impl OperationType {
         matches!(self, Self::Copy { direction: Direction::DEVICE_TO_HOST, .. })
     }
 
+    pub(crate) fn is_copy_to_device(&self) -> bool {
+        matches!(self, Self::Copy { direction: Direction::HOST_TO_DEVICE, .. })
+    }
+
     pub fn is_pageable_copy(&self) -> bool {
         matches!(*self, Self::Copy { source, destination, .. } if [source, destination].contains(&Memory::PAGEABLE))
     }

@@ -34,6 +34,15 @@ impl Samples<Stack> {
 }
 
 impl Samples {
+    /// The time that they stand for, at the sampler's usual rate.
+    pub fn covered(&self) -> Span {
+        const HALF_PERIOD_NS: u64 = 5_000_000;
+        Span::new(
+            self.span.start_ns.saturating_sub(HALF_PERIOD_NS),
+            self.span.end_ns.saturating_add(HALF_PERIOD_NS),
+        )
+    }
+
     /// How many of them were taken in this span.
     pub fn count_within(&self, span: Span) -> u64 {
         let (length, intervals) = (u128::from(self.span.length_ns()), u128::from(self.count - 1));

@@ -1,9 +1,11 @@
 //! Where a program's steps begin and end.
 
 use super::info::Info;
+use super::main_loop::MIN_STEPS;
 use super::nvtx::HostRange;
 use crate::names;
 use crate::span::Span;
+use crate::times::Times;
 use cuwake_format::{self as format, Name, ThreadId, Trigger};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -20,13 +22,22 @@ pub enum StepSource {
     ProfilerStep,
     /// The ranges of the name that was asked for.
     Range,
+    /// The repeating pattern of the launches.
+    Detected,
+}
+
+impl StepSource {
+    /// Whether its steps are ranges of one thread. The others hold the calls of every thread.
+    pub fn is_range(self) -> bool {
+        matches!(self, Self::ProfilerStep | Self::Range)
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Step {
     pub number: u64,
     pub span: Span,
-    /// A marked step holds the calls of every thread, and any other those that this thread's ranges hold.
+    /// A step that is a range holds the calls that this thread's ranges hold.
     pub thread: ThreadId,
     /// Its start or its end is not in the log.
     pub is_partial: bool,
@@ -50,6 +61,15 @@ pub(crate) fn steps_of(
         None if marks.is_empty() => outermost(candidates, StepSource::ProfilerStep),
         None => from_marks(marks, info),
     }
+}
+
+/// The first of the steady steps. Those before it load kernels, allocate and compile, and so take much longer.
+pub(crate) fn first_steady(steps: &[Step]) -> Option<&Step> {
+    let whole =
+        Times::from_iter(steps.iter().filter(|it| !it.is_partial).map(|it| it.span.length_ns()));
+    let median_ns = whole.median_ns.filter(|_| whole.count >= MIN_STEPS as u64)?;
+    let early = &steps[1..=steps.len() / 4];
+    early.iter().find(|it| it.span.length_ns() / 2 <= median_ns).or(early.first())
 }
 
 pub(crate) fn may_be_step(range: &HostRange, range_name: Option<&str>) -> bool {

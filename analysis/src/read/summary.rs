@@ -8,7 +8,7 @@ use super::steps::{self, Step};
 use crate::span::{Span, Spans};
 use cuwake_format::{
     Activity, Call, CallKind, ContextId, DeviceId, Metadata, Name, Object, Process, Stream,
-    StreamId, StreamMode, ThreadId,
+    StreamId, StreamMode, ThreadId, Trigger,
 };
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
@@ -85,6 +85,23 @@ impl LogSummary {
         let program =
             command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("a process");
         rank.map_or(format!("{program} on {host}"), |rank| format!("rank {rank} on {host}"))
+    }
+
+    pub(crate) fn steady_steps(&self) -> &[Step] {
+        let from_ns = self.steady_from_ns().unwrap_or(0);
+        &self.steps[self.steps.partition_point(|it| it.span.start_ns < from_ns)..]
+    }
+
+    /// When start-up ends on the host, if the log has the start of the run and enough steps to tell.
+    pub(crate) fn steady_from_ns(&self) -> Option<u64> {
+        steps::first_steady(&self.steps)
+            .filter(|_| self.has_start_of_run())
+            .map(|it| it.span.start_ns)
+    }
+
+    pub(crate) fn has_start_of_run(&self) -> bool {
+        !self.info.condition.starts_late
+            && self.info.window(0).is_some_and(|it| it.window.trigger == Trigger::Run)
     }
 
     pub fn stream_label(&self, stream: StreamId) -> String {

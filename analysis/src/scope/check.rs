@@ -186,7 +186,7 @@ impl FilterCheck {
         } else {
             match (&filter.steps, self.steps) {
                 (Some(_), None) => {
-                    "there are no steps to choose from; --step-range NAME takes a range as the step"
+                    "there are no steps to choose from, as none are marked and no launches repeat; --step-range NAME takes a range as the step"
                         .into()
                 }
                 (Some(asked), Some(there))

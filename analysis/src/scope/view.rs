@@ -1,13 +1,13 @@
 //! What a filter leaves of a trace.
 
 use super::filter::{Filter, is_named};
-use crate::read::steps::{self, Step, StepSource};
+use crate::read::steps::{self, Step};
 use crate::read::{
     Attribution, HostRange, NamedType, Operation, Outermost, Shape, ThreadHistory, Trace, outermost,
 };
 use crate::span::{Span, Spans};
 use crate::stacks::{CallSite, SiteIndex};
-use cuwake_format::ThreadId;
+use cuwake_format::{Telemetry, ThreadId};
 use foldhash::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -170,9 +170,9 @@ impl<'a> View<'a> {
     }
 
     pub fn calls_of(&self, step: &Step) -> Vec<usize> {
-        match step.source {
-            StepSource::Marker => self.trace.calls_in(step.span).collect(),
-            _ => self.attribution.calls_of(step.thread, step.span).collect(),
+        match step.source.is_range() {
+            true => self.attribution.calls_of(step.thread, step.span).collect(),
+            false => self.trace.calls_in(step.span).collect(),
         }
     }
 
@@ -224,6 +224,17 @@ impl<'a> View<'a> {
                         .iter()
                         .any(|it| self.shapes_pass[it.shape_index()]))
         })
+    }
+
+    /// Telemetry is of a whole device, so only the filters on devices, time and steps apply.
+    pub fn keeps_telemetry(&self, sample: &Telemetry) -> bool {
+        let (Filter { devices, steps, .. }, time_ns) = (self.filter, sample.time_ns.map(u64::from));
+        let step = || self.trace.summary.step_at(time_ns?, None);
+        (devices.is_empty() || devices.contains(&sample.device))
+            && self.filter.is_in_time(time_ns)
+            && steps
+                .as_ref()
+                .is_none_or(|steps| step().is_some_and(|it| steps.contains(&it.number)))
     }
 
     /// Timers belong to no call or operation, so only a filter on time leaves any.

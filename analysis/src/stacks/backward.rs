@@ -88,6 +88,11 @@ impl Linker {
             let node = frames[engine..].iter().find_map(|it| pytorch::backward_node(it));
             return Role::Backward(node.filter(|_| !runs_python).map(|name| self.number_of(name)));
         }
+        if frames.first().is_some_and(|it| pytorch::is_custom_function(it))
+            || frames.iter().any(|it| pytorch::is_engine_thread(it))
+        {
+            return Role::Backward(None);
+        }
         if frames.iter().any(|it| pytorch::starts_backward(it)) {
             return Role::StartsBackward;
         }
@@ -149,10 +154,15 @@ impl Linker {
             Some(operator.forward.len()).filter(|count| (1..MAX_INSTANCES).contains(count))?;
         operator.backward_instances +=
             usize::from(operator.latest.add(self.launches, StackId(0), site));
-        let is_trusted =
-            !operator.has_several_lines || operator.counts_agreed.get(&count) == Some(&true);
-        Some(operator.forward[count.checked_sub(operator.backward_instances)?].0)
-            .filter(|_| is_trusted)
+        // A node that launches twice from one site is counted twice.
+        let index = match operator.has_several_lines {
+            false => count.saturating_sub(operator.backward_instances),
+            true if operator.counts_agreed.get(&count) == Some(&true) => {
+                count.checked_sub(operator.backward_instances)?
+            }
+            true => return None,
+        };
+        Some(operator.forward[index].0)
     }
 
     fn end_pass(&mut self) {

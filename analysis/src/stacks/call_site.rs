@@ -1,5 +1,6 @@
 //! A stack together with what is derived from it.
 
+use super::activity::{self, HostActivity};
 use super::backward::{Linker, Role};
 use super::location::Location;
 use super::origin::{self, is_users, text};
@@ -22,6 +23,9 @@ pub struct CallSite {
     pub location: Option<Location>,
     /// The innermost PyTorch operator, such as `aten::mm`.
     pub operator: Option<String>,
+    pub activity: Option<HostActivity>,
+    /// Whether it is in the step of a PyTorch optimizer.
+    pub is_in_optimizer: bool,
 }
 
 impl CallSite {
@@ -40,7 +44,11 @@ impl CallSite {
             inferred: index < inferred_frames,
             ..Location::of_frame(&frames[index])
         });
-        Self { stack, inferred_frames, location, operator }
+        let (activity, is_in_optimizer) = (
+            activity::of(&frames[inferred_frames.min(frames.len())..]),
+            pytorch::is_in_optimizer(frames),
+        );
+        Self { stack, inferred_frames, location, operator, activity, is_in_optimizer }
     }
 
     /// The frames that the two have in common, which is all that is known of the time between them.
@@ -59,6 +67,10 @@ impl CallSite {
     /// The NVTX ranges in which a graph node was captured, the outermost first.
     pub fn captured_ranges(&self) -> impl Iterator<Item = &Frame> {
         self.stack.frames().iter().map(|it| &**it).take_while(|it| it.kind == FrameKind::RANGE)
+    }
+
+    pub(crate) fn is_in_caching_allocator(&self) -> bool {
+        self.stack.frames().iter().any(|it| pytorch::is_of_caching_allocator(it))
     }
 
     pub(crate) fn has_python_frames(&self) -> bool {
@@ -112,6 +124,8 @@ pub(crate) struct CallSites {
     linker: Linker,
     /// By the site of a backward kernel and the one that it belongs to.
     linked: HashMap<[SiteIndex; 2], SiteIndex>,
+    /// The first site that started a backward pass, and whether all others so far are on the same line.
+    backward_start: Option<(SiteIndex, bool)>,
 }
 
 impl CallSites {
@@ -121,6 +135,10 @@ impl CallSites {
         }
         let site = CallSite::new(stack.clone());
         let role = self.linker.role_of(stack, &site.location);
+        if let Role::StartsBackward = role {
+            let (first, is_only) = self.backward_start.get_or_insert((self.all.len() as _, true));
+            *is_only &= self.all.get(*first as usize).is_none_or(|it| it.location == site.location);
+        }
         let index = self.add(site, role);
         self.indexes.insert(stack.clone(), index);
         index
@@ -136,7 +154,20 @@ impl CallSites {
     /// has the Python frames of its forward code.
     #[inline]
     pub fn of_launch(&mut self, site: SiteIndex) -> SiteIndex {
-        let Some(forward) = self.linker.link(site, &self.roles[site as usize]) else { return site };
+        let forward = self.linker.link(site, &self.roles[site as usize]);
+        forward.map_or(site, |forward| self.linked(site, forward))
+    }
+
+    /// The same for a sample, or for a call that launches nothing. In a backward pass, it counts for the line that
+    /// starts those, if there is only one.
+    pub fn of_other(&mut self, site: SiteIndex) -> SiteIndex {
+        match (&self.roles[site as usize], self.backward_start) {
+            (Role::Backward(_), Some((start, true))) => self.linked(site, start),
+            _ => site,
+        }
+    }
+
+    fn linked(&mut self, site: SiteIndex, forward: SiteIndex) -> SiteIndex {
         if let Some(&index) = self.linked.get(&[site, forward]) {
             return index;
         }

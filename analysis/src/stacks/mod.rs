@@ -1,11 +1,13 @@
 //! What a call stack says: the user's own line, the framework's operator, and the frames that are worth showing.
 
+mod activity;
 mod backward;
 mod call_site;
 mod location;
 mod origin;
 mod pytorch;
 
+pub use activity::HostActivity;
 pub use call_site::CallSite;
 pub(crate) use call_site::{CallSites, SiteIndex};
 pub use location::Location;

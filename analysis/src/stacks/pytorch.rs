@@ -1,6 +1,8 @@
 //! Recognises PyTorch's operators and its autograd engine by the mangled names of their native frames.
 
+use super::origin::text;
 use cuwake_format::{Frame, FrameKind};
+use std::sync::Arc;
 
 /// How the names of overloads begin, apart from those that begin with a capital letter.
 #[rustfmt::skip]
@@ -60,6 +62,21 @@ pub(super) fn evaluates_node(frame: &Frame) -> bool {
     class_of(frame, "_ZN5torch8autograd", "17evaluate_functionE") == Some("Engine")
 }
 
+/// This also holds what runs after the last node, such as the copies of DistributedDataParallel.
+pub(super) fn is_engine_thread(frame: &Frame) -> bool {
+    class_of(frame, "_ZN5torch8autograd", "11thread_mainE") == Some("Engine")
+}
+
+/// The Python frames of an autograd thread begin with such a frame.
+pub(super) fn is_custom_function(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.as_bytes().ends_with(b"torch/autograd/function.py"))
+}
+
+/// Whether it is in PyTorch's allocator, whose cache stands between the program's tensors and CUDA's allocations.
+pub(super) fn is_of_caching_allocator(frame: &Frame) -> bool {
+    frame.module.as_ref().is_some_and(|module| module.as_bytes().ends_with(b"libc10_cuda.so"))
+}
+
 /// Whether it is `torch.autograd.backward` or `torch.autograd.grad`, or a function that they call.
 pub(super) fn starts_backward(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.as_bytes().ends_with(b"torch/autograd/__init__.py"))
@@ -67,6 +84,17 @@ pub(super) fn starts_backward(frame: &Frame) -> bool {
 
 pub(super) fn is_of_optimizer(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.to_text().contains("/torch/optim/"))
+}
+
+/// An optimizer can call the model through a closure, and `zero_grad` is no part of its step.
+pub(super) fn is_in_optimizer(frames: &[Arc<Frame>]) -> bool {
+    let is_other = |frame: &Frame| {
+        starts_backward(frame)
+            || text(&frame.function) == "zero_grad"
+            || text(&frame.file).ends_with("/torch/nn/modules/module.py")
+    };
+    let first = frames.iter().position(|it| is_of_optimizer(it));
+    first.is_some_and(|first| !frames[first..].iter().any(|it| is_other(it)))
 }
 
 /// A form of the name that an operator shares with its backward node, such as `native_layer_norm` with

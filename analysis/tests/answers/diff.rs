@@ -19,6 +19,8 @@ fn regressions(a: &Program, b: &Program) -> Vec<(Topic, Measure)> {
     let changes = Diff::of(&a.report(), &b.report()).changes.into_iter();
     let mut found =
         Vec::from_iter(changes.filter(|it| it.is_slower_by(0.03)).map(|it| (it.topic, it.measure)));
+    // The ranges are also detected as the steps.
+    found.retain(|it| matches!(it.0, Topic::Kernel | Topic::Memory | Topic::Range));
     found.sort_by_key(|it| format!("{it:?}"));
     found
 }

@@ -47,7 +47,7 @@ fn short_kernels_from_a_slow_host_are_launch_bound() {
     };
     assert_eq!(
         [median_operation_ns, median_interval_ns, saving_ns],
-        [2, 20, 147 * 18].map(|it| it * US)
+        [2, 20, 146 * 18].map(|it| it * US)
     );
 }
 
@@ -68,7 +68,7 @@ fn a_wait_costs_no_more_than_it_lasted() {
 }
 
 #[test]
-fn a_blocking_copy_is_a_wait_and_only_its_own_time_is_the_pageable_memory_s() {
+fn of_a_blocking_copy_only_its_own_time_is_the_pageable_memory_s() {
     let with = |memory| {
         looped(|program, _| {
             let end = work(program, 100);
@@ -77,9 +77,9 @@ fn a_blocking_copy_is_a_wait_and_only_its_own_time_is_the_pageable_memory_s() {
         })
     };
     let pageable = with(Memory::PAGEABLE);
-    assert_eq!(kinds(&pageable), ["PageableCopies", "Synchronization"]);
-    assert_eq!(pageable.findings[0].saving_ns, 50 * 200 * US);
-    assert_eq!(kinds(&with(Memory::PINNED)), ["GpuBound", "Synchronization"]);
+    assert_eq!(kinds(&pageable), ["PageableCopies"]);
+    assert_eq!(pageable.findings[0].saving_ns, 49 * 200 * US);
+    assert_eq!(kinds(&with(Memory::PINNED)), ["GpuBound"]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn allocation_is_a_loop_only_if_memory_is_also_freed() {
         })
     };
     assert_eq!(kinds(&with("cudaFree_v3020")), ["AllocationInLoop"]);
-    assert!(with("cudaMalloc_v3020").findings.is_empty());
+    assert_eq!(kinds(&with("cudaMalloc_v3020")), ["MemoryGrowth"]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn one_kernel_can_dominate() {
     });
     assert_eq!(kinds(&report), ["GpuBound", "DominantKernel"]);
     assert!(
-        matches!(&report.findings[1].evidence, Evidence::DominantKernel { readable_name, count: 50, .. } if readable_name == "attention")
+        matches!(&report.findings[1].evidence, Evidence::DominantKernel { readable_name, count: 49, .. } if readable_name == "attention")
     );
 }
 
@@ -129,7 +129,7 @@ fn an_outlier_is_found_on_the_device_though_the_host_does_not_wait() {
         );
     });
     let outlier = report.findings.iter().find(|it| it.device.is_none()).unwrap();
-    assert!(matches!(outlier.evidence, Evidence::OutlierStep { step: 31, outliers: 2, .. }));
+    assert!(matches!(outlier.evidence, Evidence::OutlierStep { step: 31, outliers: 1, .. }));
 }
 
 #[test]
@@ -149,13 +149,13 @@ fn a_step_that_waits_for_the_ten_before_it_is_no_outlier() {
             program.call("cudaStreamSynchronize_v3020", end - program.now);
         }
     });
-    assert_eq!(kinds(&report), ["GpuBound", "DominantKernel", "Synchronization"]);
+    assert_eq!(kinds(&report), ["GpuBound", "DominantKernel"]);
 }
 
 #[test]
 fn a_step_that_is_looked_at_alone_keeps_the_pause_after_its_work() {
     let mut program = Program::new(Level::Standard);
-    for pause in [0, 50_000, 0] {
+    for pause in [0, 150_000, 0] {
         program.range("step", |program| program.now = work(program, 100) + pause);
     }
     for (ranges, steps) in [(vec![], Some(1..=1)), (vec!["step".to_owned()], None)] {
@@ -163,7 +163,7 @@ fn a_step_that_is_looked_at_alone_keeps_the_pause_after_its_work() {
             program.with_steps("step").filtered(|it| (it.ranges, it.steps) = (ranges, steps));
         assert_eq!(
             (kinds(&report), report.findings[0].saving_ns),
-            (vec!["HostCode".into()], 50_000 * US)
+            (vec!["HostCode".into()], 150_000 * US)
         );
     }
 }

@@ -1,9 +1,12 @@
 //! The analyses, on made-up logs whose right answers are known by construction.
 
 mod corrections;
+mod detected_steps;
+mod diagnoses;
 mod diff;
 mod findings;
 mod invalid_records;
+mod job;
 mod order;
 mod program;
 mod ranges;

@@ -49,7 +49,7 @@ fn the_location_is_the_users_innermost_line() {
 #[test]
 fn pauses_belong_to_their_samples_and_unsampled_ones_are_shared_out_alike() {
     let mut program = Program::new(Level::Standard);
-    for step in 0..9 {
+    for step in 0..13 {
         launch(&mut program, "main a.py:1; train a.py:5", 100);
         let start = program.now;
         match step {
@@ -63,7 +63,7 @@ fn pauses_belong_to_their_samples_and_unsampled_ones_are_shared_out_alike() {
     }
     let report = program.report();
     let expected =
-        [("a.py:5 in train", 8 * 5), ("a.py:8 in load", 24_000), ("a.py:9 in parse", 8000)];
+        [("a.py:5 in train", 12 * 5), ("a.py:8 in load", 36_000), ("a.py:9 in parse", 12_000)];
     assert_eq!(
         lines(&report, |it| it.idle_ns / US),
         expected.map(|(line, time)| (line.into(), time))
@@ -165,7 +165,7 @@ fn the_ranges_of_emit_nvtx_are_grouped_by_operator() {
 fn a_late_rank_comes_before_the_collective_that_waits_for_it() {
     let ranks = [true, false].map(|is_late| {
         let mut program = Program::new(Level::Standard);
-        for _ in 0..5 {
+        for _ in 0..10 {
             program.stack = stack("main a.py:1");
             program.run("ncclDevKernel_AllReduce", LEGACY, if is_late { 1000 } else { 9000 });
             let start = program.now;

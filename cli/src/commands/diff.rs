@@ -91,12 +91,18 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
     let diff = Diff::of(&a, &b);
-    let has_nothing = arguments.fail_over.is_some() && diff.changes.is_empty();
-    ensure!(
-        !has_nothing,
-        "the runs have no timed kernel, range or step in common, so --fail-over has nothing to \
-         compare"
-    );
+    if arguments.fail_over.is_some() {
+        ensure!(
+            diff.have_something_in_common,
+            "the runs have no timed kernel, range or step in common, so --fail-over has nothing to \
+             compare"
+        );
+        ensure!(
+            diff.changes.iter().any(|it| it.interval.is_some()),
+            "nothing ran often enough in both runs to be told from noise, so --fail-over has \
+             nothing to compare"
+        );
+    }
     let regressions = arguments
         .fail_over
         .map(|limit| Vec::from_iter(diff.changes.iter().filter(|it| it.is_slower_by(limit))));

@@ -47,7 +47,13 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let mut query = OrderQuery::new(operand(a)?, operand(b)?);
     let Chosen { paths: logs, warning, .. } = &arguments.run.choose(logs)?;
     let selection = &arguments.windows.selection();
-    let reading = Reading { ranks: &arguments.ranks, selection, step_range: None, passes: 2 };
+    let reading = Reading {
+        ranks: &arguments.ranks,
+        selection,
+        step_range: None,
+        detects_steps: false,
+        passes: 2,
+    };
     let (status, infos) = reading.each(logs, "reading", |log| Ok(query.add(log)?))?;
     let Some(first) = infos.first() else { return Ok(status) };
     let origin = origin_of(logs).unwrap_or_else(|| Origin::of_log(first));

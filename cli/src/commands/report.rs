@@ -55,6 +55,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     if html.is_some() {
         builder = builder.with_timeline(page::slices_for_each_of(files.len()));
     }
+    if files.len() > 1 {
+        builder = builder.with_stragglers();
+    }
     let mut launches = arguments.launches.then(Vec::new);
     let mut all_launches = (arguments.launches && format.json).then(Spool::default);
     let (status, origin) = filters.read_for_report(logs, &selection, |log, filter, check| {

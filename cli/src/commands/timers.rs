@@ -37,8 +37,13 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     // The pairs that an elapsed-time call follows are listed first.
     let mut spools = arguments.input.format.json.then(<[Spool; 2]>::default);
     let mut timers = TimerReportBuilder::default();
-    let reading =
-        Reading { ranks: &arguments.ranks, selection: &selection, step_range: None, passes: 3 };
+    let reading = Reading {
+        ranks: &arguments.ranks,
+        selection: &selection,
+        step_range: None,
+        detects_steps: false,
+        passes: 3,
+    };
     let (status, origin) = reading.each_filtered(
         &chosen.paths,
         &arguments.time,

@@ -127,6 +127,7 @@ pub struct Reading<'a> {
     pub ranks: &'a RankFlag,
     pub selection: &'a Selection,
     pub step_range: Option<&'a str>,
+    pub detects_steps: bool,
     /// How many passes the command makes over each log, for the progress bar.
     pub passes: u64,
 }
@@ -141,6 +142,7 @@ impl Reading<'_> {
     ) -> Result<(ExitCode, Vec<Info>)> {
         let (mut ranks, mut infos) = (RankCheck::new(self.ranks), Vec::new());
         let mut options = read_options(self.selection, self.step_range);
+        options.detects_steps = self.detects_steps;
         let status = logs::each_log(paths, (verb, self.passes), |files, progress| {
             if ranks.skips(files) {
                 return Ok(Ok(()));
@@ -271,7 +273,8 @@ impl FilterFlags {
             ranks: &self.ranks,
             selection,
             step_range: self.steps.step_range.as_deref(),
-            passes,
+            detects_steps: true,
+            passes: passes + u64::from(self.steps.step_range.is_none()),
         }
     }
 

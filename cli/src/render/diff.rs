@@ -1,10 +1,11 @@
 //! The output of `cuwake diff`.
 
 use crate::render::document::Document;
+use crate::render::report::idle_while;
 use crate::render::style::Style;
 use crate::render::text::{self, counted, number, time};
 use crate::render::warnings;
-use cuwake_analysis::{Change, CodeChange, Diff, Info, Measure, Presence, Topic};
+use cuwake_analysis::{Change, CodeChange, Diff, IdleChange, Info, Measure, Presence, Topic};
 use std::collections::BTreeSet;
 
 /// A larger change is reported as unclear rather than as noise, even if its interval includes zero.
@@ -26,6 +27,25 @@ pub fn document(
     let mut document = Document::default();
     document.warnings(warnings::losses_first(logs));
     document.line(summary(diff, gate));
+    for (measure, what) in
+        [(Measure::Wall, "A step's wall time"), (Measure::Device, "A step's kernel time")]
+    {
+        if let Some(it) =
+            diff.changes.iter().find(|it| (it.topic, it.measure) == (Topic::Step, measure))
+        {
+            document.line(format!(
+                "{what} went from {} to {} ({}, {}).",
+                time(it.a_ns),
+                time(it.b_ns),
+                percent(it.change),
+                verdict(it)
+            ));
+        }
+    }
+    if !diff.has_steps {
+        document
+            .line("The runs have no steps that are alike, so their wall times are not compared.");
+    }
     let [in_a, in_b] = [0, 1].map(|side| {
         let kernels = counted(diff.kernels[side], "kernel", "kernels");
         format!("{kernels} in {}", time(diff.kernels_ns[side]))
@@ -60,9 +80,6 @@ fn summary(diff: &Diff, gate: Option<(f64, &[&Change])>) -> String {
         (format!("{}%", (limit * 1e8).round() / 1e6), regressions.len() as u64)
     }) {
         None => counts,
-        Some(_) if count(ONCE) == diff.changes.len() => {
-            format!("{counts} Nothing ran often enough to be judged.")
-        }
         Some((limit, 0)) => {
             format!("{counts} Passed: nothing is significantly more than {limit} slower.")
         }
@@ -93,6 +110,19 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             list(&difference.b)
         ));
     }
+    add_changes(
+        document,
+        diff,
+        &[(Topic::Step, "Steps", "step"), (Topic::Run, "The whole run", "total")],
+        style,
+    );
+    if !diff.idle_causes.is_empty() {
+        let unit = if diff.has_steps { "in each step" } else { "in all" };
+        document.heading("Idle time that changed", format!("after start-up, {unit}"));
+        let cells =
+            |it: &IdleChange| vec![time(it.a_ns), time(it.b_ns), idle_while(it.cause).into()];
+        document.table(&["A", "B", "while"], diff.idle_causes.iter().map(cells));
+    }
     for (title, label, changes) in [
         ("Lines that changed", "line", &diff.lines),
         ("Operators that changed", "operator", &diff.operators),
@@ -118,23 +148,12 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             document.more(changes.len(), style.rows);
         }
     }
-    for (topic, title, label) in [
-        (Topic::Step, "Steps", "step"),
+    let topics = [
         (Topic::Range, "Ranges", "range"),
         (Topic::Kernel, "Kernels", "kernel"),
         (Topic::Memory, "Copies and memsets", "operation"),
-    ] {
-        let mut changes = Vec::from_iter(diff.changes.iter().filter(|it| it.topic == topic));
-        if changes.is_empty() {
-            continue;
-        }
-        changes.sort_by_key(|it| (!it.is_slower_by(0.0), !it.is_faster()));
-        document
-            .heading(title, "trimmed mean duration, and its change with a 99% confidence interval");
-        let header = ["A", "B", "change", "interval", "verdict", "count", "of", label];
-        document.table(&header, changes.iter().take(style.rows).map(|change| cells(change, style)));
-        document.more(changes.len(), style.rows);
-    }
+    ];
+    add_changes(document, diff, &topics, style);
     for (title, things) in [("Only in B", &diff.appeared), ("Only in A", &diff.vanished)] {
         let cells = |Presence { topic, name, count, total_ns, .. }: &Presence| {
             let name = match topic {
@@ -150,6 +169,30 @@ fn add_details(document: &mut Document, diff: &Diff, style: &Style) {
             document.table(&["count", "total", "name"], things.iter().take(style.rows).map(cells));
             document.more(things.len(), style.rows);
         }
+    }
+}
+
+/// Each topic comes with its title, and the header of its names.
+fn add_changes(
+    document: &mut Document,
+    diff: &Diff,
+    topics: &[(Topic, &str, &'static str)],
+    style: &Style,
+) {
+    for &(topic, title, label) in topics {
+        let mut changes = Vec::from_iter(diff.changes.iter().filter(|it| it.topic == topic));
+        if changes.is_empty() {
+            continue;
+        }
+        changes.sort_by_key(|it| (!it.is_slower_by(0.0), !it.is_faster()));
+        let remark = match topic {
+            Topic::Run => "the sum of the durations, and its change with an allowance for noise",
+            _ => "trimmed mean duration, and its change with a 99% confidence interval",
+        };
+        document.heading(title, remark);
+        let header = ["A", "B", "change", "interval", "verdict", "count", "of", label];
+        document.table(&header, changes.iter().take(style.rows).map(|change| cells(change, style)));
+        document.more(changes.len(), style.rows);
     }
 }
 
@@ -174,7 +217,8 @@ fn verdict(change: &Change) -> &'static str {
 fn cells(change: &Change, style: &Style) -> Vec<String> {
     let (a_count, b_count) = (number(change.a_count), number(change.b_count));
     let on = match (change.topic, change.measure) {
-        (Topic::Kernel | Topic::Memory, _) => "",
+        (Topic::Kernel | Topic::Memory | Topic::Run, _) => "",
+        (_, Measure::Wall) => "wall",
         (_, Measure::Host) => "host",
         (_, Measure::Device) => "kernels",
         _ => "transfers",

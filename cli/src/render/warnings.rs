@@ -10,6 +10,9 @@ use std::io::{self, Write};
 pub const COMMUNICATOR_ASSUMED: &str = "each process created one communicator whose size is not \
     in the log, so it is assumed to contain all the processes";
 
+pub const GROUPS_INFERRED: &str = "the logs do not name the communicators, so the groups of ranks \
+    were inferred from the order and the times of the collectives";
+
 /// Returns all the warnings about a log, each prefixed with the log's path.
 pub fn with_path(info: &Info) -> impl Iterator<Item = String> {
     prefix_path(info, of(info))

@@ -74,9 +74,14 @@ impl Call<'_> {
 
     /// It is false at the entry.
     pub fn has_succeeded(&self) -> bool {
-        // SAFETY: at the exit, this points to the call's `CUresult`.
-        self.0.callbackSite == CUPTI_API_EXIT
-            && unsafe { *self.0.functionReturnValue.cast::<u32>() } == 0
+        self.return_code() == Some(0)
+    }
+
+    /// It is absent at the entry. The call must be one that returns an error code, as nearly all do.
+    pub fn return_code(&self) -> Option<u32> {
+        // SAFETY: at the exit, this points to the call's `CUresult` or `cudaError_t`.
+        (self.0.callbackSite == CUPTI_API_EXIT)
+            .then(|| unsafe { *self.0.functionReturnValue.cast::<u32>() })
     }
 
     pub fn correlation(&self) -> Correlation {

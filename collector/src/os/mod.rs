@@ -2,6 +2,7 @@
 
 pub mod elf;
 pub mod environment;
+pub mod fork;
 pub mod loader;
 pub mod memory;
 pub mod panic;

@@ -11,7 +11,7 @@ use crate::os::worker::Worker;
 use crossbeam_channel::{Receiver, unbounded};
 use cupti_sys::CUptiResult;
 use cuwake_format::internal::Row;
-use cuwake_format::{Activity, Encoder, Heartbeat, LossCause, Metadata, Status};
+use cuwake_format::{Activity, Device, Encoder, Heartbeat, LossCause, Metadata, Status};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -22,7 +22,10 @@ const IDLE_HEARTBEAT_PERIOD: Duration = Duration::from_secs(5);
 /// Lets a source add to CUPTI's records, or correct them, on the drain thread.
 pub trait Annotator: Send {
     /// Runs before each buffer is decoded and after each wake-up, to take in what the source has sent.
-    fn update(&mut self);
+    fn update(&mut self) {}
+
+    /// Runs for each device that CUPTI describes.
+    fn see_device(&mut self, _device: &Device) {}
 
     /// For a call or a graph node, a number that differs between those that it would annotate differently.
     fn variant(&self, _row: &Row) -> u64 {
@@ -230,7 +233,10 @@ impl Drain {
                     self.repeats.insert(record, |row| variant(&self.annotators, row), shape);
                 }
             }
-            Decoded::Device(device) => self.log.encoder.push_metadata(&Metadata::Device(device))?,
+            Decoded::Device(device) => {
+                self.annotators.iter_mut().for_each(|annotator| annotator.see_device(&device));
+                self.log.encoder.push_metadata(&Metadata::Device(device))?
+            }
             Decoded::Unknown => self.log.add_loss(LossCause::NotUnderstood, Some(1)),
             Decoded::Unwanted => {}
         }

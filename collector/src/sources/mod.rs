@@ -9,6 +9,7 @@ mod clock_probes;
 mod clock_samples;
 mod dependencies;
 mod device_graphs;
+mod failed_allocations;
 mod kernel_names;
 pub mod nccl;
 pub mod nvtx;
@@ -16,6 +17,7 @@ pub mod other_profilers;
 pub mod ranges;
 mod source;
 mod stacks;
+mod telemetry;
 
 pub use source::{Context, Poll, Source, Start};
 
@@ -31,6 +33,8 @@ pub fn create_all(
         device_graphs::DeviceGraphs::new(context),
         kernel_names::KernelNames::new(context),
         stacks::Stacks::new(context, &nvtx.open_ranges),
+        failed_allocations::FailedAllocations::new(context),
+        telemetry::DeviceTelemetry::new(context),
         clock_probes::ClockProbes::new(context),
         clock_samples::ClockSamples::new(context),
         nccl,

@@ -155,7 +155,7 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         return_code: Option<u32> = Shape,
     }
 
-    /// Memory allocated or released.
+    /// Memory allocated or released, or an allocation that failed for lack of memory.
     9 "allocation" Allocation {
         time_ns: Timestamp = Start,
         correlation: Correlation = Delta,
@@ -278,6 +278,39 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         stack: Option<Stack> = Shape,
         /// The CUDA call that the thread was in, if that is its state.
         call: Option<Name> = Shape,
+    }
+
+    /// What NVML says of a whole device, whichever processes use it. What it does not answer is absent.
+    20 "telemetry" Telemetry {
+        time_ns: Timestamp = Start,
+        device: DeviceId = Shape,
+        sm_clock_mhz: Option<u32> = Delta,
+        max_sm_clock_mhz: Option<u32> = Shape,
+        /// NVML's bits for why the clock is what it is.
+        clock_reasons: Option<u32> = Shape,
+        power_w: Option<u32> = Delta,
+        power_limit_w: Option<u32> = Shape,
+        default_power_limit_w: Option<u32> = Shape,
+        temperature_c: Option<u32> = Delta,
+        memory_used_mib: Option<u32> = Delta,
+        /// The share of the time in which any kernel ran.
+        utilization_percent: Option<u32> = Delta,
+        /// How many processes have a context on it, and how many of them ran kernels lately.
+        processes: Option<u32> = Shape,
+        active_processes: Option<u32> = Shape,
+        /// The activity of the SMs, the tensor cores and the memory since the sample before.
+        sm_percent: Option<u32> = Delta,
+        tensor_percent: Option<u32> = Delta,
+        dram_percent: Option<u32> = Delta,
+    }
+
+    /// One Python stack has allocated more of PyTorch's live device tensors than ever before. These are lower bounds,
+    /// because tensors are followed only for a while after PyTorch's cache has grown.
+    21 "tensors" LiveTensors {
+        time_ns: Timestamp = Start,
+        stack: Option<Stack> = Shape,
+        count: u64 = Delta,
+        bytes: u64 = Delta,
     }
 }}}
 pub(crate) use activities;
@@ -405,6 +438,7 @@ impl Activity {
             | Self::Memcpy(Memcpy { stack, .. })
             | Self::Memset(Memset { stack, .. })
             | Self::Call(Call { stack, .. })
+            | Self::LiveTensors(LiveTensors { stack, .. })
             | Self::Sample(Sample { stack, .. }) => stack.as_ref(),
             _ => None,
         }
@@ -435,7 +469,10 @@ impl Activity {
                 Self::Marker(marker) => length(&marker.name) + length(&marker.domain),
                 Self::ObjectName(named) => length(&named.name),
                 Self::Timer(timer) => length(&timer.name) + length(&timer.delay_name),
-                Self::Sample(Sample { stack: Some(stack), .. }) => size_of_val(stack.frames()),
+                Self::Sample(Sample { stack: Some(stack), .. })
+                | Self::LiveTensors(LiveTensors { stack: Some(stack), .. }) => {
+                    size_of_val(stack.frames())
+                }
                 _ => 0,
             }
     }
@@ -457,6 +494,8 @@ impl Activity {
             | Self::Step(Step { time_ns, .. })
             | Self::Timer(Timer { time_ns, .. })
             | Self::Collective(Collective { time_ns, .. })
+            | Self::Telemetry(Telemetry { time_ns, .. })
+            | Self::LiveTensors(LiveTensors { time_ns, .. })
             | Self::Allocation(Allocation { time_ns, .. }) => [time_ns; 2],
             Self::MarkerData(_)
             | Self::Context(_)
@@ -482,6 +521,8 @@ impl Activity {
             | Self::Step(Step { time_ns, .. })
             | Self::Timer(Timer { time_ns, .. })
             | Self::Collective(Collective { time_ns, .. })
+            | Self::Telemetry(Telemetry { time_ns, .. })
+            | Self::LiveTensors(LiveTensors { time_ns, .. })
             | Self::Allocation(Allocation { time_ns, .. }) => *time_ns = times[0],
             Self::MarkerData(_)
             | Self::Context(_)
@@ -490,6 +531,15 @@ impl Activity {
             | Self::StreamCommand(_) => {}
         }
     }
+}
+
+impl Telemetry {
+    /// `nvmlClocksEventReasonSwPowerCap`.
+    pub const POWER_CAP: u32 = 0x4;
+    /// The thermal slowdowns of the driver and of the hardware.
+    pub const THERMAL: u32 = 0x20 | 0x40;
+    /// The hardware's slowdown for any reason, and that for the power brake.
+    pub const HARDWARE_SLOWDOWN: u32 = 0x8 | 0x80;
 }
 
 /// Whether a record is final.

@@ -2,6 +2,9 @@
 
 use crate::model::name::Name;
 
+/// The return code of a call that found no memory, in both APIs.
+pub const OUT_OF_MEMORY: u32 = 2;
+
 /// What a call does, as far as its name tells. Level `standard` records every kind but `Other`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -197,6 +197,7 @@ codes! {
     MemoryAction {
         ALLOCATE = 1 => "allocate",
         RELEASE = 2 => "release",
+        FAIL = 256 => "fail",
     }
     /// Which end of an NVTX range a marker is.
     Edge {

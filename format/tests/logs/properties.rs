@@ -106,6 +106,11 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
         17 => Sample {
             start_ns, end_ns, thread, samples: Count::new(d.wide()), state: ThreadState(d.narrow()), stack: d.stack(), call: name,
         }.into(),
+        18 => Telemetry {
+            time_ns: start_ns, device, sm_clock_mhz: d.maybe(u32::from), clock_reasons: d.maybe(u32::from), power_w: d.maybe(u32::from),
+            active_processes: d.maybe(u32::from), dram_percent: d.maybe(u32::from), ..Telemetry::default()
+        }.into(),
+        19 => LiveTensors { time_ns: start_ns, stack: d.stack(), count: d.wide(), bytes: d.wide() }.into(),
         _ => ObjectName {
             name, object: Object(d.narrow()), thread: d.maybe(ThreadId),
             device: d.maybe(DeviceId), context: d.maybe(ContextId), stream: d.maybe(StreamId),
@@ -116,7 +121,7 @@ fn build(kind: u8, d: &mut Draw) -> Activity {
 /// Up to three records of one kind that differ only in times and ids, so that shapes repeat.
 fn activities() -> impl Strategy<Value = Vec<Activity>> {
     let word = prop_oneof![3 => 0..5u64, 1 => Just(u64::MAX), 1 => Just(u32::MAX.into()), 2 => any::<u64>()];
-    (0..19u8, vec(vec(word.clone(), 4), 1..4), vec(word, 24), vec(any::<u8>(), 0..8)).prop_map(
+    (0..21u8, vec(vec(word.clone(), 4), 1..4), vec(word, 24), vec(any::<u8>(), 0..8)).prop_map(
         |(kind, varying, shared, text)| {
             let draw = |varying: Vec<u64>| {
                 Draw([varying, shared.clone()].concat().into_iter(), text.clone())

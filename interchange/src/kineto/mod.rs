@@ -7,7 +7,7 @@ use crate::source::{
     self, CallRow, Error, IndexedLog, LogSummary, NvtxEvent, OperationRow, OperationShape,
     OperationType, PROFILER_STEP, RangeRow, Request, Rows, Source, Step, Written,
 };
-use cuwake_analysis::{Placement, Span, StepSource, names};
+use cuwake_analysis::{Placement, Span, names};
 use cuwake_format::{Activity, Api, DeviceId, Direction, Memory, Object, StreamId, ThreadId};
 use serde_json::{Value, json};
 use stack_frames::StackFrames;
@@ -253,7 +253,7 @@ impl<W: Write> Writer<W> {
         let mut name = host.readable_name();
         if name.starts_with(PROFILER_STEP) {
             let is_step = |step: Step| {
-                step.source != StepSource::Marker
+                step.source.is_range()
                     && (step.thread, step.span.start_ns) == (host.thread, host.span.start_ns)
             };
             if row.step.is_some_and(is_step) {

@@ -3,6 +3,7 @@
 use super::appender::Appender;
 use super::{FromRows, Target};
 use crate::source::{CallRow, DetailRow, NvtxEvent, OperationRow, RangeRow, Rows, SiteRef};
+use crate::telemetry::TELEMETRY;
 use cuwake_analysis::{Class, Location, Payload, Span};
 use cuwake_format::{Activity, Name, Timestamp, duration_ns};
 
@@ -20,6 +21,7 @@ pub(super) const TABLES: &[(&str, FromRows)] = &[
     ("syncs", syncs),
     ("allocations", allocations),
     ("overheads", overheads),
+    ("telemetry", telemetry),
     ("stacks", stacks),
     ("frames", frames),
 ];
@@ -258,6 +260,16 @@ fn allocations(target: Target, rows: &Rows) {
     table.integer("address", |(_, it)| it.address);
     table.integer("bytes", |(_, it)| it.bytes);
     table.name("name", |(_, it)| text(&it.name));
+}
+
+fn telemetry(target: Target, rows: &Rows) {
+    let rows = of_kind!(Telemetry, rows.details, DetailRow::activity);
+    let mut table = details(target, &rows);
+    table.integer("time_ns", |(_, it)| it.time_ns);
+    table.integer("device", |(_, it)| it.device);
+    for (column, _, value) in TELEMETRY {
+        table.integer(column, |(_, it)| value(it));
+    }
 }
 
 fn overheads(target: Target, rows: &Rows) {

@@ -11,8 +11,9 @@ use crate::source::{
     self, CallRow, Error, IndexedLog, LogSummary, NvtxEvent, OperationRow, OperationShape,
     RangeRow, Request, Rows, SiteRef, Source, Writer, Written,
 };
+use crate::telemetry::TELEMETRY;
 use cuwake_analysis::{Payload, Span};
-use cuwake_format::{Activity, Name};
+use cuwake_format::{Activity, Allocation, DeviceId, Memory, MemoryAction, Name};
 use foldhash::{HashMap, HashSet};
 use sequence::{Event, Flow, Sequence, Template, Value};
 use std::cmp::Reverse;
@@ -61,6 +62,7 @@ impl<W: Write> PerfettoTrace<W> {
             tracks: Tracks::begin(&mut sequence, summary, pid),
             sequence,
             stacks: HashMap::default(),
+            allocated_bytes: HashMap::default(),
         })
     }
 }
@@ -70,6 +72,8 @@ struct Process<W> {
     tracks: Tracks,
     /// The text of each stack, by the number of its call site.
     stacks: HashMap<usize, String>,
+    /// Counted from the start of what is exported.
+    allocated_bytes: HashMap<DeviceId, i64>,
 }
 
 /// Caches the template and track of the calls or operations of one batch, by the number that alike rows share and
@@ -101,6 +105,7 @@ impl<W: Write> Writer for Process<W> {
             let (mark, host) = (&self.sequence.end(), &row.mark.host);
             self.instant(source, mark.into(), Track::Marks(host.thread), host.span.start_ns)?;
         }
+        self.add_counters(source, rows);
         self.add_overhead(source, rows)
     }
 
@@ -318,6 +323,51 @@ impl<W: Write> Process<W> {
             self.slice(source, Track::Projected(device, stream, nvtx.host.thread), span)?;
         }
         Ok(())
+    }
+
+    fn add_counters(&mut self, source: &Source, rows: &Rows) {
+        let mut records = Vec::from_iter(rows.details.iter().map(|row| &row.record.activity));
+        records.retain(|it| matches!(it, Activity::Telemetry(_) | Activity::Allocation(_)));
+        records.sort_by_key(|it| it.times());
+        for record in records {
+            let Some(time_ns) = record.times()[0].map(u64::from) else { continue };
+            let mut add = |device, name, value| {
+                let track = self.tracks.index(Track::Counter(device, name));
+                let uuid = self.tracks.lane_for(
+                    &mut self.sequence,
+                    source.summary,
+                    track,
+                    Span::default(),
+                );
+                self.sequence.add_counter(
+                    uuid,
+                    source.placed(Span::new(time_ns, time_ns)).start_ns,
+                    value,
+                );
+            };
+            match *record {
+                Activity::Telemetry(ref sample) => {
+                    let known =
+                        TELEMETRY.iter().filter_map(|(_, name, value)| name.zip(value(sample)));
+                    known.for_each(|(name, value)| add(sample.device, name, value.into()));
+                }
+                Activity::Allocation(Allocation {
+                    device: Some(device),
+                    memory: Memory::DEVICE,
+                    action,
+                    bytes,
+                    ..
+                }) => {
+                    let held = self.allocated_bytes.entry(device).or_default();
+                    *held = match action {
+                        MemoryAction::ALLOCATE => held.saturating_add_unsigned(bytes),
+                        _ => held.saturating_sub_unsigned(bytes),
+                    };
+                    add(device, "allocated (bytes)", *held);
+                }
+                _ => {}
+            }
+        }
     }
 
     fn add_overhead(&mut self, source: &Source, rows: &Rows) -> io::Result<()> {

@@ -9,6 +9,7 @@ pub const NEEDS_STATE: u32 = 2;
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
+pub const COUNTER: u32 = 4;
 pub const EXPLICIT_CHILD_ORDER: u32 = 3;
 pub const EXPLICIT_PROCESS_ORDER: u32 = 1;
 /// A trace is this field of `Trace`, repeated.
@@ -27,6 +28,7 @@ pub mod field {
     pub const TYPE: u32 = 9;
     pub const NAME: u32 = 10;
     pub const TRACK: u32 = 11;
+    pub const COUNTER_VALUE: u32 = 30;
     pub const FLOW: u32 = 47;
     pub const TERMINATING_FLOW: u32 = 48;
     /// Fields of `DebugAnnotation`.
@@ -99,6 +101,8 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, optional, tag = 5)]
     pub parent_uuid: Option<u64>,
+    #[prost(message, optional, tag = 8)]
+    pub counter: Option<CounterDescriptor>,
     #[prost(uint32, optional, tag = 11)]
     pub child_ordering: Option<u32>,
     #[prost(int32, optional, tag = 12)]
@@ -106,6 +110,9 @@ pub struct TrackDescriptor {
     #[prost(uint32, optional, tag = 19)]
     pub process_ordering: Option<u32>,
 }
+
+#[derive(Message)]
+pub struct CounterDescriptor {}
 
 #[derive(Message)]
 pub struct ProcessDescriptor {

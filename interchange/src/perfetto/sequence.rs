@@ -205,6 +205,21 @@ impl<W: Write> Sequence<W> {
         if self.filled < FLUSH_BYTES { Ok(()) } else { self.flush() }
     }
 
+    pub fn add_counter(&mut self, track_uuid: u64, time_ns: u64, value: i64) {
+        let sequence = self.id.into();
+        let mut wire = Wire::new(self.room(8 * FIELD_BYTES));
+        let packet = wire.begin_message(PACKET_FIELD);
+        wire.number(field::TIMESTAMP, signed(time_ns));
+        wire.number(field::SEQUENCE, sequence);
+        let event = wire.begin_message(field::EVENT);
+        wire.number(field::TYPE, COUNTER.into());
+        wire.number(field::TRACK, track_uuid);
+        wire.number(field::COUNTER_VALUE, value.cast_unsigned());
+        wire.end_message(event);
+        wire.end_message(packet);
+        self.filled += wire.length;
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         self.out.write_all(&self.bytes[..mem::take(&mut self.filled)])
     }

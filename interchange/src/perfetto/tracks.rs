@@ -26,6 +26,7 @@ pub enum Track {
     Projected(DeviceId, StreamId, ThreadId),
     Stream(DeviceId, StreamId),
     Unfinished(DeviceId, StreamId),
+    Counter(DeviceId, &'static str),
 }
 
 /// Refers to a track without the cost of a hash lookup.
@@ -120,6 +121,7 @@ impl Tracks {
             parent_uuid: Some(parent_uuid),
             name: Some(escape_nul(&name)),
             sibling_order_rank: Some(rank),
+            counter: matches!(track, Track::Counter(..)).then_some(CounterDescriptor {}),
             ..TrackDescriptor::default()
         });
         self.lanes[index].1.push(self.last_uuid);
@@ -159,6 +161,7 @@ fn name_and_rank(track: Track, summary: &LogSummary) -> (String, i32) {
         Track::Metadata(Category::Window) => ("windows".into(), -3),
         Track::Steps => ("steps".into(), -2),
         Track::Overhead => ("CUPTI and driver overhead".into(), i32::MAX),
+        Track::Counter(device, name) => (format!("GPU {device} {name}"), i32::MAX - 1),
         Track::Ranges(_) => ("ranges".into(), 0),
         Track::Marks(_) => ("marks".into(), 1),
         Track::Calls(_) => ("calls".into(), 2),

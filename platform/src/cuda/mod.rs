@@ -5,3 +5,4 @@ pub mod driver;
 pub mod injection;
 pub mod loaded;
 pub mod locate;
+pub mod nvml;

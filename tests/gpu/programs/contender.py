@@ -77,7 +77,8 @@ TASKS = {
     "usage": usage,
     "floor's bytes": lambda: ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).floor_returned_bytes(),
 }
-train(small, 3)
+# For some 30,000 allocations after PyTorch's cache has grown, cuwake follows the tensors. A long run is past that.
+train(small, 100)
 if "FLOOR_REST" in os.environ:
     ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).floor_rest()
 if name == "torch.profiler":

@@ -251,7 +251,8 @@ fn forbid_clock_calls() {
 
 fn print_threads() -> Result<()> {
     for task in fs::read_dir("/proc/self/task")? {
-        let status = fs::read_to_string(task?.path().join("status"))?;
+        // A thread can end meanwhile.
+        let Ok(status) = fs::read_to_string(task?.path().join("status")) else { continue };
         println!("{} {}", field(&status, "Name:"), field(&status, "SigBlk:"));
     }
     Ok(())
@@ -260,7 +261,7 @@ fn print_threads() -> Result<()> {
 fn print_drain_time() -> Result<()> {
     for task in fs::read_dir("/proc/self/task")? {
         let task = task?.path();
-        if fs::read_to_string(task.join("comm"))?.trim() == "cuwake-drain" {
+        if fs::read_to_string(task.join("comm")).is_ok_and(|it| it.trim() == "cuwake-drain") {
             let figures = fs::read_to_string(task.join("schedstat"))?;
             println!("{}", figures.split(' ').next().context("no time")?.parse::<f64>()? / 1e9);
         }

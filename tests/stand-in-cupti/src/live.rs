@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 const CU_MODULE_UNLOAD: u32 = 22;
+const CU_MEM_ALLOC: u32 = 243;
 const CU_LAUNCH_KERNEL: u32 = 307;
 const CU_EVENT_SYNCHRONIZE: u32 = 121;
 const CU_GRAPH_LAUNCH: u32 = 514;
@@ -27,6 +28,23 @@ static HAS_STALE_NAME: AtomicBool = AtomicBool::new(false);
 extern "C" fn stand_in_unload_module() {
     call_back(CU_MODULE_UNLOAD, 0, c"", || {});
     HAS_STALE_NAME.store((130_000..=130_400).contains(&SCRIPT.cupti_version), SeqCst);
+}
+
+/// The callbacks of a `cuMemAlloc` of 1 TiB that fails.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_fail_allocation() {
+    let (mut result, arguments) = (2u32, [0u64, 1 << 40]);
+    for site in [CUPTI_API_ENTER, CUPTI_API_EXIT] {
+        // SAFETY: all zeros is a call's entry without arguments.
+        let data = CUpti_CallbackData {
+            callbackSite: site,
+            correlationId: 77,
+            functionParams: arguments.as_ptr().cast(),
+            functionReturnValue: (&raw mut result).cast(),
+            ..unsafe { std::mem::zeroed() }
+        };
+        notify(CUPTI_CB_DOMAIN_DRIVER_API, CU_MEM_ALLOC, &data);
+    }
 }
 
 /// Makes the callbacks at the entry to a driver call and at the exit from it.

@@ -195,6 +195,11 @@ impl CollectivesBuilder {
 }
 
 impl Collectives {
+    /// The function and the index of each kernel that has one.
+    pub fn sequence(&self) -> Vec<(Function, u32)> {
+        self.kernels.iter().zip(0..).filter_map(|(it, index)| Some((it.function?, index))).collect()
+    }
+
     /// From the first start to the last end.
     pub fn span_of(&self, kernels: &Range<u32>) -> Option<Span> {
         let kernels = &self.kernels[kernels.start as usize..kernels.end as usize];

@@ -38,6 +38,8 @@ pub enum Method {
     Order,
     /// Likewise, with each process's one communicator taken to hold them all.
     OrderAssumed,
+    /// By kernel name and order, within groups of ranks that were inferred from the kernels' times.
+    Inferred,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -73,14 +75,15 @@ pub enum Ambiguity {
     Sequences,
 }
 
+pub(super) fn is_whole(info: &Info) -> bool {
+    let has_all = matches!(&info.windows[..], [only] if only.window.trigger == Trigger::Run);
+    has_all && !info.lacks_records() && !info.condition.starts_late
+}
+
 /// Takes the logs that have collectives.
 pub(crate) fn method_by_order<'a>(
     logs: impl Iterator<Item = (&'a Info, &'a CommunicatorUse)> + Clone,
 ) -> Result<Method, Ambiguity> {
-    let is_whole = |info: &Info| {
-        let has_all = matches!(&info.windows[..], [only] if only.window.trigger == Trigger::Run);
-        has_all && !info.lacks_records() && !info.condition.starts_late
-    };
     let (mut ranks, mut known_ids) = (BTreeSet::new(), None);
     let mut method = Method::Order;
     for (info, communicator_use) in logs {
@@ -194,17 +197,11 @@ fn by_communicator(processes: &[Participant], failures: &mut Vec<MatchFailure>) 
 }
 
 fn by_order(processes: &[Participant]) -> Result<(Vec<Match>, Method), Ambiguity> {
-    let sequence_of = |process: &Participant| {
-        Vec::from_iter(
-            process
-                .collectives
-                .kernels
-                .iter()
-                .zip(0..)
-                .filter_map(|(it, number)| Some((it.function?, number))),
-        )
-    };
-    let sequences = processes.iter().map(sequence_of).enumerate().filter(|(_, it)| !it.is_empty());
+    let sequences = processes
+        .iter()
+        .map(|it| it.collectives.sequence())
+        .enumerate()
+        .filter(|(_, it)| !it.is_empty());
     let sequences: Vec<(usize, Vec<(Function, u32)>)> = sequences.collect();
     let method =
         method_by_order(sequences.iter().map(|&(log, _)| {
@@ -232,7 +229,7 @@ fn by_order(processes: &[Participant]) -> Result<(Vec<Match>, Method), Ambiguity
 }
 
 impl Match {
-    fn of(
+    pub(super) fn of(
         processes: &[Participant],
         function: Function,
         participants: impl Iterator<Item = (usize, Range<u32>)>,

@@ -1,5 +1,6 @@
 //! The NCCL collectives of several processes: which kernels ran each of them, and what that says about the clocks.
 
+mod inferred;
 mod kernels;
 mod matching;
 
@@ -11,6 +12,7 @@ pub use matching::{Ambiguity, MatchFailure, Matching, Method};
 pub(crate) use matching::{Match, method_by_order};
 
 use super::clocks::{Clocks, Evidence, Interval, Tolerance};
+use std::collections::BTreeSet;
 
 /// The processes of a job, with their collectives matched and their clocks related.
 pub(crate) struct Job {
@@ -46,5 +48,32 @@ impl Job {
         matching.matched = matches.len() as u64;
         matching.complete = matches.iter().filter(|it| it.is_complete).count() as u64;
         Self { clocks: evidence.seen_from(reference, tolerance), processes, matches, matching }
+    }
+
+    /// If nothing could be matched because the communicators are not known, it [infers](inferred) them.
+    pub fn with_inferred_groups(mut self, tolerance: Tolerance) -> Self {
+        let lacks_groups = matches!(
+            self.matching.failures[..],
+            [MatchFailure::Unnumbered {
+                because: Ambiguity::Communicators | Ambiguity::Sequences,
+                ..
+            }]
+        );
+        let ranks = BTreeSet::from_iter(self.processes.iter().filter_map(|it| it.info.rank()));
+        let is_one_job = ranks.len() == self.processes.len()
+            && self.processes.iter().all(|it| matching::is_whole(&it.info));
+        if self.matching.method.is_none() && lacks_groups && is_one_job {
+            self.matches = inferred::matches(&self.processes, tolerance);
+            if let matched @ 1.. = self.matches.len() as u64 {
+                let complete = self.matches.iter().filter(|it| it.is_complete).count() as u64;
+                self.matching = Matching {
+                    method: Some(Method::Inferred),
+                    matched,
+                    complete,
+                    failures: Vec::new(),
+                };
+            }
+        }
+        self
     }
 }

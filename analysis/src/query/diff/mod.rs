@@ -2,12 +2,14 @@
 
 mod code;
 mod estimate;
+mod whole;
 
 pub use code::CodeChange;
+pub use whole::IdleChange;
 
-use super::report::{CopyRow, MemsetRow, Report};
+use super::report::{CopyRow, MemsetRow, Report, StepRow};
 use crate::names;
-use crate::read::{CallKind, Class, Info};
+use crate::read::{CallKind, Class, Info, steps::StepSource};
 use crate::times::{Times, sum};
 use estimate::Group;
 use indexmap::IndexMap;
@@ -27,11 +29,17 @@ const UNKNOWN_HOST_RATIO: f64 = 1.5;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diff {
-    /// The most time gained or lost first.
+    /// Those of the steps and of the whole run come first, and then the most time gained or lost.
     pub changes: Vec<Change>,
     /// How many kernels ran in A and in B, and their time in all.
     pub kernels: [u64; 2],
     pub kernels_ns: [u64; 2],
+    pub idle_causes: Vec<IdleChange>,
+    /// Whether the steps of the two runs are compared.
+    pub has_steps: bool,
+    /// Whether the runs share a kernel, a copy, a range or a marked step.
+    #[serde(skip)]
+    pub have_something_in_common: bool,
     pub lines: Vec<CodeChange>,
     pub operators: Vec<CodeChange>,
     /// Only in B.
@@ -53,6 +61,7 @@ pub enum Topic {
     Memory,
     Range,
     Step,
+    Run,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -64,6 +73,8 @@ pub enum Measure {
     /// That of copies, memsets and kernels that communicate. They depend on the bus, this host and others.
     Transfer,
     Host,
+    /// From the end of one step to the end of the next, on the host or the device.
+    Wall,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -125,13 +136,21 @@ type AllSeries = IndexMap<(Topic, String, Measure), Series>;
 impl Diff {
     pub fn of(a: &Report, b: &Report) -> Self {
         let launch_call_ratio = launch_call_ratio(a, b);
-        let (series_a, series_b) = (series_of(a), series_of(b));
+        let has_steps = whole::have_like_steps([a, b]);
+        let (series_a, series_b) = (series_of(a, has_steps), series_of(b, has_steps));
         let changes = series_a
             .iter()
             .filter_map(|(key, a)| change(key, [a, series_b.get(key)?], launch_call_ratio));
         let mut changes: Vec<_> = changes.collect();
+        let is_marked =
+            [a, b].iter().any(|it| it.steps.iter().any(|it| it.source != StepSource::Detected));
+        let have_something_in_common =
+            changes.iter().any(|it| it.topic != Topic::Step || is_marked);
+        changes.extend(whole::total([a, b], has_steps));
         changes.sort_by_key(|it| {
-            std::cmp::Reverse(it.a_ns.abs_diff(it.b_ns).saturating_mul(it.b_count))
+            let place =
+                [it.measure != Measure::Wall, it.topic != Topic::Step, it.topic != Topic::Run];
+            (place, std::cmp::Reverse(it.a_ns.abs_diff(it.b_ns).saturating_mul(it.b_count)))
         });
         let (mut facts_a, mut facts_b) = (facts_of(&a.logs), facts_of(&b.logs));
         let all: BTreeSet<_> = facts_a.keys().chain(facts_b.keys()).cloned().collect();
@@ -147,6 +166,9 @@ impl Diff {
             changes,
             kernels: total(|times| times.count),
             kernels_ns: total(|times| times.total_ns),
+            idle_causes: whole::idle([a, b], has_steps),
+            has_steps,
+            have_something_in_common,
             lines: code::lines([a, b]),
             operators: code::operators([a, b]),
             appeared: only_in(&series_b, &series_a),
@@ -158,7 +180,7 @@ impl Diff {
 }
 
 /// Kernels go by their readable names, as a mangled one can hold a hash of the build.
-fn series_of(report: &Report) -> AllSeries {
+fn series_of(report: &Report, has_steps: bool) -> AllSeries {
     let mut all = AllSeries::new();
     let mut add = |topic, name: &str, measure, count, times: &Times| {
         let series = all.entry((topic, name.into(), measure)).or_default();
@@ -189,14 +211,19 @@ fn series_of(report: &Report) -> AllSeries {
             add(Topic::Range, &row.readable_name(), measure, row.host.count, times);
         }
     }
-    let steps = Vec::from_iter(report.steps.iter().filter(|row| !row.partial));
+    let steps = Vec::from_iter(report.steps.iter().filter(|row| row.is_steady()));
     let timed = || steps.iter().filter(|row| row.busy_ns.is_some());
     for (measure, times) in [
+        (Measure::Wall, steps.iter().map(|row| row.wall_ns).collect()),
         (Measure::Host, steps.iter().map(|row| row.host_ns).collect()),
         (Measure::Device, timed().map(|row| row.compute_ns).collect()),
         (Measure::Transfer, timed().map(|row| row.transfers_ns).collect()),
     ] {
-        if !steps.is_empty() {
+        // The host's part of a detected step shows only how far ahead of the device it ran.
+        let is_shown = |it: &&StepRow| {
+            it.source != StepSource::Detected || has_steps && measure != Measure::Host
+        };
+        if steps.first().is_some_and(is_shown) {
             add(Topic::Step, "step", measure, steps.len() as u64, &times);
         }
     }
@@ -221,7 +248,7 @@ fn change(
     let ((share, time_ns), [slower, faster]) = match measure {
         Measure::Device => (DEVICE_NOISE, [1.0; 2]),
         Measure::Transfer => (TRANSFER_NOISE, for_hosts),
-        Measure::Host => (HOST_NOISE, for_hosts),
+        Measure::Host | Measure::Wall => (HOST_NOISE, for_hosts),
     };
     let interval = estimate.margin.map(|margin| {
         let factor = margin.exp() * (1.0 + share + time_ns / estimate.a_ns);

@@ -92,7 +92,7 @@ impl Ranks {
         let Some(reference) = lowest_rank(&processes) else {
             return Self { tolerance, ..Self::default() };
         };
-        let job = Job::of(processes, reference, tolerance);
+        let job = Job::of(processes, reference, tolerance).with_inferred_groups(tolerance);
         let (processes, waits) = (&job.processes, waits_of(&job));
         let mut by_rank =
             Vec::from_iter(processes.iter().enumerate().map(|(log, it)| (it.info.rank(), log)));

@@ -3,17 +3,21 @@
 use super::code::CodeTotalsBuilder;
 use super::coverage::{Coverage, NoCall, Unmatched};
 use super::devices::Device;
+use super::findings::{HostTime, LogDetectors};
 use super::host::Host;
 use super::idle;
-use super::steps::Steps;
+use super::steps::{self, Steps};
+use super::telemetry::TelemetryTotals;
 use super::totals::Totals;
 use super::{RangeTotals, Report, findings};
+use crate::query::clocks::Tolerance;
+use crate::query::ranks::{RankLog, Ranks};
 use crate::query::timeline::TimelineBuilder;
 use crate::read::{Error, IndexedLog, Pass, Trace};
 use crate::scope::{Filter, FilterCheck, Scope, View, device_periods};
 use cuwake_format::Level;
 use std::sync::mpsc;
-use std::thread;
+use std::{mem, thread};
 
 /// Builds a [`Report`].
 pub struct ReportBuilder {
@@ -22,6 +26,8 @@ pub struct ReportBuilder {
     code: CodeTotalsBuilder,
     ranges: RangeTotals,
     slices_per_log: Option<usize>,
+    /// If stragglers are looked for, the logs that have collectives, each with its index.
+    ranks: Option<Vec<((usize, HostTime), RankLog)>>,
 }
 
 /// The state that lasts from one trace of a log to the next.
@@ -31,13 +37,15 @@ struct OpenLog {
     devices: Vec<Device>,
     unmatched: Unmatched,
     steps: Steps,
+    telemetry: TelemetryTotals,
+    detectors: LogDetectors,
 }
 
 impl Default for ReportBuilder {
     fn default() -> Self {
         let report = Report { coverage: Coverage::new(), ..Report::default() };
         let (totals, code, ranges) = Default::default();
-        Self { report, totals, code, ranges, slices_per_log: None }
+        Self { report, totals, code, ranges, slices_per_log: None, ranks: None }
     }
 }
 
@@ -47,6 +55,11 @@ impl ReportBuilder {
         Self { slices_per_log: Some(slices_per_log), ..self }
     }
 
+    /// Also looks for a rank that the others wait for. That takes one more pass over each log that has collectives.
+    pub fn with_stragglers(self) -> Self {
+        Self { ranks: Some(Vec::new()), ..self }
+    }
+
     /// Reads a log on three threads: one joins, one adds up the totals, and one follows the devices and ranges.
     pub fn add(
         &mut self,
@@ -54,18 +67,26 @@ impl ReportBuilder {
         filter: &Filter,
         check: &mut FilterCheck,
     ) -> Result<(), Error> {
-        let Self { report, totals, code, ranges, slices_per_log } = self;
+        let Self { report, totals, code, ranges, slices_per_log, ranks } = self;
+        let mut host_time = HostTime::default();
         let (number, summary) = (report.logs.len(), log.summary());
         let periods = device_periods(log, filter)?.into_iter().filter(|it| it.1.total_ns() > 0);
         let mut open = OpenLog {
             number,
             devices: periods.map(|(id, period)| Device::new(id, period, summary, filter)).collect(),
             unmatched: Unmatched::default(),
-            steps: Steps::default(),
+            steps: Steps::new(
+                summary
+                    .steady_from_ns()
+                    .filter(|_| filter.time.is_none() && filter.steps.is_none()),
+            ),
+            telemetry: TelemetryTotals::default(),
+            detectors: LogDetectors::new(summary, filter),
         };
         let mut timeline = slices_per_log.map(TimelineBuilder::new);
         let (sender, receiver) = mpsc::sync_channel::<Trace>(2);
         thread::scope(|threads| {
+            let host_time = &mut host_time;
             threads.spawn(|| {
                 let mut scope = Scope::new(filter);
                 for trace in receiver {
@@ -81,21 +102,37 @@ impl ReportBuilder {
                 let view = scope.view(&trace);
                 totals.add(&view, number);
                 code.add(&view);
+                host_time.add(&trace);
                 timeline.iter_mut().for_each(|timeline| timeline.add(&view));
                 // The receiver is gone only after a panic, which the scope passes on.
                 _ = sender.send(trace);
             })
         })?;
         timeline.into_iter().for_each(|timeline| timeline.finish(number, &mut report.timeline));
+        let communicates =
+            report.devices.iter().any(|it| it.log == number && it.communication_ns > 0);
+        if let Some(ranks) = ranks.as_mut().filter(|_| communicates && !filter.narrows()) {
+            ranks.push((
+                (number, host_time),
+                RankLog::read(log, filter, &mut FilterCheck::default())?,
+            ));
+        }
         Ok(())
     }
 
     pub fn finish(self) -> Report {
-        let Self { mut report, totals, code, ranges, .. } = self;
+        let Self { mut report, totals, code, ranges, ranks, .. } = self;
         totals.finish(&mut report);
         code.finish(&mut report);
         report.ranges = ranges.finish();
+        report.findings.extend(findings::of_telemetry(&report));
+        let (logs, ranks): (Vec<_>, _) = ranks.into_iter().flatten().unzip();
+        let ranks = Ranks::of(ranks, Tolerance::default());
+        report.findings.extend(findings::among_ranks(&ranks, &logs, &report.findings));
         report.findings = findings::ranked(report.findings);
+        report.healthy = findings::is_healthy(&report.findings, report.devices.len())
+            && report.logs.iter().all(|it| it.fault.is_none())
+            && report.devices.iter().all(|it| it.complete);
         let Coverage { operations_without_call, levels, .. } = &report.coverage;
         let unmatched = operations_without_call.iter().filter(|(why, _)| **why != NoCall::Level);
         report.operations_without_call = Some(unmatched.map(|(_, count)| count).sum())
@@ -109,6 +146,8 @@ impl OpenLog {
         let (trace, log) = (view.trace, self.number);
         report.coverage.add(view, &mut self.unmatched);
         self.steps.add(view, log);
+        self.telemetry.add(view, log);
+        self.detectors.add(view);
         let host = Host::of(trace);
         self.devices.iter_mut().for_each(|device| device.add(view, &host, log));
         if !trace.is_last() {
@@ -120,7 +159,10 @@ impl OpenLog {
         for device in self.devices.drain(..) {
             gaps.extend(device.finish(view, log, report));
         }
-        report.findings.extend(findings::among_steps(&self.steps.rows, &gaps));
+        steps::explain_slow(&mut self.steps.rows, &gaps);
+        report.findings.extend(findings::among_steps(&self.steps.rows));
+        report.findings.extend(self.detectors.finish(view, log, &self.steps.rows));
+        report.telemetry.extend(mem::take(&mut self.telemetry.0).into_values());
         report.steps.append(&mut self.steps.rows);
         report.gaps.append(&mut gaps);
         idle::keep_longest(&mut report.gaps);

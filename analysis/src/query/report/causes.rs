@@ -1,9 +1,15 @@
 //! The causes of idle time.
 
+use crate::read::Trace;
 use crate::span::Span;
 use crate::stacks::SiteIndex;
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+/// Something that happens less often is not in a loop.
+pub(super) const MIN_REPEATS: u64 = 3;
+/// A smaller copy to the device is of a few scalars, and not of a batch.
+const MIN_INPUT_BYTES: u64 = 256;
 
 /// Why a device was idle. Those before `Queued` say what the thread that launched the next operation was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -57,13 +63,25 @@ impl IdleCause {
 
 /// For each cause, the idle time and the number of parts of gaps.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Causes([(u64, u64); CAUSES.len()]);
+pub(super) struct Causes([(u64, u64); CAUSES.len() + 1]);
+
+/// After the causes comes the part of `HostCode` that is [before input](GapPart::is_before_input).
+const BEFORE_INPUT: usize = CAUSES.len();
 
 impl Causes {
     #[inline]
-    pub fn add(&mut self, part: GapPart) {
-        let (time_ns, count) = &mut self.0[part.cause as usize];
-        (*time_ns, *count) = (*time_ns + part.span.length_ns(), *count + 1);
+    pub fn add(&mut self, trace: &Trace, part: GapPart) {
+        let mut add = |index: usize| {
+            let (time_ns, count) = &mut self.0[index];
+            (*time_ns, *count) = (*time_ns + part.span.length_ns(), *count + 1);
+        };
+        add(part.cause as usize);
+        part.is_before_input(trace).then(|| add(BEFORE_INPUT));
+    }
+
+    /// The time and the number of the pauses before input, if they recur.
+    pub fn before_input(&self) -> (u64, u64) {
+        Some(self.0[BEFORE_INPUT]).filter(|it| it.1 >= MIN_REPEATS).unwrap_or_default()
     }
 
     pub fn append(&mut self, more: Self) {
@@ -91,6 +109,21 @@ pub(super) struct GapPart {
     pub span: Span,
     pub cause: IdleCause,
     pub occupation: Occupation,
+}
+
+impl GapPart {
+    /// Whether it is a long pause after which the host copies input to the device.
+    #[inline]
+    pub fn is_before_input(self, trace: &Trace) -> bool {
+        let (IdleCause::HostCode, Occupation::Pause { after, .. }) = (self.cause, self.occupation)
+        else {
+            return false;
+        };
+        let is_input = |it| {
+            trace.type_of(it).kind.is_copy_to_device() && trace.shape(it).bytes >= MIN_INPUT_BYTES
+        };
+        trace.operations_of(after).first().is_some_and(is_input)
+    }
 }
 
 /// What the launching thread was doing.

@@ -11,7 +11,7 @@ use super::long_gap::{Context, LongGap};
 use crate::read::{Caller, Class, LogSummary, Trace};
 use crate::scope::{Filter, View};
 use crate::span::{Span, Spans};
-use cuwake_format::{DeviceId, ThreadId, Trigger};
+use cuwake_format::{DeviceId, ThreadId};
 use foldhash::HashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -30,6 +30,9 @@ pub struct DeviceRow {
     pub idle_ns: u64,
     /// If not, records or their times are missing, and the idle time is an upper bound.
     pub complete: bool,
+    /// It ran too little to have findings.
+    #[serde(skip)]
+    pub is_too_short: bool,
     /// How long the operations that pass the filter ran, if it picks any out.
     pub chosen_ns: Option<u64>,
     pub compute_ns: u64,
@@ -40,9 +43,18 @@ pub struct DeviceRow {
     pub memory_and_communication_ns: u64,
     /// They add up to `idle_ns`.
     pub idle_causes_ns: BTreeMap<IdleCause, u64>,
-    /// The part that the findings are about, if the period begins with a start-up in which kernels ran for the first
-    /// time.
+    /// The part that the findings are about, if the period begins with a start-up.
     pub after_start_up: Option<SteadyState>,
+}
+
+impl DeviceRow {
+    /// The period, the busy time and the idle causes without start-up.
+    pub fn steady(&self) -> (u64, u64, &BTreeMap<IdleCause, u64>) {
+        let whole = (self.period_ns, self.busy_ns, &self.idle_causes_ns);
+        self.after_start_up
+            .as_ref()
+            .map_or(whole, |it| (it.period_ns, it.busy_ns, &it.idle_causes_ns))
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -57,12 +69,17 @@ pub struct SteadyState {
 /// Start-up is looked for in this share of the operations, and only if that is at least so many.
 const START_UP_SHARE: u64 = 10;
 const MIN_START_UP_OPERATIONS: u64 = 10;
+/// A device that ran fewer operations than this, in a shorter period, has too little to judge by.
+const MIN_OPERATIONS: u64 = 10;
+const MIN_PERIOD_NS: u64 = 100_000_000;
 
 /// Adds up the use of one device, trace by trace.
 pub(super) struct Device {
     id: DeviceId,
     period: Period,
-    /// How many more operations may be part of start-up.
+    /// The start of the first steady step on the host, until an operation of that step has been seen.
+    steady_call_ns: Option<u64>,
+    /// Without steps, how many more operations may be part of start-up.
     early_left: u64,
     has_run: Vec<bool>,
     /// Where start-up ends, as far as is known.
@@ -85,17 +102,22 @@ pub(super) struct Device {
 
 impl Device {
     pub fn new(id: DeviceId, period: Spans, summary: &LogSummary, filter: &Filter) -> Self {
-        let (info, timed) = (&summary.info, summary.devices[&id].operations);
-        let first_window = info.window(0).filter(|_| !info.condition.starts_late);
+        let timed = summary.devices[&id].operations;
         // A time or a step that the user chose is analysed in full.
-        let has_start_up = first_window.is_some_and(|info| info.window.trigger == Trigger::Run)
+        let has_start_up = summary.has_start_of_run()
             && timed / START_UP_SHARE >= MIN_START_UP_OPERATIONS
             && filter.time.is_none()
             && filter.steps.is_none();
+        let steady_call_ns = summary.steady_from_ns().filter(|_| has_start_up);
         Self {
             id,
             period: Period(period),
-            early_left: if has_start_up { timed / START_UP_SHARE } else { 0 },
+            steady_call_ns,
+            early_left: if has_start_up && steady_call_ns.is_none() {
+                timed / START_UP_SHARE
+            } else {
+                0
+            },
             has_run: Vec::new(),
             steady_ns: 0,
             busy: Union::default(),
@@ -239,9 +261,19 @@ impl Device {
         }
     }
 
-    /// A kernel's first run loads it, and its library. That says nothing about the loop, so start-up lasts
-    /// until the last new kernel among the first operations.
+    /// A kernel's first run loads it, and its library. That says nothing about the loop, so start-up lasts until the
+    /// steady steps, or without steps until the last new kernel among the first operations.
     fn find_start_up(&mut self, view: &View, timed: &[Timed]) -> Option<u64> {
+        if let Some(from_ns) = self.steady_call_ns {
+            let is_steady = |it: &&Timed| {
+                it.operation.call().is_some_and(|call| view.trace.calls[call].start_ns >= from_ns)
+            };
+            return timed
+                .iter()
+                .find(is_steady)
+                .map(|it| it.span.start_ns)
+                .inspect(|_| self.steady_call_ns = None);
+        }
         let early = &timed[..timed.len().min(self.early_left as usize)];
         self.early_left -= early.len() as u64;
         self.has_run.resize(view.trace.types.len(), false);
@@ -270,6 +302,8 @@ impl Device {
             idle_ns: period_ns - busy_ns,
             complete: !info.lacks_records()
                 && info.untimed_operations + info.provisional_records == 0,
+            is_too_short: view.trace.summary.devices[&self.id].operations < MIN_OPERATIONS
+                && period_ns < MIN_PERIOD_NS,
             chosen_ns: view.filter.picks_work().then_some(self.chosen.total_ns),
             compute_ns: time_ns(Class::Compute),
             memory_ns: time_ns(Class::Memory),
@@ -300,9 +334,12 @@ impl Device {
             idle: &steady,
             period_ns: steady_period_ns,
             whole_period_ns: period_ns,
+            is_filtered: view.filter.narrows(),
             busy_ns: self.steady_busy.total_ns,
         };
-        report.findings.extend(self.detectors.finish(&totals, log, self.id));
+        if !row.is_too_short {
+            report.findings.extend(self.detectors.finish(&totals, log, self.id));
+        }
         report.devices.push(row);
         let all = idle_by_stack.into_iter().chain(start_up.code.finish(view.trace, true));
         report.idle_by_stack.extend(all.filter(|it| view.filter.picks_site(&it.site)));

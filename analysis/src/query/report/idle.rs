@@ -116,7 +116,7 @@ impl Idle {
             let mut add = |gap: Span| {
                 let mut is_late = false;
                 let mut take = |part: GapPart| {
-                    self.causes.add(part);
+                    self.causes.add(view.trace, part);
                     self.code.add(view.trace, part);
                     is_late |= part.cause.is_late_launch();
                 };

@@ -4,7 +4,7 @@
 //! samples that were taken in it. Many pauses are too short to be sampled. Their time is shared out like that of the
 //! sampled pauses between the same two stacks, or else it belongs to the frames that those two have in common.
 
-use super::causes::{GapPart, IdleCause, Occupation};
+use super::causes::{GapPart, IdleCause, MIN_REPEATS, Occupation};
 use crate::read::{Samples, Trace};
 use crate::span::Span;
 use crate::stacks::{CallSite, Location, SiteIndex};
@@ -25,6 +25,8 @@ pub struct IdleByStack {
     /// Present if the time is that of samples.
     pub state: Option<ThreadState>,
     pub in_start_up: bool,
+    /// Whether it is in pauses that recur, and that each end with a copy of input to the device.
+    pub is_before_input: bool,
     pub idle_ns: u64,
 }
 
@@ -41,6 +43,7 @@ pub(super) struct IdleCode {
 #[derive(Clone, Default)]
 struct Pauses {
     total_ns: u64,
+    before_input: u64,
     samples: BTreeMap<Sampled, u64>,
 }
 
@@ -104,6 +107,7 @@ impl IdleCode {
         if let Some((sites, samples)) = as_pause(trace, part) {
             let pauses = self.pauses.entry((part.cause, sites)).or_default();
             pauses.total_ns += part.span.length_ns();
+            pauses.before_input += u64::from(part.is_before_input(trace));
             samples
                 .for_each(|(sampled, count)| *pauses.samples.entry(sampled).or_default() += count);
         } else if let Some(site) = site_of(trace, part) {
@@ -115,9 +119,10 @@ impl IdleCode {
         more.in_calls
             .into_iter()
             .for_each(|(key, time_ns)| *self.in_calls.entry(key).or_default() += time_ns);
-        for (key, Pauses { total_ns, samples }) in more.pauses {
+        for (key, Pauses { total_ns, before_input, samples }) in more.pauses {
             let pauses = self.pauses.entry(key).or_default();
-            pauses.total_ns += total_ns;
+            (pauses.total_ns, pauses.before_input) =
+                (pauses.total_ns + total_ns, pauses.before_input + before_input);
             samples
                 .into_iter()
                 .for_each(|(sampled, count)| *pauses.samples.entry(sampled).or_default() += count);
@@ -126,15 +131,25 @@ impl IdleCode {
 
     /// `trace` must be the last of its log.
     pub fn finish(self, trace: &Trace, in_start_up: bool) -> Vec<IdleByStack> {
-        let row =
-            |site, cause, state, idle_ns| IdleByStack { site, cause, state, in_start_up, idle_ns };
+        let row = |site, cause, state, idle_ns| IdleByStack {
+            site,
+            cause,
+            state,
+            in_start_up,
+            is_before_input: false,
+            idle_ns,
+        };
         let site = |index: SiteIndex| Arc::clone(&trace.sites[index as usize]);
         let in_calls = self
             .in_calls
             .into_iter()
             .map(|((cause, index), time_ns)| row(site(index), cause, None, time_ns));
         let mut rows = Vec::from_iter(in_calls);
-        for ((cause, sites), Pauses { total_ns, samples }) in self.pauses {
+        for ((cause, sites), Pauses { total_ns, before_input, samples }) in self.pauses {
+            let row = |site, cause, state, idle_ns| IdleByStack {
+                is_before_input: before_input >= MIN_REPEATS,
+                ..row(site, cause, state, idle_ns)
+            };
             if samples.is_empty() {
                 rows.extend(
                     between(trace, sites).map(|site| row(site.into(), cause, None, total_ns)),

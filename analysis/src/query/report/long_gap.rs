@@ -121,7 +121,7 @@ impl Explained {
         for span in period.pieces_within(new) {
             let mut has_late_launch = false;
             let main = host.main_cause(view, span, end, |part| {
-                self.causes.add(part);
+                self.causes.add(view.trace, part);
                 self.code.add(view.trace, part);
                 has_late_launch |= part.cause.is_late_launch();
             });

@@ -13,6 +13,7 @@ mod idle_code;
 mod long_gap;
 mod ranges;
 mod steps;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -28,7 +29,8 @@ pub use idle::Gap;
 pub use idle_code::IdleByStack;
 pub use ranges::RangeRow;
 pub(crate) use ranges::RangeTotals;
-pub use steps::StepRow;
+pub use steps::{SlowStepCause, Slower, StepRow, UsualStep};
+pub use telemetry::{Mean, TelemetryRow, ThrottleReason};
 pub use totals::{CallRow, CopyRow, GraphRow, KernelRow, MemsetRow, Stages, TimerRow};
 
 use super::timeline::Timeline;
@@ -43,10 +45,13 @@ pub struct Report {
     pub operations: u64,
     /// Counted in the windows whose level records calls; absent if there is none.
     pub operations_without_call: Option<u64>,
-    /// Sorted by the time that they could save. They are serialised by the code that puts them into words.
+    /// Whether each device is busy, and the findings say only where its time goes.
+    pub healthy: bool,
+    /// The most important first. They are serialised by the code that puts them into words.
     #[serde(skip)]
     pub findings: Vec<Finding>,
     pub devices: Vec<DeviceRow>,
+    pub telemetry: Vec<TelemetryRow>,
     /// This list and those down to `ranges` have the longest total first.
     pub kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,

@@ -1,9 +1,12 @@
 //! Steps: their time on the host, beside the device work that they launched.
 
+use super::idle::Gap;
 use super::work::Work;
 use crate::read::steps::{Step, StepSource};
 use crate::scope::View;
 use crate::span::{RunningUnion, Span, Spans};
+use crate::stacks::Location;
+use crate::times::Times;
 use serde::Serialize;
 use std::collections::VecDeque;
 
@@ -26,6 +29,12 @@ pub struct StepRow {
     pub busy_ns: Option<u64>,
     /// From the start of its first operation to the end of its last.
     pub device_span_ns: Option<u64>,
+    /// From the end of the step before to its own end, each on the host or the device, whichever is later.
+    pub wall_ns: u64,
+    pub in_start_up: bool,
+    /// Present for a steady step that took much longer than the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slower: Option<Box<Slower>>,
     #[serde(skip)]
     pub(crate) compute_ns: u64,
     #[serde(skip)]
@@ -35,7 +44,93 @@ pub struct StepRow {
     behind_ns: u64,
 }
 
+/// What a slow step did differently.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Slower {
+    /// How much longer it took than the median step.
+    pub by_ns: u64,
+    pub cause: SlowStepCause,
+    /// Where the host was in the step's longest idle gap, if that is a good part of the extra time.
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SlowStepCause {
+    MoreOperations,
+    SlowerOperations,
+    /// The host spent the extra time in waits for the device, but its own operations took no longer.
+    Waiting,
+    Host,
+}
+
+/// The medians of the steady steps.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct UsualStep {
+    pub count: u64,
+    pub time_ns: u64,
+    pub wall_ns: u64,
+    pub host_ns: u64,
+    pub waiting_ns: u64,
+    pub busy_ns: Option<u64>,
+    pub device_span_ns: Option<u64>,
+    pub operations: u64,
+}
+
+impl UsualStep {
+    pub fn among(steps: &[StepRow]) -> Option<Self> {
+        let steady = || steps.iter().filter(|it| it.is_steady());
+        let median = |figure: fn(&StepRow) -> Option<u64>| {
+            Times::from_iter(steady().filter_map(figure)).median_ns
+        };
+        Some(Self {
+            count: steady().count() as u64,
+            time_ns: median(|it| Some(it.time_ns()))?,
+            wall_ns: median(|it| Some(it.wall_ns))?,
+            host_ns: median(|it| Some(it.host_ns))?,
+            waiting_ns: median(|it| Some(it.waiting_ns))?,
+            busy_ns: median(|it| it.busy_ns),
+            device_span_ns: median(|it| it.device_span_ns),
+            operations: median(|it| Some(it.operations))?,
+        })
+    }
+}
+
+/// Says what differed in each steady step that took a fifth longer than the usual one. `gaps` are the longest of the same log.
+pub(super) fn explain_slow(steps: &mut [StepRow], gaps: &[Gap]) {
+    let Some(usual) = UsualStep::among(steps) else { return };
+    for step in steps.iter_mut().filter(|it| it.is_steady()) {
+        let by_ns = step.time_ns().saturating_sub(usual.time_ns);
+        if by_ns <= usual.time_ns / 5 {
+            continue;
+        }
+        let explains = |own_ns: u64, usual_ns| own_ns.saturating_sub(usual_ns) >= by_ns.div_ceil(2);
+        let cause = match step.busy_ns.zip(usual.busy_ns).is_some_and(|it| explains(it.0, it.1)) {
+            true if step.operations > usual.operations + usual.operations / 10 => {
+                SlowStepCause::MoreOperations
+            }
+            true => SlowStepCause::SlowerOperations,
+            false if explains(step.waiting_ns.saturating_sub(step.behind_ns), usual.waiting_ns) => {
+                SlowStepCause::Waiting
+            }
+            false => SlowStepCause::Host,
+        };
+        let in_step = gaps.iter().map(|gap| (gap.span.intersection(step.span).length_ns(), gap));
+        let longest = in_step.max_by_key(|it| it.0).filter(|it| it.0 > by_ns / 4);
+        let location = longest.and_then(|(_, gap)| gap.location.clone());
+        step.slower = Some(Slower { by_ns, cause, location }.into());
+    }
+}
+
 impl StepRow {
+    /// Whether it counts in the statistics.
+    pub fn is_steady(&self) -> bool {
+        !self.partial && !self.in_start_up
+    }
+
     /// The time that this step itself took. If the host synchronises only now and then, most steps show just the time
     /// to enqueue them, and the others show the work of many steps.
     pub fn time_ns(&self) -> u64 {
@@ -50,6 +145,7 @@ pub(super) struct Steps {
     open: VecDeque<OpenStep>,
     /// When the work of everything before the first open step ends.
     earlier_end_ns: u64,
+    steady_from_ns: u64,
 }
 
 struct OpenStep {
@@ -74,6 +170,10 @@ impl OpenStep {
 }
 
 impl Steps {
+    pub fn new(steady_from_ns: Option<u64>) -> Self {
+        Self { steady_from_ns: steady_from_ns.unwrap_or(0), ..Self::default() }
+    }
+
     pub fn add(&mut self, view: &View, log: usize) {
         let (trace, incomplete) = (view.trace, view.trace.info.spans_incomplete());
         let time = trace.host_span;
@@ -115,10 +215,14 @@ impl Steps {
             let behind = Span::new(step.span.start_ns, self.earlier_end_ns);
             let behind_ns =
                 Spans::from_iter(in_calls.into_iter().map(|it| it.intersection(behind))).total_ns();
+            let began_ns = self.earlier_end_ns.max(step.span.start_ns);
             self.earlier_end_ns = work.span.map_or(0, |span| span.end_ns).max(self.earlier_end_ns);
             let is_known = work.is_known(step.span, incomplete);
             self.rows.push(StepRow {
                 behind_ns,
+                wall_ns: self.earlier_end_ns.max(step.span.end_ns).saturating_sub(began_ns),
+                in_start_up: step.span.start_ns < self.steady_from_ns,
+                slower: None,
                 log,
                 step: step.number,
                 source: step.source,

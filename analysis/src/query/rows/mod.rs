@@ -319,6 +319,9 @@ impl<'a> RowReader<'a> {
                     view.keeps_range(it.thread, Span::new(time_ns, time_ns)),
                     self.step_at(time_ns, Some(it.thread)),
                 ),
+                (_, Activity::Telemetry(it), Some(time_ns)) => {
+                    (view.keeps_telemetry(it), self.step_at(time_ns, None))
+                }
                 _ => (view.keeps_timer(time_ns), time_ns.and_then(|it| self.step_at(it, None))),
             };
             passes.then_some(DetailRow { record, step })

@@ -8,7 +8,7 @@ use cuwake_format::Activity;
 use cuwake_format::internal::IndexEntry;
 use std::mem;
 
-/// An event, a wait, a stream command, an allocation, some overhead, a timer or a collective.
+/// A record of one of the rarer kinds, such as an event, a wait, an allocation or telemetry.
 #[derive(Clone)]
 pub struct Detail<Record = Activity> {
     pub activity: Record,
@@ -73,6 +73,8 @@ impl Contents {
                     | Overhead(_)
                     | Timer(_)
                     | Collective(_)
+                    | Telemetry(_)
+                    | LiveTensors(_)
             )
         });
         details.map(|activity| Detail {

@@ -110,15 +110,21 @@ impl<'a> Joiner<'a> {
         let by_key = CallsByKey::of(&mut calls, &mut callers);
         by_key.join(&mut operations, &shapes, &mut calls);
 
-        let callers = Vec::from_iter(callers);
+        let mut callers = Vec::from_iter(callers);
         self.add_sites(&mut operations, &shapes, &calls, &callers);
+        for caller in callers.iter_mut().filter(|it| !it.kind.gives_work()) {
+            caller.site = caller.site.map(|site| self.sites.of_other(site));
+        }
         samples.extend(chunk.samples.iter().map(
             |&Samples { thread, span, count, state, ref site }| Samples {
                 thread,
                 span,
                 count,
                 state,
-                site: self.sites.index_of(site),
+                site: {
+                    let site = self.sites.index_of(site);
+                    self.sites.of_other(site)
+                },
             },
         ));
         samples.sort_by_key(|it| (it.thread, it.span));
@@ -151,6 +157,9 @@ impl<'a> Joiner<'a> {
             commands: Vec::new(),
             polls: Vec::new(),
             collectives: Vec::new(),
+            allocations: Vec::new(),
+            telemetry: Vec::new(),
+            tensors: Vec::new(),
             devices_of_contexts: self.devices_of_contexts.clone(),
             device_error_ns: 0,
         };
@@ -401,7 +410,8 @@ impl CallsByKey {
         }
     }
 
-    /// An event, a wait or a command without its call is left out, as nothing tells when it entered its stream.
+    /// An event, a wait or a command without its call is left out, as nothing tells when it entered its stream. So is
+    /// the allocation of a module's variable.
     fn join_details(&self, chunk: &Chunk, trace: &mut Trace) {
         for detail in &chunk.details {
             let found = self.0.binary_search_by_key(&detail.key.map(sort_key), |it| Some(it.0));
@@ -414,6 +424,11 @@ impl CallsByKey {
                 (Activity::Synchronization(it), None) if it.return_code == Some(0) => {
                     trace.polls.extend(Span::between(it.start_ns, it.end_ns));
                 }
+                (Activity::Allocation(it), Some(call)) => {
+                    trace.allocations.push((call, it.clone()))
+                }
+                (Activity::LiveTensors(it), _) => trace.tensors.push(it.clone()),
+                (Activity::Telemetry(it), _) => trace.telemetry.push(it.clone()),
                 (Activity::Timer(it), _) => trace.timers.push((it.clone(), detail.window)),
                 (Activity::Collective(it), _) => trace.collectives.push(it.clone()),
                 _ => {}
@@ -421,6 +436,7 @@ impl CallsByKey {
         }
         sort(&mut trace.events, |it| it.0);
         sort(&mut trace.waits, |it| it.0);
+        sort(&mut trace.allocations, |it| it.0);
         sort(&mut trace.commands, |it| it.0);
     }
 }

@@ -17,8 +17,8 @@ use super::summary::LogSummary;
 use crate::span::Span;
 use crate::stacks::{CallSite, Location, SiteIndex};
 use cuwake_format::{
-    CallKind, Collective, ContextId, DeviceId, Event, StreamCommand, StreamId, Synchronization,
-    ThreadId, Timer, Timestamp,
+    Allocation, CallKind, Collective, ContextId, DeviceId, Event, LiveTensors, StreamCommand,
+    StreamId, Synchronization, Telemetry, ThreadId, Timer, Timestamp,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -70,6 +70,10 @@ pub(crate) struct Trace {
     /// The successful waits and queries that have no call. Queries have none below level `all`.
     pub polls: Vec<Span>,
     pub collectives: Vec<Collective>,
+    /// Each with its call, and sorted by that.
+    pub allocations: Vec<(usize, Allocation)>,
+    pub telemetry: Vec<Telemetry>,
+    pub tensors: Vec<LiveTensors>,
     pub devices_of_contexts: HashMap<ContextId, DeviceId>,
     /// The most by which an operation of the pass so far seemed to start before its call.
     pub device_error_ns: u64,

@@ -27,7 +27,7 @@ const TABLES: [(&str, &str); 15] = [
     ("calls", "readable_name api failed * name"),
     ("timers", "name in_window delay_min_ns delay_max_ns *"),
     ("ranges", "name domain operations across_threads across_threads_ns waiting_ns host/* device/* device_span/* ended_early/*"),
-    ("steps", "log step source partial start_ns end_ns host_ns waiting_ns operations across_threads busy_ns device_span_ns"),
+    ("steps", "log step source partial start_ns end_ns host_ns waiting_ns operations across_threads busy_ns device_span_ns wall_ns in_start_up"),
     ("gaps", "log device in_start_up start_ns end_ns cause cause_ns call ranges ended_by/id ended_by/readable_name \
         location/file location/line location/function thread_state"),
     ("lines", "file line function operations device_ns inferred_ns waits waiting_ns idle_ns"),

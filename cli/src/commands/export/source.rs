@@ -84,7 +84,7 @@ impl Source {
 
     /// Reads the logs into a report, for the formats that are made from one.
     pub fn report(&self) -> Result<(Report, Origin, Exported)> {
-        let mut builder = ReportBuilder::default();
+        let mut builder = ReportBuilder::default().with_stragglers();
         let (status, origin) = self.filters.read_for_report(
             &self.logs,
             &self.windows.selection(),
@@ -113,7 +113,8 @@ impl Source {
         }) {
             return Ok(None);
         }
-        let (options, mut processes) = (read_options(&Selection::EVERYTHING, None), Vec::new());
+        let (mut options, mut processes) = (read_options(&Selection::EVERYTHING, None), Vec::new());
+        options.detects_steps = false;
         input::each_found(&(logs, Vec::new()), ("aligning the clocks", 2), |files, progress| {
             let progress = progress.clone();
             let log =

@@ -176,8 +176,11 @@ pub fn limits(ranks: &Ranks, style: &Style) -> Vec<String> {
             ),
             _ => "some collectives are not matched".into(),
         });
-    let assumed = (ranks.collectives.method == Some(Method::OrderAssumed))
-        .then_some(warnings::COMMUNICATOR_ASSUMED);
+    let assumed = match ranks.collectives.method {
+        Some(Method::OrderAssumed) => Some(warnings::COMMUNICATOR_ASSUMED),
+        Some(Method::Inferred) => Some(warnings::GROUPS_INFERRED),
+        _ => None,
+    };
     let steps = (!ranks.steps_agree && !ranks.steps.is_empty()).then_some(
         "the ranks number their steps differently, because their capture windows opened at \
          different steps",

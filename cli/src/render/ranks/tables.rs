@@ -90,6 +90,7 @@ fn cells(DeviceTime { compute_ns, communication_ns, wait_ns, .. }: DeviceTime) -
 fn add_ranks(document: &mut Document, ranks: &Ranks, style: &Style) {
     let how = match ranks.collectives.method {
         Some(Method::Communicator) => " by communicator and number",
+        Some(Method::Inferred) => " by kernel name and order, in inferred groups",
         Some(_) => " by kernel name and order",
         None => "",
     };

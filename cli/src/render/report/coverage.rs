@@ -100,7 +100,7 @@ pub fn add(document: &mut Document, report: &Report) {
         let lacks = match level {
             Level::Gpu => "calls, NVTX ranges, CUDA events, waits or allocations",
             Level::Standard => {
-                "CUDA events, the targets of waits, the sizes of allocations, or minor calls \
+                "CUDA events, the targets of waits, or minor calls \
                  such as queries"
             }
             Level::Full => "minor calls such as queries, whose time counts as host code",

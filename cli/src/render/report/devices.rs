@@ -77,9 +77,7 @@ pub fn add_devices(document: &mut Document, report: &Report, style: &Style) {
 
 fn add_idle_causes(document: &mut Document, devices: &[DeviceRow]) {
     let totals = devices[0].idle_causes_ns.keys().map(|&cause| {
-        let after_ns = |row: &DeviceRow| {
-            row.after_start_up.as_ref().map_or(&row.idle_causes_ns, |it| &it.idle_causes_ns)[&cause]
-        };
+        let after_ns = |row: &DeviceRow| row.steady().2[&cause];
         (
             text::sum(devices.iter().map(after_ns)),
             text::sum(devices.iter().map(|row| row.idle_causes_ns[&cause])),
@@ -97,7 +95,7 @@ fn add_idle_causes(document: &mut Document, devices: &[DeviceRow]) {
     document.table(&["idle", "after start-up", "share", "while"], rows);
 }
 
-fn idle_while(cause: IdleCause) -> &'static str {
+pub fn idle_while(cause: IdleCause) -> &'static str {
     match cause {
         IdleCause::Launching => "the host was launching work (calls and pauses under 1 ms)",
         IdleCause::HostCode => "the host was not in any recorded CUDA call",

@@ -3,10 +3,15 @@
 mod code;
 mod coverage;
 mod devices;
+mod explanations;
 mod findings;
 pub mod page;
 mod ranges;
+mod steps;
+mod telemetry;
 mod totals;
+
+pub use devices::idle_while;
 
 use crate::render::document::Document;
 use crate::render::spool::{Concatenated, Spool};
@@ -40,8 +45,8 @@ pub struct Answers {
 pub fn explained_findings<'a>(
     report: &'a Report,
     style: &Style,
-) -> Vec<findings::ExplainedFinding<'a>> {
-    report.findings.iter().map(|finding| findings::explain(finding, report, style)).collect()
+) -> Vec<explanations::ExplainedFinding<'a>> {
+    report.findings.iter().map(|finding| explanations::explain(finding, report, style)).collect()
 }
 
 impl Answers {
@@ -54,7 +59,7 @@ impl Answers {
     ) -> Result<()> {
         #[derive(Serialize)]
         struct Json<'a> {
-            findings: Vec<findings::ExplainedFinding<'a>>,
+            findings: Vec<explanations::ExplainedFinding<'a>>,
             #[serde(flatten)]
             report: &'a Report,
             origin_ns: u64,
@@ -101,8 +106,9 @@ impl Answers {
     pub fn details(&self, style: &Style) -> Document {
         let (mut document, report) = (Document::default(), &self.report);
         devices::add_devices(&mut document, report, style);
+        telemetry::add(&mut document, report, style);
         code::add(&mut document, report, style);
-        ranges::add_steps(&mut document, report, style);
+        steps::add(&mut document, report, style, self.is_filtered);
         ranges::add_ranges(&mut document, report, style);
         totals::add_operations(&mut document, report, style);
         totals::add_stages(&mut document, report, style);

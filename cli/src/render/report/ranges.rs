@@ -1,74 +1,14 @@
-//! The tables of steps and ranges.
+//! The table of ranges.
 
 use crate::render::document::Document;
 use crate::render::style::Style;
-use crate::render::text::{self, duration, number, time, unless_zero};
-use cuwake_analysis::{Report, StepRow, StepSource, Times};
+use crate::render::text::{self, duration, number, unless_zero};
+use cuwake_analysis::{Report, StepSource};
 use cuwake_format::Name;
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
 /// A range is suggested for `--step-range` only if it occurs at least this often.
 const MIN_STEPS: u64 = 5;
-
-pub fn add_steps(document: &mut Document, report: &Report, style: &Style) {
-    let Some(first) = report.steps.first() else { return };
-    let source = match first.source {
-        StepSource::Marker => "the step marker",
-        StepSource::ProfilerStep => "ProfilerStep ranges",
-        _ => "the ranges named by --step-range",
-    };
-    document.heading(
-        "Steps",
-        format!(
-            "{}, taken from {source}; the median and the slowest are shown, each with the work \
-             that it launched",
-            number(report.steps.len() as u64)
-        ),
-    );
-    // Without calls, every step would appear to launch nothing and never to wait, so those columns
-    // are left out.
-    let has_calls = !report.calls.is_empty();
-    let if_calls = |cell: String| if has_calls { cell } else { String::new() };
-    let whole = || report.steps.iter().filter(|step| !step.partial);
-    let median = |figure: fn(&StepRow) -> Option<u64>| {
-        Times::from_iter(whole().filter_map(figure)).median_ns
-    };
-    let typical = whole().next().map(|_| {
-        vec![
-            duration(median(|step| Some(step.host_ns))),
-            if_calls(duration(median(|step| Some(step.waiting_ns)))),
-            duration(median(|step| step.busy_ns)),
-            duration(median(|step| step.device_span_ns)),
-            if_calls(number(median(|step| Some(step.operations)).unwrap_or(0))),
-            "median".into(),
-        ]
-    });
-    let mut slowest = Vec::from_iter(&report.steps);
-    slowest.sort_by_key(|step| Reverse(step.time_ns()));
-    let slowest = slowest.into_iter().take(style.few_rows).map(|step| {
-        let partial = if step.partial { " (its start or end is not marked)" } else { "" };
-        vec![
-            time(step.host_ns),
-            if_calls(time(step.waiting_ns)),
-            duration(step.busy_ns),
-            duration(step.device_span_ns),
-            if_calls(number(step.operations)),
-            style.in_log(
-                step.log,
-                format_args!(
-                    "step {} at {}{partial}",
-                    step.step,
-                    style.origin.at(step.span.start_ns)
-                ),
-            ),
-        ]
-    });
-    document.table(
-        &["host", "of it waiting", "GPU busy", "GPU span", "operations", "step"],
-        typical.into_iter().chain(slowest),
-    );
-}
 
 pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
     if report.ranges.is_empty() {
@@ -134,8 +74,10 @@ pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
     let looks_like_a_step = |name: &Cow<str>| {
         ["step", "iter", "batch"].iter().any(|it| name.to_lowercase().contains(it))
     };
-    if let Some(name) =
-        names.map(Name::to_text).find(looks_like_a_step).filter(|_| report.steps.is_empty())
+    if let Some(name) = names
+        .map(Name::to_text)
+        .find(looks_like_a_step)
+        .filter(|_| report.steps.iter().all(|it| it.source == StepSource::Detected))
     {
         document.line(format!(
             " No steps are marked. Add --step-range {} to use those ranges as steps.",

@@ -33,7 +33,7 @@ const BY_LEVEL: &[(Level, Kind)] = &[
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMCPY2, "peer copies")),
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_MEMSET, "memsets")),
     (Level::Gpu, Kind(CUPTI_ACTIVITY_KIND_OVERHEAD, "its own overhead")),
-    (Level::Full, Kind(CUPTI_ACTIVITY_KIND_MEMORY2, "allocations")),
+    (Level::Standard, Kind(CUPTI_ACTIVITY_KIND_MEMORY2, "allocations")),
     (Level::All, Kind(CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API, "the driver's own launches")),
 ];
 

@@ -7,7 +7,7 @@
 use super::native::{self, Modules, Slot};
 use super::python::{FrameCache, Python};
 use super::shared::{Captured, Shared, Unresolved};
-use crate::os::loader;
+use crate::os::{fork, loader};
 use cupti_sys::CUpti_CallbackDomain;
 use cuwake_format::Name;
 use foldhash::HashMap;
@@ -65,7 +65,7 @@ impl StackCache {
             (self.stacks, self.bytes, key) = (HashMap::default(), 0, first_key);
         }
         let unwound = (shared.free_bytes() > 0)
-            .then(|| loader::unless_forking(|| native::unwind(stack_pointer, &mut self.modules)));
+            .then(|| fork::unless_forking(|| native::unwind(stack_pointer, &mut self.modules)));
         let Some((slots, native)) = unwound.flatten() else {
             shared.count_dropped_stack();
             return None;

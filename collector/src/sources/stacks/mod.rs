@@ -3,7 +3,7 @@
 //! ```text
 //! program's threads: `listener` -> `cache` --- new stacks ---> cuwake-symbols: `symbolizer`
 //!                        '--- (correlation id or node, stack) ---> cuwake-drain: `annotator`
-//! cuwake-sampler: `sampler` ---> the pipeline's queue
+//! cuwake-sampler: `sampler` ---> the pipeline's queue <--- `tensors`, in PyTorch's allocator
 //! ```
 
 mod annotator;
@@ -14,6 +14,7 @@ mod python;
 mod sampler;
 mod shared;
 mod symbolizer;
+mod tensors;
 
 use super::nvtx::OpenRanges;
 use super::source::{Context, Poll, Source, Start};
@@ -61,6 +62,9 @@ impl Stacks {
         symbolizer::spawn(shared).map_err(|error| error.to_string())?;
         _ = StackListener::start(context, shared, python, self.open_ranges)
             .map(|listener| self.listener.set(listener));
+        if let Some(Err(error)) = python.map(|python| tensors::watch(context.pipeline, python)) {
+            tracing::info!("PyTorch's tensors are not counted: {error}");
+        }
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 import torch
 
 layers = [torch.nn.Conv1d(32, 64, 3), torch.nn.ReLU(), torch.nn.Conv1d(64, 8, 3)]
-model = torch.compile(torch.nn.Sequential(*layers).cuda(), mode="reduce-overhead")
+model = torch.compile(torch.nn.Sequential(*layers).cuda(), mode="reduce-overhead")  # cause
 optimizer, signals = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(256, 32, 1024, device="cuda")
 for _ in range(60):
     optimizer.zero_grad()

@@ -21,7 +21,7 @@ def update(weights):
 
 
 history = []
-for _ in range(1500):
+for _ in range(300):
     weights, norms = update(weights)
     history.append([float(it) for it in norms])  # cause
 print(history[-1])

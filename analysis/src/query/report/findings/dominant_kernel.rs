@@ -1,4 +1,4 @@
-//! One kernel takes much of the busy time.
+//! One kernel takes much of the busy time. One that communicates does not count, as it spins while it waits.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, LARGE, reaches};
 use crate::query::report::busy::Union;
@@ -29,7 +29,7 @@ impl Detector for DominantKernel {
             let shape = trace.shape(timed.operation);
             let sums = &mut self.0[shape.type_index as usize];
             sums.running.add(timed.in_period);
-            if shape.class != Class::Memory && activity.is_chosen(timed) {
+            if shape.class == Class::Compute && activity.is_chosen(timed) {
                 sums.total_ns = sums.total_ns.saturating_add(timed.span.length_ns());
                 sums.count += 1;
             }

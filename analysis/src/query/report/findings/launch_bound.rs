@@ -34,8 +34,8 @@ impl Detector for LaunchBound {
         &mut self,
         totals @ &DeviceTotals { idle, period_ns, .. }: &DeviceTotals,
     ) -> Option<Found> {
-        let (idle_ns, late_launches) =
-            (idle.causes.time_ns(IdleCause::Launching), idle.late_launches);
+        let ((idle_ns, location), late_launches) =
+            (totals.unexplained_idle(IdleCause::Launching), idle.late_launches);
         if !reaches(idle_ns, LARGE, period_ns) || late_launches < MIN_LATE_LAUNCHES {
             return None;
         }
@@ -48,6 +48,6 @@ impl Detector for LaunchBound {
             median_operation_ns: self.durations.median_ns?,
             median_interval_ns: self.intervals.median_ns?,
         };
-        Some((idle_ns, evidence, totals.location_of_idle(IdleCause::Launching)))
+        Some((idle_ns, evidence, location))
     }
 }

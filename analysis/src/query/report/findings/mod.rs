@@ -1,111 +1,53 @@
 //! The likely causes of lost time, each with the figures that show it. Each kind of finding has a file of its own.
 
 mod allocation_in_loop;
+mod compilation;
 mod dominant_kernel;
+mod evidence;
+mod exposed_communication;
+mod garbage_collection;
+mod gil;
 mod gpu_bound;
 mod host_code;
 mod host_functions;
+mod input_pipeline;
 mod launch_bound;
+mod memory_growth;
+mod out_of_memory;
 mod outlier_step;
 mod pageable_copies;
 mod queued_idle;
+mod ranking;
+mod readback;
+mod shared_gpu;
 mod slow_calls;
+mod stalled;
+mod straggler;
 mod stream_waits;
 mod synchronization;
+mod throttled;
 mod unexplained_idle;
 mod unrecorded_work;
 
+pub use evidence::{Evidence, Finding};
 pub(super) use outlier_step::among_steps;
+pub(super) use ranking::{is_healthy, ranked};
+pub(super) use straggler::{HostTime, among_ranks};
 
+use super::Report;
 use super::busy::{Period, Timed, Union};
-use super::causes::IdleCause;
+use super::causes::{IdleCause, MIN_REPEATS};
 use super::code::{WorkBySite, top_location};
 use super::idle::Idle;
 use super::idle_code::IdleByStack;
-use crate::read::{Class, NamedType, Trace};
-use crate::scope::View;
+use super::steps::StepRow;
+use crate::read::{LogSummary, NamedType, Trace};
+use crate::scope::{Filter, View};
 use crate::span::Span;
-use crate::stacks::Location;
-use cuwake_format::DeviceId;
-use serde::Serialize;
-
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
-    #[serde(flatten)]
-    pub evidence: Evidence,
-    /// The most time that a fix could save. Findings can overlap, so these do not add up.
-    #[serde(rename = "at_stake_ns")]
-    pub saving_ns: u64,
-    /// The time that this is a part of: the device's period after start-up, or for steps their sum.
-    pub of_ns: u64,
-    /// The log and the device where the most could be saved.
-    pub log: usize,
-    pub device: Option<DeviceId>,
-    /// In how many other logs or devices the same was found.
-    pub also_in: u64,
-    /// The line that accounts for the most of that time.
-    pub location: Option<Location>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "kind", content = "evidence", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Evidence {
-    /// The device runs each operation sooner than the host launches the next.
-    #[non_exhaustive]
-    LaunchBound {
-        operations: u64,
-        graph_nodes: u64,
-        late_launches: u64,
-        median_operation_ns: u64,
-        median_interval_ns: u64,
-    },
-    /// The device waits through long pauses between the host's calls.
-    #[non_exhaustive]
-    HostCode { pauses: u64 },
-    /// The device waits through long calls.
-    #[non_exhaustive]
-    SlowCalls { calls: u64 },
-    /// The host waits for the device. The saving is the idle time after each wait, up to the length of that wait, which
-    /// a host that ran ahead would hide.
-    #[non_exhaustive]
-    Synchronization { waits: u64, waiting_ns: u64, most_in: String },
-    #[non_exhaustive]
-    PageableCopies { copies: u64, bytes: u64, device_ns: u64, call_ns: u64 },
-    /// The saving is the time in which the device was idle during those calls.
-    #[non_exhaustive]
-    AllocationInLoop { allocations: u64, frees: u64, call_ns: u64 },
-    #[non_exhaustive]
-    DominantKernel { readable_name: String, class: Class, count: u64, busy_ns: u64 },
-    /// The saving is what the outliers took beyond the median.
-    #[non_exhaustive]
-    OutlierStep {
-        step: u64,
-        is_first: bool,
-        step_ns: u64,
-        busy_ns: Option<u64>,
-        median_ns: u64,
-        median_busy_ns: Option<u64>,
-        outliers: u64,
-        steps: u64,
-    },
-    /// The device nearly always runs work whose speed does not depend on a host.
-    GpuBound,
-    /// Work that had been launched did not start.
-    QueuedIdle,
-    /// Launched work waited in its stream for a host function.
-    #[non_exhaustive]
-    HostFunctions { waits: u64 },
-    /// Launched work waited in its stream for a value in memory, an external semaphore or a graphics API.
-    #[non_exhaustive]
-    StreamWaits { waits: u64 },
-    /// Launched work waited in its stream for a prefetch or a decompression.
-    #[non_exhaustive]
-    UnrecordedWork { waits: u64 },
-    /// The device is idle, and the log has no calls to say why.
-    UnexplainedIdle,
-}
+use crate::stacks::{HostActivity, Location};
+use crate::times::sum;
+use cuwake_format::{DeviceId, ThreadState};
+use evidence::Found;
 
 /// Looks for one kind of finding on one device, in its period after start-up.
 trait Detector: Send {
@@ -115,16 +57,51 @@ trait Detector: Send {
     fn finish(&mut self, totals: &DeviceTotals) -> Option<Found>;
 }
 
-/// The most time that a fix could save, the evidence, and the line to look at.
-type Found = (u64, Evidence, Option<Location>);
+/// Looks for one kind of finding in a whole log, start-up included.
+trait LogDetector: Send {
+    fn add(&mut self, view: &View);
 
-/// All detectors. Their order settles ties between findings.
+    /// `view` is the last of the log.
+    fn finish(&mut self, view: &View, log: usize, steps: &[StepRow]) -> Option<Finding>;
+}
+
+pub(super) struct LogDetectors(Vec<Box<dyn LogDetector>>);
+
+impl LogDetectors {
+    /// They are about the run as a whole, so there are none if the filter picks out a part of it.
+    pub fn new(summary: &LogSummary, filter: &Filter) -> Self {
+        if filter.narrows() {
+            return Self(Vec::new());
+        }
+        Self(vec![
+            Box::<out_of_memory::OutOfMemory>::default(),
+            Box::<stalled::Stalled>::default(),
+            Box::new(memory_growth::MemoryGrowth::new(summary)),
+            Box::<compilation::Compilation>::default(),
+        ])
+    }
+
+    pub fn add(&mut self, view: &View) {
+        self.0.iter_mut().for_each(|detector| detector.add(view));
+    }
+
+    pub fn finish(&mut self, view: &View, log: usize, steps: &[StepRow]) -> Vec<Finding> {
+        self.0.iter_mut().filter_map(|detector| detector.finish(view, log, steps)).collect()
+    }
+}
+
+/// All detectors for a device. Their order settles ties between findings.
 pub(super) struct Detectors(Vec<Box<dyn Detector>>);
 
 impl Default for Detectors {
     fn default() -> Self {
         Self(vec![
             Box::<gpu_bound::GpuBound>::default(),
+            Box::new(input_pipeline::InputPipeline),
+            Box::<readback::Readback>::default(),
+            Box::<garbage_collection::GarbageCollection>::default(),
+            Box::<gil::Gil>::default(),
+            Box::<exposed_communication::ExposedCommunication>::default(),
             Box::<launch_bound::LaunchBound>::default(),
             Box::new(host_code::HostCode),
             Box::new(slow_calls::SlowCalls),
@@ -148,16 +125,7 @@ impl Detectors {
 
     pub fn finish(mut self, totals: &DeviceTotals, log: usize, device: DeviceId) -> Vec<Finding> {
         let found = self.0.iter_mut().filter_map(|detector| detector.finish(totals));
-        let finding = |(saving_ns, evidence, location)| Finding {
-            location,
-            evidence,
-            saving_ns,
-            of_ns: totals.period_ns,
-            log,
-            device: Some(device),
-            also_in: 0,
-        };
-        found.map(finding).collect()
+        found.map(|found| Finding::new(found, totals.period_ns, log, Some(device))).collect()
     }
 }
 
@@ -197,33 +165,70 @@ pub(super) struct DeviceTotals<'a> {
     pub period_ns: u64,
     /// With start-up.
     pub whole_period_ns: u64,
+    pub is_filtered: bool,
     pub busy_ns: u64,
 }
 
 /// The shares of the period, in per cent, from which something is worth a finding.
 const NOTABLE: u64 = 5;
 const LARGE: u64 = 20;
-/// Something that happens less often is not in a loop.
-const MIN_REPEATS: u64 = 3;
+
+/// What a pause of the host was for, where that has a finding of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    Compiling,
+    CollectingGarbage,
+    WaitingForGil,
+    Input,
+}
+
+impl Pause {
+    fn of(row: &IdleByStack) -> Option<Self> {
+        let is_pause = row.cause == IdleCause::HostCode || row.state.is_some();
+        match (row.site.activity, row.state) {
+            (Some(HostActivity::Compiling(_)), _) => Some(Self::Compiling),
+            (_, Some(ThreadState::COLLECTING_GARBAGE)) => Some(Self::CollectingGarbage),
+            (_, Some(ThreadState::WAITING_FOR_GIL)) => Some(Self::WaitingForGil),
+            (Some(HostActivity::LoadingData), _) if is_pause => Some(Self::Input),
+            (None, _) if row.is_before_input && row.cause == IdleCause::HostCode => {
+                Some(Self::Input)
+            }
+            _ => None,
+        }
+    }
+}
 
 impl DeviceTotals<'_> {
+    /// The idle time in the rows that are accepted, and the line that has the most of it.
+    fn idle_where(&self, accepts: impl Fn(&IdleByStack) -> bool) -> (u64, Option<Location>) {
+        let rows = || self.idle_by_stack.iter().filter(|it| accepts(it));
+        (sum(rows().map(|it| it.idle_ns)), top_location(rows().map(|it| (&*it.site, it.idle_ns))))
+    }
+
+    /// The idle time with this cause that no more specific finding explains, and its line.
+    fn unexplained_idle(&self, cause: IdleCause) -> (u64, Option<Location>) {
+        let explained_ns = match self.idle_by_stack {
+            [] if cause == IdleCause::HostCode => self.idle.causes.before_input().0,
+            _ => self.idle_where(|it| it.cause == cause && Pause::of(it).is_some()).0,
+        };
+        let (_, location) = self.idle_where(|it| it.cause == cause && Pause::of(it).is_none());
+        (self.idle.causes.time_ns(cause).saturating_sub(explained_ns), location)
+    }
+
+    fn steady_steps(&self) -> Option<u64> {
+        let (steps, from_ns) = (&self.trace.summary.steps, self.trace.summary.steady_from_ns());
+        let start_up = steps.partition_point(|it| {
+            self.period_ns < self.whole_period_ns && Some(it.span.start_ns) < from_ns
+        });
+        Some((steps.len() - start_up) as u64).filter(|&it| it > 0 && !self.is_filtered)
+    }
+
     /// A finding if the device was idle for this cause in a large share of its period. `evidence` gets the number of
     /// times.
     fn idle_because(&self, cause: IdleCause, evidence: fn(u64) -> Evidence) -> Option<Found> {
-        let idle_ns = self.idle.causes.time_ns(cause);
-        reaches(idle_ns, LARGE, self.period_ns).then(|| {
-            (idle_ns, evidence(self.idle.causes.count(cause)), self.location_of_idle(cause))
-        })
-    }
-
-    /// The line where the host spent the most time while the device was idle for this cause.
-    fn location_of_idle(&self, cause: IdleCause) -> Option<Location> {
-        top_location(
-            self.idle_by_stack
-                .iter()
-                .filter(|it| it.cause == cause)
-                .map(|it| (&*it.site, it.idle_ns)),
-        )
+        let (idle_ns, location) = self.unexplained_idle(cause);
+        reaches(idle_ns, LARGE, self.period_ns)
+            .then(|| (idle_ns, evidence(self.idle.causes.count(cause)), location))
     }
 
     /// The line whose operations of these types took the most time.
@@ -236,41 +241,17 @@ fn reaches(part: u64, percent: u64, whole: u64) -> bool {
     part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(percent)
 }
 
-/// Keeps the largest of each kind, the largest first, except that a cause goes ahead of its effect on other ranks.
-pub(super) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
-    all.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
-    let mut kept = Vec::<Finding>::new();
-    for finding in all {
-        let kind = std::mem::discriminant(&finding.evidence);
-        match kept.iter_mut().find(|other| std::mem::discriminant(&other.evidence) == kind) {
-            Some(larger) => larger.also_in += 1,
-            None => kept.push(finding),
-        }
-    }
-    // A collective lasts until the last rank joins it. If another rank's GPU is idle for much of that time, what
-    // holds that rank up is the cause.
-    let communicates = |it: &Finding| {
-        matches!(it.evidence, Evidence::DominantKernel { class: Class::Communication, .. })
-    };
-    if let Some(waiting) = kept.iter().position(communicates) {
-        let Finding { log, saving_ns, .. } = kept[waiting];
-        let explains = |it: &Finding| {
-            it.log != log && it.evidence.is_of_host() && reaches(it.saving_ns, 50, saving_ns)
-        };
-        if let Some(cause) = kept[waiting..].iter().position(explains) {
-            kept[waiting..=waiting + cause].rotate_right(1);
-        }
-    }
-    kept
-}
-
-impl Evidence {
-    /// Whether the device waits for its own host.
-    fn is_of_host(&self) -> bool {
-        use Evidence::*;
-        matches!(
-            self,
-            LaunchBound { .. } | HostCode { .. } | SlowCalls { .. } | AllocationInLoop { .. }
-        )
-    }
+/// Those that need the telemetry and the devices of all logs.
+pub(super) fn of_telemetry(report: &Report) -> Vec<Finding> {
+    let devices = report.telemetry.iter().filter_map(|row| {
+        Some((row, report.devices.iter().find(|it| (it.log, it.device) == (row.log, row.device))?))
+    });
+    let found = devices.flat_map(|(row, device)| {
+        let found = [throttled::find(row, device), shared_gpu::find(row, device, report)];
+        found
+            .into_iter()
+            .flatten()
+            .map(|it| Finding::new(it, device.steady().0, row.log, Some(row.device)))
+    });
+    found.collect()
 }

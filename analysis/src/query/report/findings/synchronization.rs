@@ -1,7 +1,7 @@
 //! A thread waits for the device again and again, and the device is idle after each wait.
 
 use super::{
-    Detector, DeviceActivity, DeviceTotals, Evidence, Found, LARGE, MIN_REPEATS, NOTABLE, reaches,
+    Detector, DeviceActivity, DeviceTotals, Evidence, Found, MIN_REPEATS, NOTABLE, reaches,
 };
 use crate::names;
 use crate::query::report::code::TimeBySite;
@@ -66,8 +66,7 @@ impl Detector for Synchronization {
             by_call.max_by_key(|&(call, time_ns)| (time_ns, call.as_ref().map(Name::as_bytes)))?;
         // The period's clock also runs through start-up.
         let saving_ns = waits.saving_until(totals.whole_period_ns - totals.busy_ns);
-        let matters = reaches(saving_ns, NOTABLE, totals.period_ns)
-            || reaches(waits.waiting_ns, LARGE, totals.period_ns);
+        let matters = reaches(saving_ns, NOTABLE, totals.period_ns);
         let most_in = call.as_ref().map_or(names::UNNAMED.into(), names::call);
         (matters && waits.count >= MIN_REPEATS).then_some((
             saving_ns,

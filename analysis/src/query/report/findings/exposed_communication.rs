@@ -1,0 +1,39 @@
+//! Communication kernels run while nothing else does.
+
+use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, reaches};
+use crate::query::report::busy::Union;
+use crate::read::Class;
+
+/// The share of the period, in per cent.
+const MIN_EXPOSED: u64 = 10;
+
+#[derive(Default)]
+pub(super) struct ExposedCommunication {
+    communicating: Union,
+    others: Union,
+    kernels: u64,
+}
+
+impl Detector for ExposedCommunication {
+    fn add(&mut self, activity: &DeviceActivity) {
+        for timed in activity.operations {
+            if activity.view.trace.shape(timed.operation).class == Class::Communication {
+                self.communicating.add(timed.in_period);
+                self.kernels += u64::from(activity.is_chosen(timed));
+            } else {
+                self.others.add(timed.in_period);
+            }
+        }
+    }
+
+    fn finish(&mut self, totals: &DeviceTotals) -> Option<Found> {
+        let exposed_ns = totals.busy_ns.saturating_sub(self.others.total_ns);
+        let evidence = Evidence::ExposedCommunication {
+            communication_ns: self.communicating.total_ns,
+            kernels: self.kernels,
+        };
+        (self.kernels > 0 && reaches(exposed_ns, MIN_EXPOSED, totals.period_ns)).then(|| {
+            (exposed_ns, evidence, totals.location_of_work(|it| it.class == Class::Communication))
+        })
+    }
+}
