@@ -1,4 +1,4 @@
-"""Lightning trains a small model, and its loader builds each large batch from single samples."""
+"""Lightning trains a small model. Its loader builds each batch from thousands of tuples, which wake the collector."""
 
 import lightning
 import torch

@@ -1,4 +1,4 @@
-"""GPT-2 answers three prompts, with a loop of its own that samples each token and streams it."""
+"""GPT-2 answers three prompts, token by token. For each new length, the host prepares a new attention kernel."""
 
 import torch
 import transformers
