@@ -241,6 +241,10 @@ pub fn pick(line: &Value, fields: &[&str]) -> Value {
 }
 
 #[track_caller]
+pub fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }

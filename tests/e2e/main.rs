@@ -8,6 +8,7 @@ mod collectives;
 mod corrections;
 mod crashes;
 mod cupti_search;
+mod diagnoses;
 mod entry_points;
 mod exits;
 mod exports;

@@ -16,10 +16,6 @@ fn assert_within(value: &Value, expected: RangeInclusive<u64>) {
     );
 }
 
-fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
-}
-
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let mut rows = list.as_array().unwrap().iter();
     rows.find(|row| row["name"] == name || row["readable_name"] == name).unwrap()

@@ -18,8 +18,9 @@ fn with_nvml(scene: &Scene) -> Command {
 #[test]
 fn each_figure_is_recorded_and_one_that_is_refused_is_null() {
     let scene = Scene::of("streams");
-    let player = Served::start(&mut with_nvml(&scene));
+    let mut player = Served::start(&mut with_nvml(&scene));
     wait_until(|| scene.info_so_far()["counts"]["telemetry"].as_u64() >= Some(5));
+    player.does("work");
     player.finish();
 
     let dump = scene.dump();

@@ -210,7 +210,8 @@ class Strain(GpuTest):
         self.assertLess(killed_ns - last_ns, SECOND)
 
     def test_withheld_buffers_stay_under_the_cap(self):
-        recorded = record(*survival("trickle"), CUWAKE_MAX_MEMORY="64MiB")
+        # NVML and the symbol tables are loaded meanwhile, and are not under the cap.
+        recorded = record(*survival("trickle"), CUWAKE_MAX_MEMORY="64MiB", CUWAKE_NO_TELEMETRY=1, CUWAKE_NO_STACKS=1)
         before, after = numbers(recorded)
         self.assertEqual(self.counts(recorded)["kernel"], 106)
         self.assertLess(after - before, 18)
@@ -242,7 +243,14 @@ class Strain(GpuTest):
 
     def test_exit_while_other_threads_launch(self):
         for _ in range(10):
-            (log,) = record(*survival("exit-while-launching")).json("info")["logs"]
+            with Running(*survival("exit-while-launching"), way="run") as running:
+                status, recorded = running.wait(), running.so_far()
+            if status:
+                tell(f"the program crashed:\n{recorded.stdout}")
+                self.assertEqual(status, -signal.SIGSEGV)
+                self.assertIn("libcuda.so", recorded.stdout)
+                self.assertNotRegex(recorded.stdout, "libcuwake|libcupti")
+            (log,) = recorded.json("info")["logs"]
             # CUPTI 12 can hand over a record that a thread is still writing.
             allowed = ["not_understood"] if log["process"]["cupti_version"] < 130000 else []
             self.assertEqual([loss for loss in log["losses"] if loss["cause"] not in allowed], [])

@@ -15,6 +15,7 @@ ROOT = Path(__file__).absolute().parents[2]
 CUWAKE = WORK / "bin/cuwake"
 LOGS = {folder.name: folder for folder in sorted((WORK / "logs").iterdir())}
 LOGS["frozen"] = ROOT / "tests/frozen/format-1"
+LOGS["telemetry"] = ROOT / "tests/diagnoses/leak"
 OPERATIONS = ("kernel", "memcpy", "memset")
 assert len(LOGS) >= 16, LOGS
 # The timeouts only keep a broken test from hanging. Spark and Playwright start processes that we cannot wrap, so the

@@ -32,10 +32,17 @@ class Holistic(unittest.TestCase):
         # No operation of `fault` has times. In the last two, it leaves out those that are in no step.
         for logs in LOGS.keys() - {"fault", "edge_cases", "frozen"}:
             with self.subTest(logs):
-                analysis = analysis_of(logs)
-                self.assert_busy_as_reported(analysis, [row["busy_ns"] for row in report(logs)["devices"]])
+                # It also leaves out what comes before and after detected steps.
+                steps = [row["step"] for row in report(logs)["steps"]]
+                flags = ("--step", f"0-{max(steps)}") if steps else ()
+                analysis, reported = analysis_of(logs, *flags), report(logs, *flags)
+                busy_ns = [row["chosen_ns" if steps else "busy_ns"] for row in reported["devices"]]
+                self.assert_busy_as_reported(analysis, busy_ns)
                 on_gpu = [frame[frame["stream"] >= 0] for frame in analysis.t.traces.values()]
                 count, time_ns = totals(line for kind in OPERATIONS for line in dump(logs)[kind])
+                if steps:
+                    rows = [row for kind in ("kernels", "copies", "memsets") for row in reported[kind]]
+                    count, time_ns = (sum(row[field] for row in rows) for field in ("count", "total_ns"))
                 self.assertEqual(sum(map(len, on_gpu)), count)
                 self.assertEqual(sum(round(us * 1000) for frame in on_gpu for us in frame["dur"]), time_ns)
 
@@ -57,7 +64,7 @@ class Holistic(unittest.TestCase):
         self.assertEqual(len(analysis.get_comm_comp_overlap(visualize=False)), 2)
 
     def test_launches_and_copies_are_found(self):
-        analysis, reported = analysis_of("torch-train"), report("torch-train")
+        analysis, reported = (it("torch-train", "--step", "0-209") for it in (analysis_of, report))
         launches = analysis.get_cuda_kernel_launch_stats(visualize=False)[0]
         known = ("cudaLaunchKernel", "cudaLaunchKernelExC", "cudaMemcpyAsync", "cudaMemsetAsync")
         calls = [row for row in reported["calls"] if row["readable_name"] in known]

@@ -98,6 +98,14 @@ class Perfetto(unittest.TestCase):
         )
         self.assertLess(length[0][0], 1.1 * sum(step["host_ns"] for step in steps))
 
+    def test_telemetry_has_counter_tracks(self):
+        values = "select value from counter c join counter_track t on t.id = track_id where name like '%{}' order by ts"
+        found = ask(trace_of("telemetry"), values.format("power (W)"), values.format("SM activity (%)"))
+        for column, rows in zip(("power_w", "sm_percent"), found):
+            logged = [(line[column],) for line in dump("telemetry")["telemetry"] if line[column] is not None]
+            self.assertEqual(rows, logged)
+            self.assertGreater(len(logged), 3)
+
     def test_names_stay_as_they_are(self):
         query = "select distinct hex(name) name from slice where category = '{}'"
         kernels, ranges = ask(trace_of("edge_cases"), query.format("kernel"), query.format("range"))

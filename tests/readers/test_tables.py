@@ -59,6 +59,11 @@ class Tables(unittest.TestCase):
                     shared = rows and sorted(rows[0].keys() & lines[0].keys() - differing)
                     self.assertEqual(*(sorted(fields(it, shared) for it in all) for all in (rows, lines)))
 
+    def test_telemetry_has_each_figure_of_each_sample(self):
+        rows, lines = rows_of(tables_of("telemetry"), "telemetry"), dump("telemetry")["telemetry"]
+        names = sorted(lines[0].keys() - {"kind", "log"})
+        self.assertCountEqual(*([[it[name] for name in names] for it in all] for all in (rows, lines)))
+
     def test_the_manual_lists_every_table_and_column(self):
         sections = dict(re.findall(r"^\| (\S.*?) \| (.*) \|$", MANUAL, re.MULTILINE))
         for table in tables_of("frozen").iterdir():

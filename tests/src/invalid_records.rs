@@ -28,7 +28,7 @@ pub fn record() -> impl Strategy<Value = Activity> {
         "cuStreamEndCapture",
     ];
     let streams = prop::sample::select(&[(0, 7), (0, 13), (1, 107)][..]);
-    (0..13, time(), time(), 0..12u32, 0..4u32, 0..12usize, streams).prop_map(
+    (0..16, time(), time(), 0..12u32, 0..4u32, 0..12usize, streams).prop_map(
         |(kind, start_ns, end_ns, id, few, some, (device, stream))| {
             let ((device, context, stream), correlation, thread) = (
                 (DeviceId(device), ContextId(device + 1), StreamId(stream)),
@@ -55,6 +55,31 @@ pub fn record() -> impl Strategy<Value = Activity> {
                     [some % 2],
             );
             match kind {
+                15 => {
+                    LiveTensors { time_ns, stack, count: few.into(), bytes: u64::MAX >> (5 * some) }
+                        .into()
+                }
+                14 => Allocation {
+                    time_ns,
+                    correlation,
+                    device: Some(device),
+                    action: [MemoryAction::ALLOCATE, MemoryAction::RELEASE, MemoryAction::FAIL]
+                        [some % 3],
+                    memory: Memory::DEVICE,
+                    bytes: u64::MAX >> (5 * some),
+                    ..Allocation::default()
+                }
+                .into(),
+                13 => Telemetry {
+                    time_ns,
+                    device,
+                    sm_clock_mhz: Some(u32::MAX >> (2 * some)),
+                    max_sm_clock_mhz: Some(few),
+                    clock_reasons: Some(id),
+                    active_processes: Some(few),
+                    ..Telemetry::default()
+                }
+                .into(),
                 12 => Sample {
                     start_ns,
                     end_ns,

@@ -91,6 +91,7 @@ pub(super) fn is_in_optimizer(frames: &[Arc<Frame>]) -> bool {
     let is_other = |frame: &Frame| {
         starts_backward(frame)
             || text(&frame.function) == "zero_grad"
+            || text(&frame.function).contains("closure")
             || text(&frame.file).ends_with("/torch/nn/modules/module.py")
     };
     let first = frames.iter().position(|it| is_of_optimizer(it));

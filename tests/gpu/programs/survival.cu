@@ -1,5 +1,6 @@
 // Programs that hang, die or strain the collector. Usage: survival NAME
 #include <cuda.h>
+#include <execinfo.h>
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
@@ -199,8 +200,15 @@ void short_lived_threads() {
     CHECK(cudaDeviceSynchronize());
 }
 
-// Through the driver, as the runtime itself crashes on a launch during its exit.
+// Through the driver, as the runtime itself crashes on a launch during its exit. So does the driver now and then,
+// with or without cuwake, and the frames of that crash are printed.
 void exit_while_launching() {
+    static void *frames[64];
+    backtrace(frames, 1);  // The first call loads the unwinder.
+    std::signal(SIGSEGV, [](int) {
+        backtrace_symbols_fd(frames, backtrace(frames, 64), STDOUT_FILENO);
+        std::signal(SIGSEGV, SIG_DFL);
+    });
     CUcontext context;
     CUdevice device;
     CUmodule module;

@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 pub(super) const MIN_REPEATS: u64 = 3;
 /// A smaller copy to the device is of a few scalars, and not of a batch.
 const MIN_INPUT_BYTES: u64 = 256;
+/// The copy is among this many calls after the pause.
+const MAX_CALLS: usize = 16;
 
 /// Why a device was idle. Those before `Queued` say what the thread that launched the next operation was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -122,7 +124,10 @@ impl GapPart {
         let is_input = |it| {
             trace.type_of(it).kind.is_copy_to_device() && trace.shape(it).bytes >= MIN_INPUT_BYTES
         };
-        trace.operations_of(after).first().is_some_and(is_input)
+        // JAX records and waits for a few events first.
+        let (thread, end) = (trace.caller(after).thread, trace.calls.len().min(after + MAX_CALLS));
+        let mut own = (after..end).filter(|&call| trace.caller(call).thread == thread);
+        own.find_map(|call| trace.operations_of(call).first()).is_some_and(is_input)
     }
 }
 

@@ -32,7 +32,7 @@ pub struct TelemetryRow {
     /// The clock in the busy samples in which it was lowered.
     #[serde(skip)]
     pub(super) lowered_mhz: BTreeMap<ThrottleReason, Mean>,
-    /// For each number of active processes, how many samples after start-up had it.
+    /// For each number of active processes, how many samples had it between start-up and the last operation.
     #[serde(skip)]
     pub(super) active: BTreeMap<u32, u64>,
 }
@@ -79,7 +79,10 @@ impl TelemetryTotals {
     pub fn add(&mut self, view: &View, log: usize) {
         for sample in view.trace.telemetry.iter().filter(|it| view.keeps_telemetry(it)) {
             let device = sample.device;
-            let is_steady = sample.time_ns.map(u64::from) >= view.trace.summary.steady_from_ns();
+            let (summary, time_ns) = (&view.trace.summary, sample.time_ns.map(u64::from));
+            let spans = summary.devices.get(&device).into_iter().flat_map(|it| it.spans.values());
+            let is_steady =
+                time_ns >= summary.steady_from_ns() && time_ns <= spans.map(|it| it.end_ns).max();
             self.0
                 .entry(device)
                 .or_insert_with(|| TelemetryRow { log, device, ..TelemetryRow::default() })
