@@ -62,21 +62,21 @@ pub use query::ranks::{
     Ranks, Straggler, Variant,
 };
 pub use query::report::{
-    CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Evidence, Finding, Gap, GraphRow,
-    IdleByStack, IdleCause, KernelRow, Mean, MemsetRow, NoCall, NoOperation, OperatorRow, RangeRow,
-    Report, ReportBuilder, SlowStepCause, Slower, Stages, SteadyState, StepRow, TelemetryRow,
-    ThrottleReason, TimerRow, UsualStep, WorkByStack,
+    BegunEarlier, CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Evidence, Finding,
+    Gap, GraphRow, IdleByStack, IdleCause, KernelRow, Leaf, Mean, MemsetRow, NoCall, NoOperation,
+    OperatorRow, ProfileRow, RangeRow, Report, ReportBuilder, SlowStepCause, Slower, Stages,
+    SteadyState, StepRow, TelemetryRow, ThrottleReason, TimerRow, UsualStep, WorkByStack,
 };
 pub use query::rows;
-pub use query::timeline::{Place, Slice, Timeline, Track};
+pub use query::timeline::{Label, MemoryTrack, Place, Slice, Timeline, Track};
 pub use query::timers::{
     EventPair, OperationTotals, PairGroup, PairSummary, TimerReport, TimerReportBuilder,
 };
 pub use read::steps::StepSource;
 pub use read::{
-    Block, CallMatcher, Choice, Class, ClockStep, Error, Fault, IndexedLog, Info, Launch, Log,
-    LogFiles, MAX_DETECTED_STEPS, Nvtx, Payload, Range, RangeJoiner, ReadOptions, Run, Selection,
-    WindowInfo, find_logs, find_runs, operation_id,
+    Block, CallMatcher, Choice, Class, ClockStep, Error, Fault, IndexedLog, Info, Launch,
+    LaunchConfig, Log, LogFiles, MAX_DETECTED_STEPS, Nvtx, Payload, Range, RangeJoiner,
+    ReadOptions, Run, Selection, WindowInfo, find_logs, find_runs, operation_id,
 };
 pub use scope::{Filter, FilterCheck, NoMatch, SourceLine};
 pub use span::Span;

@@ -97,7 +97,7 @@ pub fn of_graph(graph: Option<GraphId>) -> String {
     graph.map_or("graph".into(), |graph| format!("graph {graph}"))
 }
 
-pub(crate) fn of_copy(direction: Direction) -> String {
+pub fn of_copy(direction: Direction) -> String {
     format!("copy {direction}").replace('_', " ")
 }
 

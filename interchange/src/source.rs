@@ -67,6 +67,10 @@ pub(crate) struct Source<'a> {
 
 /// One format's encoder.
 pub(crate) trait Writer {
+    /// A timeline also gets what was already running at the start of the chosen time, cut to that time. Tables do not,
+    /// so that those of adjoining periods add up.
+    const IS_TIMELINE: bool = true;
+
     fn add(&mut self, source: &Source, rows: &Rows) -> io::Result<()>;
 
     /// `extent` runs from the first time in any row to the last.
@@ -79,7 +83,7 @@ pub(crate) fn export<W: Writer>(
     request: Request,
     begin: impl FnOnce(&Source) -> io::Result<W>,
 ) -> Result<Written, Error> {
-    let source = Source::new(log.summary(), &request);
+    let source = Source::new(log.summary(), &request, W::IS_TIMELINE);
     let mut reader = RowReader::open(&log, &source.filter, request.check)?;
     let (mut writer, mut written) = (begin(&source)?, Written::default());
     let mut add = |rows: &Rows| {
@@ -96,10 +100,11 @@ pub(crate) fn export<W: Writer>(
 }
 
 impl<'a> Source<'a> {
-    fn new(summary: &'a LogSummary, request: &Request<'a>) -> Self {
+    fn new(summary: &'a LogSummary, request: &Request<'a>, is_timeline: bool) -> Self {
         let Request { filter, warnings, origin_ns, alignment, .. } = *request;
         let placement = alignment.and_then(|alignment| placement_of(summary, filter, alignment));
         let mut filter = filter.clone();
+        filter.keeps_earlier = is_timeline;
         if let Some(placement) = &placement {
             filter.time = filter.time.map(|time| placement.source_of(time));
         }

@@ -1,4 +1,4 @@
-"""A flight recorder for CUDA. This module records from within a program, and reads logs as tables.
+"""A flight recorder for CUDA. This module records from within a program, and reads logs as reports and tables.
 
 with cuwake.window("decode", batch=8) as window:
     model(tokens)
@@ -10,6 +10,7 @@ import contextlib as _contextlib
 from . import _library
 from ._library import Error, ErrorKind
 from ._ranges import range as range
+from ._report import Report, report
 from ._schedule import Schedule, schedule, step
 from ._tables import read
 from ._timers import Statistic, Statistics, Timer
@@ -19,6 +20,7 @@ from ._windows import Summary, Window, flush, window
 __all__ = [
     "Error",
     "ErrorKind",
+    "Report",
     "Schedule",
     "Statistic",
     "Statistics",
@@ -27,6 +29,7 @@ __all__ = [
     "Window",
     "flush",
     "read",
+    "report",
     "schedule",
     "step",
     "window",

@@ -48,6 +48,7 @@ class Window:
         self._options = options
         self._index: int | None = None
         self._opened_by = 0
+        self._is_closed = False
 
     def open(self) -> Window:
         """Starts recording. The first capture window of a process loads CUPTI, which waits for the GPU once."""
@@ -68,6 +69,7 @@ class Window:
     def close(self) -> None:
         """Stops recording, and waits only with `synchronize`. Running operations reach the log when they end."""
         c.cuwake_window_close(self._opened_index())
+        self._is_closed = True
 
     def summary(self) -> Summary:
         """Returns the counts so far, without waiting for the GPU or the disk."""
@@ -88,6 +90,13 @@ class Window:
             except Error as error:
                 if error.kind != ErrorKind.TIMED_OUT or left <= _WAIT_PIECE_S:
                     raise
+
+    def _summary_when_written(self) -> Summary:
+        """Waits for a closed window to be complete. Of an open one, it writes what there is so far."""
+        if self._is_closed:
+            return self.wait()
+        flush()
+        return self.summary()
 
     def __enter__(self) -> Window:
         return self.open()

@@ -16,6 +16,8 @@ CUWAKE = WORK / "bin/cuwake"
 LOGS = {folder.name: folder for folder in sorted((WORK / "logs").iterdir())}
 LOGS["frozen"] = ROOT / "tests/frozen/format-1"
 LOGS["telemetry"] = ROOT / "tests/diagnoses/leak"
+# The variables with which a Python program finds the module and the simulated GPU.
+ON_GPU = json.loads(os.environ["READERS_GPU"]) | {"PYTHONPATH": f"{WORK}/lib/python:{ROOT}/tests/stacks"}
 OPERATIONS = ("kernel", "memcpy", "memset")
 assert len(LOGS) >= 16, LOGS
 # The timeouts only keep a broken test from hanging. Spark and Playwright start processes that we cannot wrap, so the
@@ -24,10 +26,12 @@ TIMEOUT_S = 300
 faulthandler.dump_traceback_later(6 * TIMEOUT_S, exit=True)
 
 
-def execute(*command, stdin=b""):
+def execute(*command, stdin=b"", **variables):
     """Returns the command's stdout. If it fails or times out, the error shows the end of its output."""
     try:
-        return subprocess.run(command, input=stdin, capture_output=True, timeout=TIMEOUT_S, check=True).stdout
+        return subprocess.run(
+            command, env=os.environ | variables, input=stdin, capture_output=True, timeout=TIMEOUT_S, check=True
+        ).stdout
     except subprocess.SubprocessError as error:
         output = b"\n".join((text or b"")[-2000:] for text in (error.stdout, error.stderr))
         raise AssertionError(f"{error}\n{output.decode(errors='replace')}") from None

@@ -3,17 +3,14 @@
 import contextlib
 import functools
 import http.server
-import os
 import re
-import shutil
 import subprocess
 import threading
 import unittest
 
+from browser import SCREENSHOTS, launch
 from harness import CUWAKE, LOGS, PERFETTO, TIMEOUT_S
 from playwright.sync_api import expect, sync_playwright
-
-QUIET = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
@@ -35,8 +32,7 @@ def viewing(logs, *flags):
             watchdog.start()
             try:
                 address = next(line.strip() for line in view.stdout if line.startswith("  http"))
-                chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-                browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+                browser = launch(playwright)
                 page = browser.new_page(viewport={"width": 1500, "height": 800}, service_workers="block")
                 # The UI also asks for a trace processor on this machine, which is none of ours.
                 ours = (ui.split("#")[0], address)
@@ -57,6 +53,6 @@ class View(unittest.TestCase):
             for track in ("steps", "GPU 0 stream 7", "GPU 0 stream 7 ranges"):
                 expect(ui.get_by_text(track, exact=True).first).to_be_attached()
             expect(page.get_by_text("save the trace")).to_be_hidden()
-            # This is the picture in the README.
+            # This is the picture in docs/export.md.
             tracks = {"x": 230, "y": 114, "width": 1270, "height": 630}
-            page.screenshot(path=PERFETTO.parents[2] / "two-ranks.png", clip=tracks)
+            page.screenshot(path=SCREENSHOTS / "two-ranks.png", clip=tracks)

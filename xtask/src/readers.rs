@@ -1,8 +1,9 @@
-//! Checks the exports with the tools that they are for. `tests/readers` has the checks.
+//! Checks the exports, the HTML page and notebooks with the tools that they are for. `tests/readers` has the checks.
 
 use crate::{output_of, run};
 use anyhow::{Context, Result};
 use cuwake_tests::{Built, StandIn, edge_cases, recording, target_dir, workspace_root};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -37,7 +38,13 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     let (built, work) = (Built::debug()?, tempfile::tempdir()?);
     record_logs(&built, &work.path().join("logs"))?;
     crate::dist::install_module(&built, work.path())?;
+    // The checks of the page and of notebooks record programs of their own, with these variables.
+    let (stand_in, mut program) =
+        (StandIn::new(&built, &recording("streams"))?, Command::new("python3"));
+    let variables = stand_in.simulate_gpu(&mut program).get_envs();
+    let variables = variables.filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
     run(Command::new(python)
+        .env("READERS_GPU", serde_json::to_string(&BTreeMap::from_iter(variables))?)
         .args(["-m", "unittest", "discover", "--verbose"])
         .args(&arguments.options)
         .current_dir(checks)

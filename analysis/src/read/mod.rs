@@ -57,6 +57,6 @@ pub(crate) use samples::Samples;
 pub use selection::{Choice, Selection};
 pub use summary::LogSummary;
 pub(crate) use summary::StreamKey;
-pub use trace::{Call, Caller, Launch};
+pub use trace::{Call, Caller, Launch, LaunchConfig};
 pub(crate) use trace::{Operation, Shape, Trace};
 pub use unmatched::CallMatcher;

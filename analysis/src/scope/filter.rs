@@ -17,6 +17,8 @@ pub struct Filter {
     pub streams: Vec<StreamId>,
     /// What starts in this time.
     pub time: Option<Span>,
+    /// Also what began earlier and reaches into that time, as a timeline must show it.
+    pub keeps_earlier: bool,
     /// What was launched under a range with one of these names.
     pub ranges: Vec<String>,
     /// The operations whose name contains one of these.
@@ -127,12 +129,26 @@ impl Filter {
         self.devices.len() + self.streams.len() + self.names.len() > 0
     }
 
-    pub(super) fn picks_calls(&self) -> bool {
+    pub(crate) fn picks_calls(&self) -> bool {
         !self.ranges.is_empty() || self.steps.is_some()
     }
 
     pub fn picks_step(&self, step: &Step) -> bool {
         self.steps.as_ref().is_none_or(|numbers| numbers.contains(&step.number))
+    }
+
+    /// Whether it began before the chosen time and reaches into it.
+    pub(crate) fn is_earlier(&self, span: Span) -> bool {
+        self.time.is_some_and(|time| span.start_ns < time.start_ns && time.start_ns < span.end_ns)
+    }
+
+    pub(crate) fn keeps_span(&self, span: Span) -> bool {
+        self.is_in_time(Some(span.start_ns)) || self.keeps_earlier && self.is_earlier(span)
+    }
+
+    /// Cuts what began earlier to the chosen time.
+    pub(crate) fn clipped(&self, span: Span) -> Span {
+        self.time.filter(|_| self.is_earlier(span)).map_or(span, |time| span.intersection(time))
     }
 
     pub fn is_in_time(&self, time_ns: Option<u64>) -> bool {

@@ -158,7 +158,7 @@ impl<'a> View<'a> {
             Some(all[..all.partition_point(|it| it[0] <= span.start_ns)].last()?[1])
         };
         let is_within = |end_ns| span.start_ns < end_ns && span.end_ns <= end_ns;
-        self.filter.is_in_time(Some(span.start_ns))
+        self.filter.keeps_span(span)
             && self.step_spans.as_ref().is_none_or(|steps| steps.around(span.start_ns).is_some())
             && (self.filter.ranges.is_empty() || reach_ns().is_some_and(is_within))
     }
@@ -197,7 +197,8 @@ impl<'a> View<'a> {
             && (self.filter.time.is_none()
                 || self
                     .filter
-                    .is_in_time(operation.start_ns.map(NonZeroU64::get).or_else(called_ns)))
+                    .is_in_time(operation.start_ns.map(NonZeroU64::get).or_else(called_ns))
+                || operation.span().is_some_and(|span| self.filter.keeps_span(span)))
     }
 
     pub fn operations(&self) -> impl Iterator<Item = &'a Operation> {
@@ -213,7 +214,9 @@ impl<'a> View<'a> {
         let picks_operations = self.filter.picks_operations();
         let in_time =
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
-        in_time.filter(move |&call| {
+        let earlier = (0..if self.filter.keeps_earlier { in_time.start } else { 0 })
+            .filter(|&call| self.filter.is_earlier(self.trace.calls[call].span()));
+        earlier.chain(in_time).filter(move |&call| {
             accepts(call)
                 && self.is_in_scope(Some(call))
                 && !self.trace.caller(call).is_carried

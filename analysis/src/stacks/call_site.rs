@@ -80,6 +80,11 @@ impl CallSite {
     /// The stack as a person wants to read it, the outermost frame first. Of the native frames of libraries, it has
     /// only the operators, and the first that the user's native code calls.
     pub fn summary(&self) -> Vec<Location> {
+        self.summary_with_origin().into_iter().map(|(location, _)| location).collect()
+    }
+
+    /// The same, with whether each frame is of the user's own code.
+    pub fn summary_with_origin(&self) -> Vec<(Location, bool)> {
         let frames = self.stack.frames();
         let has_own = frames.iter().any(|it| it.kind == FrameKind::PYTHON || is_users(it));
         let shown = frames.iter().enumerate().filter_map(|(index, frame)| {
@@ -97,7 +102,7 @@ impl CallSite {
                 }
                 None => return None,
             };
-            Some(Location { inferred: index < self.inferred_frames, ..location })
+            Some((Location { inferred: index < self.inferred_frames, ..location }, is_users(frame)))
         });
         shown.collect()
     }

@@ -189,13 +189,11 @@ fn a_timeline_stays_within_its_budget_and_loses_nothing() {
     let builder = ReportBuilder::default().with_timeline(100);
     let timeline = report(builder, &[program.open_in_chunks(64)], &Filter::default()).timeline;
     assert!((30..=100).contains(&timeline.tracks.iter().flat_map(|it| it.rows.concat()).count()));
-    let slices = timeline.tracks[1].rows.concat();
+    let slices = timeline.tracks[0].rows.concat();
     assert_eq!(
         slices.iter().fold((0, 0), |sum, it| (sum.0 + it.count, sum.1 + it.busy_ns)),
         (5001, 19_000 * US)
     );
-    assert_eq!(
-        timeline.names().nth(slices.last().unwrap().name as usize),
-        Some(("long", Some(Class::Compute)))
-    );
+    let last = &timeline.labels[slices.last().unwrap().label as usize];
+    assert_eq!((&*last.name, last.class), ("long", Some(Class::Compute)));
 }

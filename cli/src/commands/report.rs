@@ -4,29 +4,33 @@ use crate::input::filters::FilterFlags;
 use crate::input::runs::Chosen;
 use crate::input::{self, TopFlag};
 use crate::render::document::Document;
-use crate::render::report::{Answers, page};
+use crate::render::page;
+use crate::render::report::Answers;
 use crate::render::spool::Spool;
 use crate::render::style::{MANY_ROWS, Style};
 use crate::render::text;
 use anyhow::{Context, Result, ensure};
 use cuwake_analysis::{Pending, ReportBuilder, find_logs, for_each_launch};
 use cuwake_format::EXTENSION;
-use std::fs;
 use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{env, fs};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     input: input::Arguments,
-    /// Also write the report as a self-contained HTML page, with a timeline and plots
+    /// Also write the report as a self-contained HTML page, with a timeline and a flame graph
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Also list each launch, with its time in the call, in the queue and on the device
     #[arg(long)]
     launches: bool,
+    /// The Python module sets this when a process asks about its own log.
+    #[arg(long, hide = true)]
+    own_log: bool,
     #[command(flatten)]
     top: TopFlag,
     #[command(flatten)]
@@ -36,7 +40,7 @@ pub struct Arguments {
 }
 
 /// How many rows the tables of the HTML page show, unless `--top` is given.
-const PAGE_ROWS: usize = 100;
+const PAGE_ROWS: usize = 500;
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let Arguments { input: input::Arguments { windows, format, .. }, html, top, filters, .. } =
@@ -57,6 +61,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     }
     if files.len() > 1 {
         builder = builder.with_stragglers();
+    }
+    if arguments.own_log {
+        builder = builder.without_stalls();
     }
     let mut launches = arguments.launches.then(Vec::new);
     let mut all_launches = (arguments.launches && format.json).then(Spool::default);
@@ -84,13 +91,9 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     if let Some(path) = html.as_ref().filter(|_| has_logs) {
         let mut style = style.clone();
         (style.rows, style.few_rows) =
-            (top.rows().unwrap_or(PAGE_ROWS), top.rows().unwrap_or(PAGE_ROWS / 5));
-        let page = page::render(
-            &answers.opening(&style),
-            &answers.details(&style),
-            &answers.report,
-            &style,
-        );
+            (top.rows().unwrap_or(PAGE_ROWS), top.rows().unwrap_or(PAGE_ROWS / 25));
+        let period = filters.time.span(origin)?;
+        let page = page::render(&answers, &style, period, &command_without_period());
         fs::write(path, page).with_context(|| path.display().to_string())?;
         text::print_message(format_args!("wrote {}", path.display()));
     }
@@ -106,4 +109,19 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         whole.write(out, style.full_names)?;
     }
     Ok(status)
+}
+
+/// This command as it was typed, without the flags that the page replaces when it suggests a page of a shorter period.
+fn command_without_period() -> String {
+    let (mut words, mut kept) =
+        (env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()), Vec::new());
+    while let Some(word) = words.next() {
+        let (flag, has_value) = word.split_once('=').map_or((&*word, false), |it| (it.0, true));
+        match flag {
+            "--from" | "--to" | "--html" if !has_value => _ = words.next(),
+            "--from" | "--to" | "--html" | "--json" | "--own-log" | "--" => {}
+            _ => kept.push(word),
+        }
+    }
+    text::shell_words(["cuwake"].into_iter().chain(kept.iter().map(String::as_str)))
 }

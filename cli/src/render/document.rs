@@ -1,6 +1,7 @@
 //! The output of a command as a list of blocks, which can be laid out for a terminal or as HTML.
 
 use crate::render::text::{self, number};
+use cuwake_analysis::{Location, Span};
 use std::io::{self, Write};
 
 const TEXT_WIDTH: usize = 120;
@@ -15,6 +16,32 @@ pub enum Block {
     Detail(String),
     /// A header and rows. The last column is a label, and the others are numbers.
     Table(Vec<&'static str>, Vec<Vec<String>>),
+    /// What parts of the preceding text, or the rows of the preceding table, lead to. A terminal shows neither.
+    Links(Vec<(String, Target)>),
+    RowLinks(Vec<Option<Target>>),
+}
+
+/// What the HTML page can select.
+#[derive(Clone)]
+pub enum Target {
+    /// These three have a readable name.
+    Operation(String),
+    Call(String),
+    Range(String),
+    /// A line, or a function if it has none.
+    Code(Location),
+    Operator(String),
+    Step {
+        log: usize,
+        step: u64,
+        span: Span,
+    },
+    Launch(u64),
+    Time {
+        log: usize,
+        span: Span,
+    },
+    Process(usize),
 }
 
 #[derive(Default)]
@@ -39,6 +66,21 @@ impl Document {
 
     pub fn detail(&mut self, detail: String) {
         self.0.push(Block::Detail(detail));
+    }
+
+    /// Links this part of the last line, point or detail.
+    pub fn link(&mut self, part: impl Into<String>, target: Target) {
+        match self.0.last_mut() {
+            Some(Block::Links(links)) => links.push((part.into(), target)),
+            _ => self.0.push(Block::Links(vec![(part.into(), target)])),
+        }
+    }
+
+    /// Links the labels of the last table, if it had any rows.
+    pub fn link_rows(&mut self, targets: impl IntoIterator<Item = Option<Target>>) {
+        if let Some(Block::Table(_, rows)) = self.0.last() {
+            self.0.push(Block::RowLinks(targets.into_iter().take(rows.len()).collect()));
+        }
     }
 
     /// A column in which every cell is empty is left out.
@@ -90,6 +132,7 @@ impl Document {
                 Block::Table(header, rows) => {
                     write!(out, "{}", text::table(header, rows.iter().cloned(), whole_labels))?
                 }
+                Block::Links(_) | Block::RowLinks(_) => {}
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ pub mod document;
 pub mod escape;
 pub mod info;
 pub mod order;
+pub mod page;
 pub mod pending;
 pub mod ranks;
 pub mod report;

@@ -76,6 +76,8 @@ impl<Create: FnMut(&str) -> io::Result<File>> Writer<Create> {
 }
 
 impl<Create: FnMut(&str) -> io::Result<File>> source::Writer for Writer<Create> {
+    const IS_TIMELINE: bool = false;
+
     fn add(&mut self, source: &Source, rows: &Rows) -> io::Result<()> {
         self.tables.iter_mut().try_for_each(|(table, fill)| {
             table.append(|group| fill(Target { group, source }, rows)).map_err(cause)

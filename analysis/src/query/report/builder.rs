@@ -5,11 +5,12 @@ use super::coverage::{Coverage, NoCall, Unmatched};
 use super::devices::Device;
 use super::findings::{HostTime, LogDetectors};
 use super::host::Host;
-use super::idle;
+use super::profile::ProfileBuilder;
 use super::steps::{self, Steps};
 use super::telemetry::TelemetryTotals;
 use super::totals::Totals;
 use super::{RangeTotals, Report, findings};
+use super::{earlier, idle};
 use crate::query::clocks::Tolerance;
 use crate::query::ranks::{RankLog, Ranks};
 use crate::query::timeline::TimelineBuilder;
@@ -28,6 +29,7 @@ pub struct ReportBuilder {
     slices_per_log: Option<usize>,
     /// If stragglers are looked for, the logs that have collectives, each with its index.
     ranks: Option<Vec<((usize, HostTime), RankLog)>>,
+    finds_stalls: bool,
 }
 
 /// The state that lasts from one trace of a log to the next.
@@ -39,18 +41,19 @@ struct OpenLog {
     steps: Steps,
     telemetry: TelemetryTotals,
     detectors: LogDetectors,
+    profile: Option<ProfileBuilder>,
 }
 
 impl Default for ReportBuilder {
     fn default() -> Self {
         let report = Report { coverage: Coverage::new(), ..Report::default() };
         let (totals, code, ranges) = Default::default();
-        Self { report, totals, code, ranges, slices_per_log: None, ranks: None }
+        Self { report, totals, code, ranges, slices_per_log: None, ranks: None, finds_stalls: true }
     }
 }
 
 impl ReportBuilder {
-    /// Also builds a timeline, with at most about this many slices for each log.
+    /// Also builds a timeline and a profile, with at most about this many slices for each log.
     pub fn with_timeline(self, slices_per_log: usize) -> Self {
         Self { slices_per_log: Some(slices_per_log), ..self }
     }
@@ -60,6 +63,11 @@ impl ReportBuilder {
         Self { ranks: Some(Vec::new()), ..self }
     }
 
+    /// For a process that asks about its own log. It has launched nothing since, but it has not stalled.
+    pub fn without_stalls(self) -> Self {
+        Self { finds_stalls: false, ..self }
+    }
+
     /// Reads a log on three threads: one joins, one adds up the totals, and one follows the devices and ranges.
     pub fn add(
         &mut self,
@@ -67,7 +75,7 @@ impl ReportBuilder {
         filter: &Filter,
         check: &mut FilterCheck,
     ) -> Result<(), Error> {
-        let Self { report, totals, code, ranges, slices_per_log, ranks } = self;
+        let Self { report, totals, code, ranges, slices_per_log, ranks, finds_stalls } = self;
         let mut host_time = HostTime::default();
         let (number, summary) = (report.logs.len(), log.summary());
         let periods = device_periods(log, filter)?.into_iter().filter(|it| it.1.total_ns() > 0);
@@ -81,9 +89,11 @@ impl ReportBuilder {
                     .filter(|_| filter.time.is_none() && filter.steps.is_none()),
             ),
             telemetry: TelemetryTotals::default(),
-            detectors: LogDetectors::new(summary, filter),
+            detectors: LogDetectors::new(summary, filter, *finds_stalls),
+            profile: slices_per_log.map(|slices| ProfileBuilder::new(slices / 2)),
         };
         let mut timeline = slices_per_log.map(TimelineBuilder::new);
+        let with_earlier = Filter { keeps_earlier: true, ..filter.clone() };
         let (sender, receiver) = mpsc::sync_channel::<Trace>(2);
         thread::scope(|threads| {
             let host_time = &mut host_time;
@@ -97,18 +107,23 @@ impl ReportBuilder {
                 }
             });
             let (mut scope, timeline) = (Scope::without_attribution(filter), &mut timeline);
+            let mut shown = Scope::without_attribution(&with_earlier);
             let pass = Pass { time: filter.seek_time(summary), carries_over: true };
             log.for_each_trace(pass, move |trace| {
                 let view = scope.view(&trace);
                 totals.add(&view, number);
                 code.add(&view);
                 host_time.add(&trace);
-                timeline.iter_mut().for_each(|timeline| timeline.add(&view));
+                if let Some(timeline) = timeline {
+                    timeline.add(&shown.view(&trace));
+                }
                 // The receiver is gone only after a panic, which the scope passes on.
                 _ = sender.send(trace);
             })
         })?;
-        timeline.into_iter().for_each(|timeline| timeline.finish(number, &mut report.timeline));
+        timeline
+            .into_iter()
+            .for_each(|timeline| timeline.finish(number, log.info(), &mut report.timeline));
         let communicates =
             report.devices.iter().any(|it| it.log == number && it.communication_ns > 0);
         if let Some(ranks) = ranks.as_mut().filter(|_| communicates && !filter.narrows()) {
@@ -149,9 +164,19 @@ impl OpenLog {
         self.telemetry.add(view, log);
         self.detectors.add(view);
         let host = Host::of(trace);
-        self.devices.iter_mut().for_each(|device| device.add(view, &host, log));
+        let mut idle = Vec::new();
+        for device in &mut self.devices {
+            device.add(view, &host, log);
+            device.take_idle(&mut idle);
+        }
+        self.profile.iter_mut().for_each(|profile| profile.add(view, &idle));
+        earlier::add(view, log, &mut report.begun_earlier);
         if !trace.is_last() {
             return;
+        }
+        if let Some((rows, resolution_ns)) = self.profile.take().map(|it| it.finish(trace, log)) {
+            report.profile.extend(rows);
+            report.profile_resolution_ns = report.profile_resolution_ns.max(resolution_ns);
         }
         report.logs.push((*trace.info).clone());
         report.coverage.end_log(&trace.info, &self.unmatched);

@@ -7,6 +7,7 @@ use super::code::WorkBySite;
 use super::findings::{Detectors, DeviceActivity, DeviceTotals};
 use super::host::Host;
 use super::idle::{Gap, Idle};
+use super::idle_code::IdlePiece;
 use super::long_gap::{Context, LongGap};
 use crate::read::{Caller, Class, LogSummary, Trace};
 use crate::scope::{Filter, View};
@@ -41,6 +42,9 @@ pub struct DeviceRow {
     pub compute_and_memory_ns: u64,
     pub compute_and_communication_ns: u64,
     pub memory_and_communication_ns: u64,
+    /// The part of `compute_ns` after start-up.
+    #[serde(skip)]
+    pub steady_compute_ns: u64,
     /// They add up to `idle_ns`.
     pub idle_causes_ns: BTreeMap<IdleCause, u64>,
     /// The part that the findings are about, if the period begins with a start-up.
@@ -94,8 +98,9 @@ pub(super) struct Device {
     long_gap: LongGap,
     /// When each thread first launched on the device. Only its calls from then on count for the findings.
     launchers_ns: HashMap<ThreadId, u64>,
-    /// These three cover the period after start-up.
+    /// These four cover the period after start-up.
     steady_busy: Union,
+    steady_compute: Union,
     work: WorkBySite,
     detectors: Detectors,
 }
@@ -128,6 +133,7 @@ impl Device {
             long_gap: LongGap::default(),
             launchers_ns: HashMap::default(),
             steady_busy: Union::default(),
+            steady_compute: Union::default(),
             work: WorkBySite::default(),
             detectors: Detectors::default(),
         }
@@ -155,13 +161,18 @@ impl Device {
         self.idle[1].add(view, host, &timed, first_gap, &self.period.0, log);
         if let Some(steady_ns) = steady_ns {
             // The findings start afresh. Of the earlier operations, only the time that they still run counts.
-            (self.detectors, self.steady_busy, self.work) = Default::default();
+            (self.detectors, self.steady_busy, self.steady_compute, self.work) = Default::default();
             let later = Span::new(self.period.at(steady_ns), u64::MAX);
             for it in &mut timed[..first_gap - 1] {
                 (it.in_period, it.is_counted) = (it.in_period.intersection(later), false);
             }
         }
         self.add_to_findings(view, &timed[first..], time);
+    }
+
+    /// Moves the idle time that has been added since the last call into `pieces`.
+    pub fn take_idle(&mut self, pieces: &mut Vec<IdlePiece>) {
+        self.idle.iter_mut().for_each(|idle| pieces.append(&mut idle.code.pieces));
     }
 
     /// `first` is the index of the first new operation. Returns whether the gap before that has been counted.
@@ -209,6 +220,9 @@ impl Device {
         for operation in operations {
             self.steady_busy.add(operation.in_period);
             busy.push(self.steady_busy);
+            if trace.shape(operation.operation).class == Class::Compute {
+                self.steady_compute.add(operation.in_period);
+            }
             if operation.is_counted && view.passes_at_any_time(operation.operation) {
                 self.work.add(trace, operation.operation);
             }
@@ -306,6 +320,7 @@ impl Device {
                 && period_ns < MIN_PERIOD_NS,
             chosen_ns: view.filter.picks_work().then_some(self.chosen.total_ns),
             compute_ns: time_ns(Class::Compute),
+            steady_compute_ns: self.steady_compute.total_ns,
             memory_ns: time_ns(Class::Memory),
             communication_ns: time_ns(Class::Communication),
             compute_and_memory_ns: all_but_ns(Class::Communication),

@@ -34,8 +34,26 @@ pub struct IdleByStack {
 type Around = [Option<SiteIndex>; 2];
 type Sampled = (SiteIndex, ThreadState);
 
+/// Where the host was during a piece of idle time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum IdleAt {
+    Call(Option<SiteIndex>),
+    Pause(Around, Option<Sampled>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct IdlePiece {
+    pub cause: IdleCause,
+    pub at: IdleAt,
+    pub span: Span,
+    /// It is less than the span if several samples share that.
+    pub idle_ns: u64,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct IdleCode {
+    /// They are taken out after each trace.
+    pub pieces: Vec<IdlePiece>,
     in_calls: HashMap<(IdleCause, SiteIndex), u64>,
     pauses: HashMap<(IdleCause, Around), Pauses>,
 }
@@ -76,7 +94,7 @@ fn site_of(trace: &Trace, part: GapPart) -> Option<SiteIndex> {
     }
 }
 
-fn between(trace: &Trace, sites: Around) -> Option<CallSite> {
+pub(super) fn between(trace: &Trace, sites: Around) -> Option<CallSite> {
     Some(trace.sites[sites[0]? as usize].between(&trace.sites[sites[1]? as usize]))
 }
 
@@ -98,24 +116,55 @@ pub(super) fn main_location(
     }
 }
 
+/// Takes the time of `count` samples out of that of the `left` ones.
+fn take_share(left_ns: &mut u64, count: u64, left: &mut u64) -> u64 {
+    let share_ns = (u128::from(*left_ns) * u128::from(count) / u128::from(*left)) as u64;
+    (*left_ns, *left) = (*left_ns - share_ns, *left - count);
+    share_ns
+}
+
 impl IdleCode {
     #[inline]
     pub fn add(&mut self, trace: &Trace, part: GapPart) {
+        let GapPart { cause, span, .. } = part;
+        let piece = |at, idle_ns| IdlePiece { cause, at, span, idle_ns };
         if trace.sites.is_empty() {
-            return;
-        }
-        if let Some((sites, samples)) = as_pause(trace, part) {
-            let pauses = self.pauses.entry((part.cause, sites)).or_default();
-            pauses.total_ns += part.span.length_ns();
+            self.pieces.push(piece(IdleAt::Call(None), span.length_ns()));
+        } else if let Some((sites, samples)) = as_pause(trace, part) {
+            let (pauses, samples) =
+                (self.pauses.entry((cause, sites)).or_default(), Vec::from_iter(samples));
+            pauses.total_ns += span.length_ns();
             pauses.before_input += u64::from(part.is_before_input(trace));
-            samples
-                .for_each(|(sampled, count)| *pauses.samples.entry(sampled).or_default() += count);
-        } else if let Some(site) = site_of(trace, part) {
-            *self.in_calls.entry((part.cause, site)).or_default() += part.span.length_ns();
+            let (mut left_ns, mut left) =
+                (span.length_ns(), samples.iter().map(|it| it.1).sum::<u64>());
+            self.pieces.extend((left == 0).then(|| piece(IdleAt::Pause(sites, None), left_ns)));
+            for (sampled, count) in samples {
+                *pauses.samples.entry(sampled).or_default() += count;
+                let share_ns = take_share(&mut left_ns, count, &mut left);
+                self.pieces.push(piece(IdleAt::Pause(sites, Some(sampled)), share_ns));
+            }
+        } else {
+            let site = site_of(trace, part);
+            site.inspect(|&site| {
+                *self.in_calls.entry((cause, site)).or_default() += span.length_ns()
+            });
+            self.pieces.push(piece(IdleAt::Call(site), span.length_ns()));
         }
     }
 
+    /// Leaves one piece for each place, so that a gap of any length takes bounded memory.
+    pub fn merge_pieces(&mut self) {
+        let mut merged = HashMap::<_, IdlePiece>::default();
+        for piece in self.pieces.drain(..) {
+            let all =
+                merged.entry((piece.cause, piece.at)).or_insert(IdlePiece { idle_ns: 0, ..piece });
+            (all.span, all.idle_ns) = (all.span.hull(piece.span), all.idle_ns + piece.idle_ns);
+        }
+        self.pieces = merged.into_values().collect();
+    }
+
     pub fn append(&mut self, more: Self) {
+        self.pieces.extend(more.pieces);
         more.in_calls
             .into_iter()
             .for_each(|(key, time_ns)| *self.in_calls.entry(key).or_default() += time_ns);
@@ -162,8 +211,7 @@ impl IdleCode {
             });
             let (mut left_ns, mut left) = (total_ns, samples.iter().map(|it| it.1).sum::<u64>());
             for ((index, state), count) in samples {
-                let share_ns = (u128::from(left_ns) * u128::from(count) / u128::from(left)) as u64;
-                (left_ns, left) = (left_ns - share_ns, left - count);
+                let share_ns = take_share(&mut left_ns, count, &mut left);
                 rows.push(row(site(index), cause, Some(state), share_ns));
             }
         }

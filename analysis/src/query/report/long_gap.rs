@@ -74,6 +74,7 @@ impl LongGap {
                         ..earlier.unwrap_or_default()
                     };
                     explained.extend(context, gap, GapEnd::Call(call));
+                    explained.code.merge_pieces();
                     known.push(explained);
                 }
             }

@@ -6,11 +6,13 @@ mod causes;
 mod code;
 mod coverage;
 mod devices;
+mod earlier;
 mod findings;
 mod host;
 mod idle;
 mod idle_code;
 mod long_gap;
+mod profile;
 mod ranges;
 mod steps;
 mod telemetry;
@@ -24,9 +26,11 @@ pub use causes::IdleCause;
 pub use code::{CodeRow, CodeTotals, OperatorRow, WorkByStack};
 pub use coverage::{Coverage, NoCall, NoOperation};
 pub use devices::{DeviceRow, SteadyState};
+pub use earlier::BegunEarlier;
 pub use findings::{Evidence, Finding};
 pub use idle::Gap;
 pub use idle_code::IdleByStack;
+pub use profile::{Leaf, ProfileRow};
 pub use ranges::RangeRow;
 pub(crate) use ranges::RangeTotals;
 pub use steps::{SlowStepCause, Slower, StepRow, UsualStep};
@@ -74,7 +78,14 @@ pub struct Report {
     /// The 100 longest of start-up and the 100 longest after it, the longest first.
     pub gaps: Vec<Gap>,
     pub coverage: Coverage,
-    /// Empty unless it was [asked for](ReportBuilder::with_timeline).
+    /// What was already running at the start of the chosen time, up to 100.
+    pub begun_earlier: Vec<BegunEarlier>,
+    /// These two are empty unless they were [asked for](ReportBuilder::with_timeline).
     #[serde(skip)]
     pub timeline: Timeline,
+    #[serde(skip)]
+    pub profile: Vec<ProfileRow>,
+    /// The profile's pieces were merged up to this length.
+    #[serde(skip)]
+    pub profile_resolution_ns: u64,
 }

@@ -29,6 +29,8 @@ pub struct StepRow {
     pub busy_ns: Option<u64>,
     /// From the start of its first operation to the end of its last.
     pub device_span_ns: Option<u64>,
+    #[serde(skip)]
+    pub device_span: Option<Span>,
     /// From the end of the step before to its own end, each on the host or the device, whichever is later.
     pub wall_ns: u64,
     pub in_start_up: bool,
@@ -234,6 +236,7 @@ impl Steps {
                 across_threads: work.across_threads,
                 busy_ns: is_known.then(|| busy.total_ns()),
                 device_span_ns: work.span.map(Span::length_ns).filter(|_| is_known),
+                device_span: work.span,
                 compute_ns: work.compute_ns,
                 transfers_ns: work.device_ns - work.compute_ns,
             });

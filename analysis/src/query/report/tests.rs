@@ -14,11 +14,17 @@ fn rows_of(report: &Report) -> Vec<String> {
     fields["findings"] = json!(report.findings);
     fields["own_times_of_steps"] =
         report.steps.iter().map(|it| json!([it.step, it.time_ns()])).collect();
-    let names = Vec::from_iter(report.timeline.names());
     let slices = report.timeline.tracks.iter().flat_map(|track| {
         let all = track.rows.iter().flatten();
         all.map(|it| {
-            json!([format!("{:?}", track.place), it.span, it.count, names[it.name as usize]])
+            json!([
+                format!("{:?}", track.place),
+                it.span,
+                it.count,
+                it.id,
+                it.call,
+                report.timeline.labels[it.label as usize].name
+            ])
         })
     });
     fields["slices"] = slices.collect();

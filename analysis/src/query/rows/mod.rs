@@ -52,6 +52,7 @@ pub struct CallRow<'a> {
     pub operations: ops::Range<usize>,
     /// If not, it is known only to its operations.
     pub is_written: bool,
+    span: Option<Span>,
 }
 
 pub struct OperationRow<'a> {
@@ -117,7 +118,7 @@ pub struct DetailRow<'a> {
 
 impl CallRow<'_> {
     pub fn span(&self) -> Option<Span> {
-        self.call.duration_ns().map(|_| self.call.span())
+        self.span
     }
 
     /// As CUPTI gave it.
@@ -217,7 +218,8 @@ impl<'a> RowReader<'a> {
             calls: calls.iter().filter(|row| row.is_written).collect(),
             operations: operation_rows(&view, &blocks, &shapes, &calls),
             // Waiting for one chunk lets an outer range close, and so go ahead of those inside it.
-            ranges: self.range_rows(if trace.is_last() { u64::MAX } else { span.start_ns }),
+            ranges: self
+                .range_rows(view.filter, if trace.is_last() { u64::MAX } else { span.start_ns }),
             marks: self.mark_rows(&view, &marks),
             details: self.detail_rows(&view, &details, &calls),
             new_sites: (std::mem::replace(&mut self.known_sites, trace.sites.len())
@@ -248,6 +250,7 @@ impl<'a> RowReader<'a> {
                 site: SiteRef::of(trace, trace.site_of_call(index)),
                 operations: operations.clone(),
                 is_written: false,
+                span: call.duration_ns().map(|_| view.filter.clipped(call.span())),
             }
         });
         let mut rows: Vec<_> = rows.collect();
@@ -262,13 +265,20 @@ impl<'a> RowReader<'a> {
         rows
     }
 
-    fn range_rows(&mut self, begun_ns: u64) -> Vec<RangeRow> {
-        let rows = self.projector.take_closed(begun_ns).into_iter().map(|range| {
+    fn range_rows(&mut self, filter: &Filter, begun_ns: u64) -> Vec<RangeRow> {
+        let rows = self.projector.take_closed(begun_ns).into_iter().map(|mut range| {
+            // What such a range launched before the chosen time has not been read.
+            let is_earlier = filter.is_earlier(range.nvtx.host.span);
+            if is_earlier {
+                let host = &mut Rc::make_mut(&mut range.nvtx).host;
+                (host.span, range.launched) = (filter.clipped(host.span), Launched::default());
+            }
             let Projected { nvtx, launched, .. } = &range;
             let HostRange { span, thread, is_closed, .. } = nvtx.host;
             RangeRow {
                 step: self.summary.step_at(span.start_ns, Some(thread)).copied(),
-                is_work_known: launched.untimed == 0
+                is_work_known: !is_earlier
+                    && launched.untimed == 0
                     && !self.incomplete.overlaps(span)
                     && (is_closed || launched.operations > 0),
                 range,
@@ -371,11 +381,12 @@ fn operation_rows<'r>(
                 type_index: type_index as usize,
             }
         };
+        let span = operation.span().map(|span| view.filter.clipped(span));
         OperationRow {
             shape: shapes[number].get_or_init(describe),
             id: trace.id_of(operation),
-            start_ns: operation.start_ns,
-            end_ns: operation.end_ns,
+            start_ns: span.map_or(operation.start_ns, |it| NonZeroU64::new(it.start_ns)),
+            end_ns: span.map_or(operation.end_ns, |it| NonZeroU64::new(it.end_ns)),
             correlation: row.correlation,
             graph_node: NonZeroU64::new(row.graph_node),
             queue_ns: trace.queue_ns(operation),

@@ -349,6 +349,7 @@ impl<'a> Joiner<'a> {
             stream: StreamKey { context, id: stream },
             graph,
             bytes,
+            config: super::LaunchConfig::of(activity),
             count: activity.count(),
             window,
             async_call,

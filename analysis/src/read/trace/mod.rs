@@ -5,7 +5,7 @@ mod join;
 mod records;
 
 pub(super) use join::Joiner;
-pub use records::{Call, Caller};
+pub use records::{Call, Caller, LaunchConfig};
 pub(crate) use records::{Operation, Shape};
 
 use super::info::Info;

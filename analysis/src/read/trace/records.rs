@@ -6,7 +6,8 @@ use crate::read::summary::StreamKey;
 use crate::span::Span;
 use crate::stacks::SiteIndex;
 use cuwake_format::{
-    Api, CallKind, DeviceId, GraphId, Name, StreamAction, ThreadId, Timestamp, duration_ns,
+    Activity, Api, CallKind, DeviceId, GraphId, Kernel, Name, StreamAction, ThreadId, Timestamp,
+    duration_ns,
 };
 
 pub(super) const NO_CALL: u32 = u32::MAX;
@@ -36,6 +37,7 @@ pub(crate) struct Shape {
     pub stream: StreamKey,
     pub graph: Option<GraphId>,
     pub bytes: u64,
+    pub config: Option<LaunchConfig>,
     /// How many operations it counts as, which is more than 1 for a batch of copies.
     pub count: u32,
     pub window: Option<u32>,
@@ -45,6 +47,33 @@ pub(crate) struct Shape {
     pub site: Option<SiteIndex>,
     /// Whether it was carried over from an earlier trace, which has counted it.
     pub is_carried: bool,
+}
+
+/// How a kernel was launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub cluster: Option<[u32; 3]>,
+    pub registers_per_thread: u32,
+    /// Static and dynamic.
+    pub shared_bytes: u32,
+}
+
+impl LaunchConfig {
+    pub(super) fn of(activity: &Activity) -> Option<Self> {
+        let Activity::Kernel(kernel @ Kernel { grid, block, cluster, .. }) = activity else {
+            return None;
+        };
+        Some(Self {
+            grid: *grid,
+            block: *block,
+            cluster: *cluster,
+            registers_per_thread: kernel.registers_per_thread,
+            shared_bytes: kernel.static_shared_bytes.saturating_add(kernel.dynamic_shared_bytes),
+        })
+    }
 }
 
 /// A CUDA runtime or driver call.

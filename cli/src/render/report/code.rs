@@ -1,16 +1,22 @@
 //! The tables of lines, functions and operators.
 
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{number, unless_zero};
 use cuwake_analysis::{CodeRow, CodeTotals, Report};
 
 pub fn add(document: &mut Document, report: &Report, style: &Style) {
     let of_code = |rows: &[CodeRow]| {
-        Vec::from_iter(rows.iter().map(|row| (row.totals, style.location(&row.location))))
+        Vec::from_iter(rows.iter().map(|row| {
+            (row.totals, style.location(&row.location), Target::Code(row.location.clone()))
+        }))
     };
-    let operators =
-        Vec::from_iter(report.operators.iter().map(|row| (row.totals, row.operator.clone())));
+    let operators = Vec::from_iter(
+        report
+            .operators
+            .iter()
+            .map(|row| (row.totals, row.operator.clone(), Target::Operator(row.operator.clone()))),
+    );
     // With one line to each function, the table of functions would repeat that of the lines.
     let functions =
         if report.functions.len() < report.lines.len() { &report.functions[..] } else { &[] };
@@ -37,8 +43,11 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
             "GPU idle",
             label,
         ];
-        document
-            .table(&header, rows.iter().take(style.rows).map(|(totals, name)| cells(totals, name)));
+        document.table(
+            &header,
+            rows.iter().take(style.rows).map(|(totals, name, _)| cells(totals, name)),
+        );
+        document.link_rows(rows.iter().map(|row| Some(row.2.clone())));
         document.more(rows.len(), style.rows);
         if label == "line" && rows.iter().take(style.rows).any(|row| row.0.inferred_ns > 0) {
             document.line(" \"backward\" is the part that ran in the backward pass, and is inferred to belong to the line.");

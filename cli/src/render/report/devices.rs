@@ -1,7 +1,7 @@
 //! How busy the devices were, and their longest idle gaps.
 
 use crate::render::code;
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{self, share, time, unless_zero};
 use cuwake_analysis::{DeviceRow, Gap, IdleCause, Report, SteadyState};
@@ -70,6 +70,11 @@ pub fn add_devices(document: &mut Document, report: &Report, style: &Style) {
             .flat_map(|row| [Some(cells(row)), after_start_up(row)])
             .flatten(),
     );
+    document.link_rows(report.devices.iter().flat_map(|row| {
+        [Some(Target::Process(row.log))]
+            .into_iter()
+            .chain(row.after_start_up.as_ref().map(|_| None))
+    }));
     document.more(report.devices.len(), style.rows);
 
     add_idle_causes(document, &report.devices);
@@ -151,6 +156,13 @@ pub fn add_gaps(document: &mut Document, report: &Report, style: &Style) {
             time(span.length_ns()),
             style.origin.at(span.start_ns)
         ));
+        document.link(style.origin.at(span.start_ns), Target::Time { log: gap.log, span: *span });
+        if let Some(call) = &gap.call {
+            document.link(call, Target::Call(call.clone()));
+        }
+        for (short, name) in ranges.iter().zip(&gap.ranges) {
+            document.link(short, Target::Range(name.clone()));
+        }
         if let Some(location) = &gap.location {
             let state = gap.thread_state.and_then(code::state).map(|state| format!(", {state}"));
             document.detail(format!(
@@ -158,6 +170,7 @@ pub fn add_gaps(document: &mut Document, report: &Report, style: &Style) {
                 style.location(location),
                 state.unwrap_or_default()
             ));
+            document.link(style.location(location), Target::Code(location.clone()));
         }
         document.detail(format!(
             "The next operation was {} (id {}){}.",
@@ -165,5 +178,6 @@ pub fn add_gaps(document: &mut Document, report: &Report, style: &Style) {
             ended_by.id,
             call.unwrap_or_default()
         ));
+        document.link(style.short_name(&ended_by.readable_name), Target::Launch(ended_by.id));
     }
 }

@@ -1,7 +1,8 @@
 //! The Findings section.
 
 use super::explanations::{ExplainedFinding, explain};
-use crate::render::document::Document;
+use super::steps;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{counted, share, time};
 use cuwake_analysis::{Evidence, Finding, Report};
@@ -62,9 +63,43 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
             ),
         };
         document.point(format!("{rank}. {title}{size}{place}{others}"));
+        if let Some(process) = style.process(log) {
+            document.link(process, Target::Process(log));
+        }
         if let Some(location) = &finding.location {
             document.detail(format!("At {}", style.location(location)));
+            document.link(style.location(location), Target::Code(location.clone()));
         }
         document.detail(text);
+        link_evidence(document, finding, report, style);
+    }
+}
+
+/// Links the names in a finding's text.
+fn link_evidence(document: &mut Document, finding: &Finding, report: &Report, style: &Style) {
+    let mut link_kernel =
+        |name: &String| document.link(style.short_name(name), Target::Operation(name.clone()));
+    match &finding.evidence {
+        Evidence::DominantKernel { readable_name, .. } => link_kernel(readable_name),
+        Evidence::GpuBound => {
+            report.kernels.iter().take(5).flat_map(|it| &it.readable_name).for_each(link_kernel)
+        }
+        Evidence::Synchronization { most_in: call, .. } | Evidence::OutOfMemory { call, .. } => {
+            document.link(call, Target::Call(call.clone()))
+        }
+        Evidence::Gil { waiting_at: Some(location), .. } => {
+            document.link(style.location(location), Target::Code(location.clone()))
+        }
+        Evidence::Straggler { rank: Some(rank), .. } => {
+            document.link(format!("rank {rank}"), Target::Process(finding.log))
+        }
+        &Evidence::OutlierStep { step, .. } => {
+            if let Some(row) =
+                report.steps.iter().find(|it| (it.log, it.step) == (finding.log, step))
+            {
+                document.link(format!("Step {step}"), steps::target(row));
+            }
+        }
+        _ => {}
     }
 }

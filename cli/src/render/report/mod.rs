@@ -5,18 +5,18 @@ mod coverage;
 mod devices;
 mod explanations;
 mod findings;
-pub mod page;
 mod ranges;
 mod steps;
 mod telemetry;
 mod totals;
 
 pub use devices::idle_while;
+pub use steps::why_slow;
 
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::spool::{Concatenated, Spool};
 use crate::render::style::Style;
-use crate::render::text::{counted, number};
+use crate::render::text::{counted, number, time};
 use crate::render::{pending, warnings, windows};
 use anyhow::Result;
 use cuwake_analysis::{Fault, Launch, Pending, Report, Selection, Suspect};
@@ -92,6 +92,7 @@ impl Answers {
             warnings::mixed_logs(logs).map(|mixture| format!("{mixture}, and are added together")),
         );
         document.line(self.summary());
+        self.add_begun_earlier(&mut document, style);
         windows::warmup_left_out(&self.selection, logs)
             .into_iter()
             .for_each(|note| document.line(note));
@@ -119,6 +120,36 @@ impl Answers {
         devices::add_gaps(&mut document, report, style);
         coverage::add(&mut document, report);
         document
+    }
+
+    fn add_begun_earlier(&self, document: &mut Document, style: &Style) {
+        let all = &self.report.begun_earlier;
+        if all.is_empty() {
+            return;
+        }
+        document.line("These began before --from. They are not in the tables, but an operation counts as busy time:");
+        for it in all.iter().take(style.few_rows) {
+            let (name, readable_name) =
+                (style.short_name(&it.readable_name), it.readable_name.clone());
+            let what = style.in_log(
+                it.log,
+                format_args!("{}{name}", if it.is_range { "the range " } else { "" }),
+            );
+            document.point(format!(
+                "{what}, with {} of its {} in this period",
+                time(it.inside_ns),
+                time(it.span.length_ns())
+            ));
+            document.link(
+                name,
+                if it.is_range {
+                    Target::Range(readable_name)
+                } else {
+                    Target::Operation(readable_name)
+                },
+            );
+        }
+        document.more(all.len(), style.few_rows);
     }
 
     fn summary(&self) -> String {

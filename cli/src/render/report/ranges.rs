@@ -1,6 +1,6 @@
 //! The table of ranges.
 
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{self, duration, number, unless_zero};
 use cuwake_analysis::{Report, StepSource};
@@ -58,6 +58,9 @@ pub fn add_ranges(document: &mut Document, report: &Report, style: &Style) {
             "range",
         ],
         rows,
+    );
+    document.link_rows(
+        shown.iter().map(|row| Some(Target::Range(row.name.as_ref()?.to_text().into()))),
     );
     document.more(report.ranges.len(), style.rows);
     if shown.iter().any(|row| row.across_threads > 0) {

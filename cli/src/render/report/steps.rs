@@ -1,6 +1,6 @@
 //! The usual step, and the slow ones with what differed in them.
 
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{duration, number, time};
 use cuwake_analysis::{MAX_DETECTED_STEPS, Report, SlowStepCause, StepRow, StepSource, UsualStep};
@@ -62,10 +62,13 @@ pub fn add(document: &mut Document, report: &Report, style: &Style, is_filtered:
             format!("{} at {}{remark}", name(step), style.origin.at(step.span.start_ns)),
         ]
     });
+    let targets = usual.iter().map(|_| None).chain(slowest.iter().map(|it| Some(target(it))));
+    let targets = Vec::from_iter(targets);
     document.table(
         &["wall", "host", "of it waiting", "GPU busy", "GPU span", "operations", "step"],
         usual.into_iter().chain(rows),
     );
+    document.link_rows(targets);
     for (step, slower) in slowest.iter().filter_map(|it| Some((it, it.slower.as_ref()?))) {
         let place = slower.location.as_ref().map(|it| format!(", at {}", style.location(it)));
         let text = format!(
@@ -75,6 +78,10 @@ pub fn add(document: &mut Document, report: &Report, style: &Style, is_filtered:
             why_slow(slower.cause)
         );
         document.point(text + &place.unwrap_or_default());
+        document.link(name(step), target(step));
+        if let Some(location) = &slower.location {
+            document.link(style.location(location), Target::Code(location.clone()));
+        }
     }
     if report
         .steps
@@ -86,6 +93,10 @@ pub fn add(document: &mut Document, report: &Report, style: &Style, is_filtered:
             number(MAX_DETECTED_STEPS as u64)
         ));
     }
+}
+
+pub fn target(row: &StepRow) -> Target {
+    Target::Step { log: row.log, step: row.step, span: row.device_span.unwrap_or(row.span) }
 }
 
 pub fn why_slow(cause: SlowStepCause) -> &'static str {

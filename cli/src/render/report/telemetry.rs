@@ -1,6 +1,6 @@
 //! What NVML said of each device.
 
-use crate::render::document::Document;
+use crate::render::document::{Document, Target};
 use crate::render::style::Style;
 use crate::render::text::{bytes, number};
 use cuwake_analysis::{Mean, Report, TelemetryRow};
@@ -45,5 +45,6 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
         ],
         report.telemetry.iter().take(style.rows).map(cells),
     );
+    document.link_rows(report.telemetry.iter().map(|row| Some(Target::Process(row.log))));
     document.more(report.telemetry.len(), style.rows);
 }

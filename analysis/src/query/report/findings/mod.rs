@@ -69,16 +69,19 @@ pub(super) struct LogDetectors(Vec<Box<dyn LogDetector>>);
 
 impl LogDetectors {
     /// They are about the run as a whole, so there are none if the filter picks out a part of it.
-    pub fn new(summary: &LogSummary, filter: &Filter) -> Self {
+    pub fn new(summary: &LogSummary, filter: &Filter, finds_stalls: bool) -> Self {
         if filter.narrows() {
             return Self(Vec::new());
         }
-        Self(vec![
+        let mut all: Vec<Box<dyn LogDetector>> = vec![
             Box::<out_of_memory::OutOfMemory>::default(),
-            Box::<stalled::Stalled>::default(),
             Box::new(memory_growth::MemoryGrowth::new(summary)),
             Box::<compilation::Compilation>::default(),
-        ])
+        ];
+        if finds_stalls {
+            all.push(Box::<stalled::Stalled>::default());
+        }
+        Self(all)
     }
 
     pub fn add(&mut self, view: &View) {
