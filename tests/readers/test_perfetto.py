@@ -98,6 +98,13 @@ class Perfetto(unittest.TestCase):
         )
         self.assertLess(length[0][0], 1.1 * sum(step["host_ns"] for step in steps))
 
+    def test_a_period_inside_a_long_kernel_has_it_cut_to_that_period(self):
+        longest = max(dump("window")["kernel"], key=lambda it: it["end_ns"] - it["start_ns"])
+        from_ns = longest["start_ns"] + 10**7
+        period = [f"{from_ns + later_ns - report('window')['origin_ns']}ns" for later_ns in (0, 10**7)]
+        trace = trace_of("window", "--from", period[0], "--to", period[1])
+        self.assertEqual(ask(trace, "select ts, dur from slice where category = 'kernel'"), [[(from_ns, 10**7)]])
+
     def test_telemetry_has_counter_tracks(self):
         values = "select value from counter c join counter_track t on t.id = track_id where name like '%{}' order by ts"
         found = ask(trace_of("telemetry"), values.format("power (W)"), values.format("SM activity (%)"))

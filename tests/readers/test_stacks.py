@@ -20,7 +20,7 @@ class Stacks(unittest.TestCase):
         idle = report("stacks")["lines"][0]
         for weight, row, time_ns in [("gpu", LAUNCH, LAUNCH["device_ns"]), ("idle", idle, idle["idle_ns"])]:
             profile = export("stacks", "pprof", "profile.pb.gz", "--weight", weight)
-            top = execute("go", "tool", "pprof", "-top", "-lines", "-unit=ns", profile).decode()
+            top = execute("go", "tool", "pprof", "-top", "-lines", "-unit=ns", "-ignore=start-up", profile).decode()
             place = re.escape(f"{row['function']} {row['file']}:{row['line']}")
             self.assertRegex(top, rf" {time_ns}ns +[0-9.]+% +{place}\n")
         execute("go", "tool", "pprof", "-raw", export("edge_cases", "pprof", "profile.pb.gz"))

@@ -30,8 +30,8 @@ pub struct ReadOptions {
     pub selection: Selection,
     /// The name of the ranges that are the steps.
     pub step_range: Option<String>,
-    /// Whether to look for the main loop if the log has no other steps. That takes one more pass.
-    pub detects_steps: bool,
+    /// A log without marked steps is searched for its main loop if it has at most so many calls. That takes one more pass.
+    pub max_calls_to_detect: u64,
     /// About how many records a chunk holds. The memory of every query is in proportion to it.
     pub chunk_records: usize,
 }
@@ -42,7 +42,7 @@ impl Default for ReadOptions {
             number: 0,
             selection: Selection::default(),
             step_range: None,
-            detects_steps: true,
+            max_calls_to_detect: u64::MAX,
             chunk_records: 1 << 16,
         }
     }
@@ -78,8 +78,13 @@ impl IndexedLog {
         options: &ReadOptions,
         wrap: impl Fn(Box<dyn Read>) -> R + 'static,
     ) -> Result<Self, Error> {
-        let &ReadOptions { number, ref selection, ref step_range, detects_steps, chunk_records } =
-            options;
+        let &ReadOptions {
+            number,
+            ref selection,
+            ref step_range,
+            max_calls_to_detect,
+            chunk_records,
+        } = options;
         let (log, rereader) = Log::open_rereadable(files, wrap)?;
         let mut log = log.select(selection.clone());
         let mut summary = SummaryBuilder::new(number, step_range.clone());
@@ -107,10 +112,9 @@ impl IndexedLog {
         }
         let (summary, index) = (summary.finish(info).into(), index.finish());
         let mut log = Self { summary, index, rereader, chunk_records };
-        if detects_steps
-            && step_range.is_none()
+        if step_range.is_none()
             && log.summary.steps.is_empty()
-            && log.info().count("call") > 0
+            && (1..=max_calls_to_detect).contains(&log.info().count("call"))
         {
             let mut detector = StepDetector::default();
             log.for_each_trace(Pass::default(), |trace| detector.add(&trace))?;

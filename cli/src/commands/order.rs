@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         ranks: &arguments.ranks,
         selection,
         step_range: None,
-        detects_steps: false,
+        max_calls_to_detect: 0,
         passes: 2,
     };
     let (status, infos) = reading.each(logs, "reading", |log| Ok(query.add(log)?))?;

@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         ranks: &arguments.ranks,
         selection: &selection,
         step_range: None,
-        detects_steps: false,
+        max_calls_to_detect: 0,
         passes: 3,
     };
     let (status, origin) = reading.each_filtered(

@@ -127,7 +127,7 @@ pub struct Reading<'a> {
     pub ranks: &'a RankFlag,
     pub selection: &'a Selection,
     pub step_range: Option<&'a str>,
-    pub detects_steps: bool,
+    pub max_calls_to_detect: u64,
     /// How many passes the command makes over each log, for the progress bar.
     pub passes: u64,
 }
@@ -142,7 +142,7 @@ impl Reading<'_> {
     ) -> Result<(ExitCode, Vec<Info>)> {
         let (mut ranks, mut infos) = (RankCheck::new(self.ranks), Vec::new());
         let mut options = read_options(self.selection, self.step_range);
-        options.detects_steps = self.detects_steps;
+        options.max_calls_to_detect = self.max_calls_to_detect;
         let status = logs::each_log(paths, (verb, self.passes), |files, progress| {
             if ranks.skips(files) {
                 return Ok(Ok(()));
@@ -269,11 +269,14 @@ impl FilterFlags {
     }
 
     pub fn reading<'a>(&'a self, selection: &'a Selection, passes: u64) -> Reading<'a> {
+        /// Detecting the steps takes a pass over the whole log, where a short period of a long one needs only its index.
+        const MAX_CALLS_FOR_A_PART: u64 = 2_000_000;
+        let reads_a_part = self.time.from.or(self.time.to).is_some() && !self.filter().narrows();
         Reading {
             ranks: &self.ranks,
             selection,
             step_range: self.steps.step_range.as_deref(),
-            detects_steps: true,
+            max_calls_to_detect: if reads_a_part { MAX_CALLS_FOR_A_PART } else { u64::MAX },
             passes: passes + u64::from(self.steps.step_range.is_none()),
         }
     }

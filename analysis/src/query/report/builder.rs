@@ -164,12 +164,12 @@ impl OpenLog {
         self.telemetry.add(view, log);
         self.detectors.add(view);
         let host = Host::of(trace);
-        let mut idle = Vec::new();
         for device in &mut self.devices {
             device.add(view, &host, log);
-            device.take_idle(&mut idle);
+            let (id, idle) = device.take_idle();
+            self.profile.iter_mut().for_each(|profile| profile.add_idle(id, &idle));
         }
-        self.profile.iter_mut().for_each(|profile| profile.add(view, &idle));
+        self.profile.iter_mut().for_each(|profile| profile.add(view));
         earlier::add(view, log, &mut report.begun_earlier);
         if !trace.is_last() {
             return;

@@ -170,9 +170,11 @@ impl Device {
         self.add_to_findings(view, &timed[first..], time);
     }
 
-    /// Moves the idle time that has been added since the last call into `pieces`.
-    pub fn take_idle(&mut self, pieces: &mut Vec<IdlePiece>) {
-        self.idle.iter_mut().for_each(|idle| pieces.append(&mut idle.code.pieces));
+    /// The idle time that has been added since the last call.
+    pub fn take_idle(&mut self) -> (DeviceId, Vec<IdlePiece>) {
+        let [start_up, steady] = &mut self.idle;
+        steady.code.pieces.append(&mut start_up.code.pieces);
+        (self.id, mem::take(&mut steady.code.pieces))
     }
 
     /// `first` is the index of the first new operation. Returns whether the gap before that has been counted.

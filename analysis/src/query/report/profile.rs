@@ -7,7 +7,7 @@ use crate::scope::View;
 use crate::span::Span;
 use crate::stacks::{CallSite, SiteIndex};
 use crate::times::sum;
-use cuwake_format::ThreadState;
+use cuwake_format::{DeviceId, ThreadState};
 use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ const FIRST_RESOLUTION_NS: u64 = 1 << 10;
 #[non_exhaustive]
 pub struct ProfileRow {
     pub log: usize,
+    /// The one that was idle. It is absent for GPU time.
+    pub idle_device: Option<DeviceId>,
     /// Each with its share of the time. Only pauses that were never sampled have more than one.
     pub stacks: Vec<(Option<Arc<CallSite>>, Leaf, f64)>,
     /// Each span, with the time that was spent in it. That is less than its length if neighbours were merged.
@@ -37,7 +39,7 @@ pub enum Leaf {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Work(Option<SiteIndex>, u32),
-    Idle(IdleCause, IdleAt),
+    Idle(DeviceId, IdleCause, IdleAt),
 }
 
 /// Whenever it has too many pieces, it doubles the resolution and merges the neighbours in each row.
@@ -68,7 +70,13 @@ impl ProfileBuilder {
         }
     }
 
-    pub fn add(&mut self, view: &View, idle: &[IdlePiece]) {
+    pub fn add_idle(&mut self, device: DeviceId, pieces: &[IdlePiece]) {
+        pieces
+            .iter()
+            .for_each(|it| self.push(Key::Idle(device, it.cause, it.at), (it.span, it.idle_ns)));
+    }
+
+    pub fn add(&mut self, view: &View) {
         let (trace, filter) = (view.trace, view.filter);
         for operation in trace.operations.iter().filter(|it| view.passes_at_any_time(it)) {
             let shape = trace.shape(operation);
@@ -79,7 +87,6 @@ impl ProfileBuilder {
                 self.push(Key::Work(operation.site(), shape.type_index), (span, span.length_ns()));
             }
         }
-        idle.iter().for_each(|it| self.push(Key::Idle(it.cause, it.at), (it.span, it.idle_ns)));
         while self.rows.values().map(|row| row.len() - 1).sum::<usize>() > self.max_pieces
             && self.resolution_ns < u64::MAX
         {
@@ -97,7 +104,7 @@ impl ProfileBuilder {
         let total_ns = |pieces: &[(Span, u64)]| sum(pieces.iter().map(|it| it.1));
         let mut sampled = HashMap::<_, Vec<_>>::default();
         for (key, pieces) in &self.rows {
-            if let Key::Idle(cause, IdleAt::Pause(around, Some(sample))) = *key {
+            if let Key::Idle(_, cause, IdleAt::Pause(around, Some(sample))) = *key {
                 sampled.entry((cause, around)).or_default().push((sample, total_ns(pieces) as f64));
             }
         }
@@ -109,13 +116,14 @@ impl ProfileBuilder {
                     1.0,
                 )]
             }
-            Key::Idle(cause, IdleAt::Call(index)) => {
+            Key::Idle(_, cause, IdleAt::Call(index)) => {
                 vec![(site(index), Leaf::Idle(cause, None), 1.0)]
             }
-            Key::Idle(cause, IdleAt::Pause(_, Some((index, state)))) => {
+            Key::Idle(_, cause, IdleAt::Pause(_, Some((index, state)))) => {
                 vec![(site(Some(index)), Leaf::Idle(cause, Some(state)), 1.0)]
             }
-            Key::Idle(cause, IdleAt::Pause(around, None)) => match sampled.get(&(cause, around)) {
+            Key::Idle(_, cause, IdleAt::Pause(around, None)) => match sampled.get(&(cause, around))
+            {
                 None => vec![(between(trace, around).map(Arc::new), Leaf::Idle(cause, None), 1.0)],
                 Some(all) => {
                     let all_ns = all.iter().map(|it| it.1).sum::<f64>().max(1.0);
@@ -127,6 +135,7 @@ impl ProfileBuilder {
         };
         let rows = self.rows.into_iter().map(|(key, pieces)| ProfileRow {
             log,
+            idle_device: if let Key::Idle(device, ..) = key { Some(device) } else { None },
             stacks: stacks_of(key),
             pieces,
         });

@@ -114,7 +114,7 @@ impl Source {
             return Ok(None);
         }
         let (mut options, mut processes) = (read_options(&Selection::EVERYTHING, None), Vec::new());
-        options.detects_steps = false;
+        options.max_calls_to_detect = 0;
         input::each_found(&(logs, Vec::new()), ("aligning the clocks", 2), |files, progress| {
             let progress = progress.clone();
             let log =

@@ -34,8 +34,9 @@ pub fn tracks(report: &Report, style: &Style, period: Option<Span>, code: &mut C
         };
         let rows =
             Vec::from_iter(track.rows.iter().map(|row| numbers(row, thread.is_none(), style)));
+        let device = if let Place::Stream(device, _) = track.place { Some(device) } else { None };
         let label = escaped(style.in_log(track.log, label));
-        json!({"log": track.log, "label": label, "kind": kind, "thread": thread, "rows": rows})
+        json!({"log": track.log, "label": label, "kind": kind, "thread": thread, "device": device, "rows": rows})
     });
     let ends = |span: Span| [span.start_ns, span.end_ns].map(|it| relative(it, style));
     json!({
@@ -82,7 +83,7 @@ fn label(label: &Label, code: &mut Code) -> Value {
         let sizes = |[x, y, z]: [u32; 3]| format!("{x} x {y} x {z}");
         facts.extend([("Grid", sizes(grid)), ("Block", sizes(block))]);
         facts.extend(cluster.map(|it| ("Cluster", sizes(it))));
-        facts.push(("Registers per thread", registers_per_thread.to_string()));
+        facts.push(("Registers", format!("{registers_per_thread} per thread")));
         facts.push(("Shared memory", text::bytes(shared_bytes.into())));
     }
     facts.extend((label.bytes > 0).then(|| ("Bytes", text::number(label.bytes))));
@@ -208,8 +209,7 @@ pub fn profile(report: &Report, style: &Style, code: &mut Code) -> Vec<Value> {
             let since_ns = start_ns - std::mem::replace(&mut last_ns, start_ns);
             [since_ns, end_ns - start_ns, (end_ns - start_ns).saturating_sub_unsigned(time_ns)]
         });
-        let is_idle = matches!(row.stacks[0].1, Leaf::Idle(..));
-        json!([row.log, is_idle, Vec::from_iter(stacks), Vec::from_iter(pieces)])
+        json!([row.log, row.idle_device, Vec::from_iter(stacks), Vec::from_iter(pieces)])
     });
     rows.collect()
 }

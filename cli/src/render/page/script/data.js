@@ -8,7 +8,7 @@ import { byId } from "./dom.js";
  * @typedef {{ full: string, short: string }} Name
  * @typedef {{ name: Name, group: string, stack: Stack, color?: string, waits?: boolean, facts: string[][],
  *   call?: { name: string, thread: number }, blocker?: string }} Label
- * @typedef {{ log: number, label: string, kind: string, thread: number | null }} Track
+ * @typedef {{ log: number, label: string, kind: string, thread: number | null, device: number | null }} Track
  * @typedef {{ log: number, number: number, host: Span, device: Span | null, wall: number, busy: number | null,
  *   operations: number, isSteady: boolean, remark: string | null }} Step
  * @typedef {{ label: string, host: string | null, isLate: boolean, unrecorded: Span[], lost: Span[], steps: Step[],
@@ -16,7 +16,7 @@ import { byId } from "./dom.js";
  * @typedef {{ log: number, label: string, unit: string, points: [time: number, value: number][] }} Counter
  * @typedef {{ log: number, label: string, steps: number, parts: [text: string, color: string, ns: number][] }} Bar
  * @typedef {{ low: number, high: number, counts: number[] }} Histogram
- * @typedef {{ log: number, isIdle: boolean, stacks: { stack: Stack, leaf: Name, share: number }[],
+ * @typedef {{ log: number, isIdle: boolean, device: number | null, stacks: { stack: Stack, leaf: Name, share: number }[],
  *   pieces: Float64Array }} ProfileRow Each piece has its start, its end and the time spent in it.
  */
 
@@ -120,7 +120,7 @@ export const logs = raw.logs.map((/** @type {any} */ it, /** @type {number} */ l
 
 /** @type {ProfileRow[]} */
 export const profile = raw.profile.map(
-  (/** @type {[number, boolean, number[][], number[]]} */ [log, isIdle, shares, numbers]) => {
+  (/** @type {[number, number | null, number[][], number[]]} */ [log, device, shares, numbers]) => {
     const pieces = new Float64Array(numbers.length);
     for (let at = 0; at < numbers.length; at += 3) {
       pieces[at] = (pieces[at - 3] ?? 0) + numbers[at];
@@ -132,7 +132,7 @@ export const profile = raw.profile.map(
       leaf: names[leaf],
       share,
     }));
-    return { log, isIdle, stacks: decoded, pieces };
+    return { log, isIdle: device !== null, device, stacks: decoded, pieces };
   },
 );
 

@@ -73,7 +73,7 @@ export class Painter {
     const { unrecorded, lost } = logs[row.log];
     this.hatch(row, unrecorded, "faint");
     this.hatch(row, lost, "communication");
-    if (row.lane?.track.kind === "operation" && !row.lane.depth) this.idle(row);
+    if (row.lane?.track.kind === "operation") this.idle(row);
     if (row.lane) this.slices(row, row.lane);
     else if (row.counter) this.counter(row, row.counter);
     else this.steps(row);
@@ -106,14 +106,21 @@ export class Painter {
   /** @param {Row} row */
   idle(row) {
     const covered = new Float32Array(this.width + 1);
-    for (const { pieces } of selectedIdle().filter((it) => it.log === row.log)) {
+    for (const { pieces } of selectedIdle().filter(
+      (it) => it.log === row.log && it.device === row.lane?.track.device,
+    )) {
       for (let at = 0; at < pieces.length; at += 3) {
         const [from, to] = [pieces[at], pieces[at + 1]];
         if (from < this.to && this.from < to)
           this.cover(covered, this.x(from), this.x(to), pieces[at + 2] / (to - from));
       }
     }
-    for (const [x, share] of covered.entries()) if (share > 0.01) this.box(row, x, x + 1, "idle", Math.min(1, share));
+    this.pen.fillStyle = this.colors.idle;
+    for (const [x, share] of covered.entries()) {
+      this.pen.globalAlpha = 0.45 * Math.min(1, share);
+      if (share > 0.01) this.pen.fillRect(this.left + x, row.top, 1, row.height);
+    }
+    this.pen.globalAlpha = 1;
   }
 
   /** A fuller pixel is drawn darker. @param {Row} row @param {import("./data.js").Lane} lane */
