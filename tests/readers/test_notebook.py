@@ -24,11 +24,11 @@ def train(steps):
 """
 
 
-def outputs_of(*cells):
+def outputs_of(*cells, **variables):
     """The last output of each cell."""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(it) for it in (START, *cells)])
     client = nbclient.NotebookClient(notebook, timeout=TIMEOUT_S, allow_errors=True)
-    client.execute(cwd=tempfile.mkdtemp(dir=WORK), env=os.environ | ON_GPU)
+    client.execute(cwd=tempfile.mkdtemp(dir=WORK), env=os.environ | ON_GPU | variables)
     return [cell.outputs[-1] for cell in notebook.cells[1:]]
 
 
@@ -55,11 +55,13 @@ class Notebook(BrowserTest):
         expect(frame.locator("tr.chosen")).to_be_visible()
         self.assertEqual(page.url, notebook.as_uri())
 
-    def test_a_kernel_that_waits_for_its_user_has_not_stalled(self):
+    def test_a_preloaded_kernel_that_waits_for_its_user_has_not_stalled(self):
         (kinds,) = outputs_of(
-            "window = cuwake.window().open()\ntrain(12)\npath = window.summary().path\n"
-            "while cuwake.report(path).findings[0]['kind'] != 'stalled': time.sleep(0.5)\n"
+            "train(12)\n"
+            "while [it['kind'] for it in cuwake.report('logs').findings[:1]] != ['stalled']: time.sleep(0.5)\n"
             "print(cuwake.report().findings[0]['kind'], flush=True)",
+            LD_PRELOAD=str(WORK / "lib/python/cuwake/libcuwake.so"),
+            CUWAKE_OUTPUT="logs",
         )
         self.assertEqual(kinds["text"], "host_code\n")
 

@@ -28,6 +28,12 @@ fn rows_of(report: &Report) -> Vec<String> {
         })
     });
     fields["slices"] = slices.collect();
+    let idle =
+        report.profile.iter().filter(|row| row.idle_device.is_some()).flat_map(|row| &row.pieces);
+    assert_eq!(
+        idle.map(|it| it.1).sum::<u64>(),
+        report.devices.iter().map(|it| it.idle_ns).sum::<u64>()
+    );
     let rows = fields.as_object().unwrap().iter().flat_map(|(name, value)| {
         let rows = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         rows.iter().map(move |row: &Value| format!("{name}: {row}"))
