@@ -12,7 +12,7 @@ use cuwake_format::{
 };
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// How many steps of other threads are looked through for one that holds a time.
 const MAX_OVERLAPPING_STEPS: usize = 64;
@@ -45,6 +45,8 @@ pub struct LogSummary {
     /// When some stream was being captured.
     pub(crate) captures: Spans,
     first_wall_ns: u64,
+    /// It needs the median of all steps, and is asked for again and again.
+    steady_from_ns: OnceLock<Option<u64>>,
 }
 
 /// A device's operations that have times.
@@ -94,9 +96,11 @@ impl LogSummary {
 
     /// When start-up ends on the host, if the log has the start of the run and enough steps to tell.
     pub(crate) fn steady_from_ns(&self) -> Option<u64> {
-        steps::first_steady(&self.steps)
-            .filter(|_| self.has_start_of_run())
-            .map(|it| it.span.start_ns)
+        *self.steady_from_ns.get_or_init(|| {
+            steps::first_steady(&self.steps)
+                .filter(|_| self.has_start_of_run())
+                .map(|it| it.span.start_ns)
+        })
     }
 
     pub(crate) fn has_start_of_run(&self) -> bool {
