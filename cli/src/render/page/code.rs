@@ -2,7 +2,7 @@
 
 use crate::render::style::Style;
 use crate::render::text::escaped;
-use cuwake_analysis::{CallSite, Location};
+use cuwake_analysis::{CallSite, Location, Span};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -12,6 +12,11 @@ use std::sync::Arc;
 pub fn relative(time_ns: u64, style: &Style) -> i64 {
     const EXACT: i128 = 1 << 52;
     (i128::from(time_ns) - i128::from(style.origin.0)).clamp(-EXACT, EXACT) as i64
+}
+
+/// The start and the end of a span, counted likewise.
+pub fn ends(span: Span, style: &Style) -> [i64; 2] {
+    [span.start_ns, span.end_ns].map(|it| relative(it, style))
 }
 
 /// What a line or a function is selected by.

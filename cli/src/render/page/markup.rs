@@ -1,9 +1,10 @@
 //! A document as HTML. Each link has what it selects in `data-select`, and the script gives it its address.
 
-use super::code::{key_of, relative};
+use super::code::{ends, key_of};
 use crate::render::document::{Block, Document, Target};
 use crate::render::style::Style;
 use crate::render::text::escaped;
+use cuwake_analysis::Span;
 use html_escape::encode_safe;
 
 fn safe(text: &str) -> String {
@@ -11,10 +12,8 @@ fn safe(text: &str) -> String {
 }
 
 /// In the form that `script/selection.js` reads.
-pub fn selection(target: &Target, style: &Style) -> String {
-    let times = |span: &cuwake_analysis::Span| {
-        [span.start_ns, span.end_ns].map(|it| relative(it, style).to_string()).join(":")
-    };
+fn selection(target: &Target, style: &Style) -> String {
+    let times = |&span: &Span| ends(span, style).map(|it| it.to_string()).join(":");
     escaped(match target {
         Target::Operation(name) => format!("operation:{name}"),
         Target::Call(name) => format!("call:{name}"),

@@ -1,6 +1,6 @@
 //! The page's data on processes, steps and distributions.
 
-use super::code::relative;
+use super::code;
 use crate::render::report::{idle_while, why_slow};
 use crate::render::style::Style;
 use crate::render::text::escaped;
@@ -21,7 +21,7 @@ pub fn logs(report: &Report, style: &Style) -> Vec<Value> {
             .any(|it| it.log == log && matches!(it.evidence, Evidence::Straggler { .. }))
     };
     let max_steps = MAX_STEPS / report.logs.len().clamp(1, MAX_LOGS_WITH_STEPS);
-    let ends = |span: &Span| [span.start_ns, span.end_ns].map(|it| relative(it, style));
+    let ends = |&span: &Span| code::ends(span, style);
     let logs = report.timeline.unrecorded.iter().enumerate().map(|(log, [unrecorded, lost])| {
         let steps = steps_of(report, log);
         let steps = if log < MAX_LOGS_WITH_STEPS || is_late(log) { steps } else { &[] };
@@ -71,20 +71,13 @@ fn steps_of(report: &Report, log: usize) -> &[StepRow] {
 pub fn breakdown(report: &Report, style: &Style) -> Vec<Value> {
     let bar = |row: &DeviceRow| {
         let (_, busy_ns, causes) = row.steady();
+        let (text, color) = match row.communication_ns > row.memory_ns {
+            true => ("only communication or copies ran", "communication"),
+            false => ("only copies ran", "memory"),
+        };
         let busy = [
             ("kernels ran".into(), "compute", row.steady_compute_ns),
-            match row.communication_ns > row.memory_ns {
-                true => (
-                    "only communication or copies ran".into(),
-                    "communication",
-                    busy_ns.saturating_sub(row.steady_compute_ns),
-                ),
-                false => (
-                    "only copies ran".to_owned(),
-                    "memory",
-                    busy_ns.saturating_sub(row.steady_compute_ns),
-                ),
-            },
+            (text.to_owned(), color, busy_ns.saturating_sub(row.steady_compute_ns)),
         ];
         let idle = causes
             .iter()

@@ -1,6 +1,6 @@
 //! The page's data over time: slices, counters, and the time by stack.
 
-use super::code::{Code, relative};
+use super::code::{Code, ends, relative};
 use crate::render::code;
 use crate::render::report::idle_while;
 use crate::render::style::Style;
@@ -38,12 +38,11 @@ pub fn tracks(report: &Report, style: &Style, period: Option<Span>, code: &mut C
         let label = escaped(style.in_log(track.log, label));
         json!({"log": track.log, "label": label, "kind": kind, "thread": thread, "device": device, "rows": rows})
     });
-    let ends = |span: Span| [span.start_ns, span.end_ns].map(|it| relative(it, style));
     json!({
         "tracks": Vec::from_iter(tracks),
         "labels": Vec::from_iter(timeline.labels.iter().map(|it| label(it, code))),
-        "period": period.map(ends),
-        "steady": steady_span(report).map(ends),
+        "period": period.map(|it| ends(it, style)),
+        "steady": steady_span(report).map(|it| ends(it, style)),
         "hasMerged": timeline.resolution_ns > 0,
         "reduced": reduced(report),
         "notes": notes(report),
@@ -54,7 +53,7 @@ pub fn tracks(report: &Report, style: &Style, period: Option<Span>, code: &mut C
 fn numbers(row: &[Slice], has_operations: bool, style: &Style) -> Vec<i64> {
     let (mut numbers, mut last_ns, mut last_id) = (Vec::new(), 0, 0);
     for &Slice { span, label, count, busy_ns, id, call, .. } in row {
-        let [start_ns, end_ns] = [span.start_ns, span.end_ns].map(|it| relative(it, style));
+        let [start_ns, end_ns] = ends(span, style);
         let idle_ns = (span.length_ns() - busy_ns).cast_signed();
         numbers.extend([
             start_ns - last_ns,
@@ -64,7 +63,7 @@ fn numbers(row: &[Slice], has_operations: bool, style: &Style) -> Vec<i64> {
             idle_ns,
         ]);
         if has_operations {
-            let call = call.map(|it| [it.start_ns, it.end_ns].map(|it| relative(it, style)));
+            let call = call.map(|it| ends(it, style));
             numbers.push(id.wrapping_sub(last_id).cast_signed());
             numbers.extend(
                 call.map_or([0, -1], |[from_ns, to_ns]| [start_ns - from_ns, to_ns - from_ns]),
@@ -205,7 +204,7 @@ pub fn profile(report: &Report, style: &Style, code: &mut Code) -> Vec<Value> {
         });
         let mut last_ns = 0;
         let pieces = row.pieces.iter().flat_map(|&(span, time_ns)| {
-            let [start_ns, end_ns] = [span.start_ns, span.end_ns].map(|it| relative(it, style));
+            let [start_ns, end_ns] = ends(span, style);
             let since_ns = start_ns - std::mem::replace(&mut last_ns, start_ns);
             [since_ns, end_ns - start_ns, (end_ns - start_ns).saturating_sub_unsigned(time_ns)]
         });
