@@ -64,6 +64,22 @@ def hang():
     cuda.cuEventSynchronize(event)  # hung
 
 
+class OutlivesThreads:
+    """Holds up the interpreter's shutdown, after it has freed the states of these threads, until they have ended.
+
+    CPython 3.10 crashes in take_gil, with or without cuwake, if a daemon thread that waits for the GIL is not scheduled
+    until the interpreter has been freed. Later releases never free the main interpreter.
+    """
+
+    def __init__(self, threads):
+        self.tasks = [f"/proc/self/task/{thread.native_id}".encode() for thread in threads]
+
+    def __del__(self, access=os.access, sleep=time.sleep):
+        for task in self.tasks:
+            while access(task, 0):
+                sleep(0.001)
+
+
 def churn(seconds):
     """Threads, code objects, libraries and children come and go, and daemon threads go on through the shutdown."""
 
@@ -79,8 +95,11 @@ def churn(seconds):
             cuda.cuLaunchKernel(*arguments())
             time.sleep(0.001)
 
-    for _ in range(3):
-        threading.Thread(target=forever, daemon=True).start()
+    daemons = [threading.Thread(target=forever, daemon=True) for _ in range(3)]
+    for thread in daemons:
+        thread.start()
+    if sys.version_info < (3, 11):
+        sys.modules["outlives_threads"] = OutlivesThreads(daemons)
     end = time.monotonic() + float(seconds)
     while time.monotonic() < end:
         threads = [threading.Thread(target=work) for work in (compile_code, train, lambda: deep(9)) * 3]
