@@ -10,6 +10,8 @@
 //! | What does the program's own timing measure? | [`TimerReportBuilder`] | [`TimerReport`] and [`EventPair`]s |
 //! | Which rank do the others wait for, and how do their clocks differ? | [`RankLog::read`], [`Ranks::of`] | [`Ranks`] |
 //! | What changed between two runs? | [`Diff::of`] | [`Diff`] |
+//! | When did the run get slower? | [`Minutes`], [`HistoryBuilder`] | [`History`] |
+//! | How is a process doing now? | [`LiveProcess`] | [`ProcessStatus`] |
 //! | What should an export hold? | [`rows::RowReader`] | [`rows::Rows`] |
 //!
 //! A [`Log`] gives the records as they are stored, one [`Block`] at a time. [`Pending`] works on those, because it has
@@ -62,12 +64,17 @@ pub use query::ranks::{
     Ranks, Straggler, Variant,
 };
 pub use query::report::{
-    BegunEarlier, CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Evidence, Finding,
-    Gap, GraphRow, IdleByStack, IdleCause, KernelRow, Leaf, Mean, MemsetRow, NoCall, NoOperation,
-    OperatorRow, ProfileRow, RangeRow, Report, ReportBuilder, SlowStepCause, Slower, Stages,
-    SteadyState, StepRow, TelemetryRow, ThrottleReason, TimerRow, UsualStep, WorkByStack,
+    BegunEarlier, CallRow, CodeRow, CodeTotals, CopyRow, Coverage, DeviceRow, Estimate,
+    EstimatedRow, Evidence, Finding, Gap, GraphRow, IdleByStack, IdleCause, KernelRow, Leaf, Mean,
+    MemsetRow, NoCall, NoOperation, OperatorRow, ProfileRow, RangeRow, Report, ReportBuilder,
+    SampledRun, SlowStepCause, Slower, Stages, SteadyState, StepRow, TelemetryRow, ThrottleReason,
+    TimerRow, UsualStep, WorkByStack,
 };
 pub use query::rows;
+pub use query::summaries::{
+    Comparison, Figures, History, HistoryBuilder, HistoryPeriod, LiveProcess, Minutes,
+    ProcessState, ProcessStatus, RowChange, Slowdown, SummaryRow,
+};
 pub use query::timeline::{Label, MemoryTrack, Place, Slice, Timeline, Track};
 pub use query::timers::{
     EventPair, OperationTotals, PairGroup, PairSummary, TimerReport, TimerReportBuilder,

@@ -11,8 +11,8 @@ mod render;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use commands::{
-    capture, clock, diff, doctor, dump, export, info, order, overhead, pending, ranks, report, run,
-    timers, view,
+    capture, clock, diff, doctor, dump, export, info, metrics, order, overhead, pending, ranks,
+    report, run, timers, top, view,
 };
 use cuwake_settings::UnknownVariables;
 use os::child;
@@ -46,6 +46,10 @@ enum Command {
     Export(export::Arguments),
     /// Show the unfinished work in each stream of a job that hangs or has died
     Pending(pending::Arguments),
+    /// Watch a running job: each rank's steps, GPU use and state, its top kernels and lines, and a finding
+    Top(top::Arguments),
+    /// Print or serve the metrics of a running job for Prometheus
+    Metrics(metrics::Arguments),
     /// Show the process, the record counts and the warnings of each log
     Info(input::Arguments),
     /// Print every record as a line of JSON
@@ -84,6 +88,8 @@ fn main() -> ExitCode {
         Command::View(arguments) => view::run(arguments, &mut out),
         Command::Export(arguments) => export::run(arguments, &mut out),
         Command::Pending(arguments) => pending::run(&arguments, &mut out),
+        Command::Top(arguments) => top::run(&arguments, &mut out),
+        Command::Metrics(arguments) => metrics::run(&arguments, &mut out),
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Dump(arguments) => dump::run(&arguments, &mut out),
         Command::Clock(command) => clock::run(command, &mut out),

@@ -164,6 +164,11 @@ enum cuwake_status cuwake_options_add_text(struct cuwake_options *options, const
 // The first window of a process loads CUPTI, which waits for the work that is on the GPU then.
 enum cuwake_status cuwake_window_open(const char *label, const struct cuwake_options *options, uint32_t *window);
 
+// Records from now until the process ends, as `cuwake run --max-overhead` does. `max_overhead` is a
+// percentage such as "3%". `output` is as in cuwake_options_set_output, and may be NULL. Under
+// `cuwake run` or a preload it does nothing, because their settings apply.
+enum cuwake_status cuwake_record(const char *max_overhead, const char *output);
+
 // Returns at once, unless the window synchronises. Operations that are still running will reach the
 // log when they end.
 enum cuwake_status cuwake_window_close(uint32_t window);

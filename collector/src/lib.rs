@@ -33,7 +33,7 @@ mod api;
 
 pub use api::{
     Capture, Range, Statistic, Statistics, Summary, Timer, Value, Window, WindowBuilder, flush,
-    range, step,
+    range, record, step,
 };
 pub use cuwake_format::Level;
 pub use error::{Error, ErrorKind};

@@ -24,6 +24,7 @@
 mod codec;
 mod file;
 mod model;
+mod summary;
 
 pub use codec::block::{FILE_HEADER, FORMAT_VERSION};
 pub use file::encoder::{Chunk, Encoder};
@@ -42,6 +43,12 @@ pub mod internal {
     pub use crate::codec::packed::index::IndexEntry;
     pub use crate::codec::packed::{PackedRecords, Row, ShapeId};
     pub use crate::file::reader::Bookmark;
+    pub use crate::file::scanner::last_segment_start;
+    pub use crate::model::name::text;
+    pub use crate::model::{origin, pytorch};
+    pub use crate::summary::file::{SummaryFiles, compress_summaries, read_summaries};
+    pub use crate::summary::record::{DeviceSummary, MINUTE_NS, PeriodSummary, Total};
+    pub use crate::summary::summarizer::Summarizer;
 }
 
 /// The extension of a log's file name.

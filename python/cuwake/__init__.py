@@ -14,7 +14,7 @@ from ._report import Report, report
 from ._schedule import Schedule, schedule, step
 from ._tables import read
 from ._timers import Statistic, Statistics, Timer
-from ._windows import Summary, Window, flush, window
+from ._windows import Summary, Window, flush, record, window
 
 # Without `range`, so that a star import leaves the built-in one alone.
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Window",
     "flush",
     "read",
+    "record",
     "report",
     "schedule",
     "step",

@@ -74,6 +74,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "options_add_double": (_status, c_void_p, c_char_p, c_double),
     "options_add_bool": (_status, c_void_p, c_char_p, c_bool),
     "options_add_text": (_status, c_void_p, c_char_p, c_char_p),
+    "record": (_status, c_char_p, c_char_p),
     "window_open": (_status, c_char_p, c_void_p, POINTER(c_uint32)),
     "window_close": (_status, c_uint32),
     "window_summary": (_status, c_uint32, POINTER(RawSummary), c_size_t),

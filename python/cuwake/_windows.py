@@ -139,6 +139,17 @@ def window(
     return Window(Options(label, output, level, warmup, synchronize, all_values(values, more_values)))
 
 
+def record(max_overhead: str, *, output: str | os.PathLike[str] | None = None) -> None:
+    """Records from now until the process ends, as `cuwake run --max-overhead` does.
+
+    max_overhead: a percentage such as "3%".
+    output: as for `window()`.
+
+    Under `cuwake run` or a preload it does nothing, because their settings apply.
+    """
+    c.cuwake_record(encoded(max_overhead), None if output is None else os.fsencode(output))
+
+
 def flush(timeout: float = 10.0) -> None:
     """Waits until every record that CUPTI has released is on the disk. It does not wait for the GPU."""
     c.cuwake_flush(_milliseconds(_checked(timeout)))

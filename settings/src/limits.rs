@@ -1,7 +1,7 @@
 //! The settings that bound what a recording takes of the disk and of memory.
 
 use crate::parse::{Setting, SettingError, parse};
-use bytesize::{ByteSize, MB, MIB};
+use bytesize::{ByteSize, GB, MB, MIB};
 use std::ffi::{OsStr, OsString};
 
 pub const MAX_SIZE: Setting = Setting {
@@ -9,7 +9,8 @@ pub const MAX_SIZE: Setting = Setting {
     short: None,
     variable: "CUWAKE_MAX_SIZE",
     value_name: "SIZE",
-    help: "Keep only the newest part of each process's log, up to a size such as 500MB or 2GiB [default: all of it]",
+    help: "Limit each process's log to a size such as 500MB or 2GiB, or none. It keeps its start, its newest part and a \
+        summary of each minute [default: 10GB, or less if the disk has little room]",
 };
 
 pub const MAX_MEMORY: Setting = Setting {
@@ -20,13 +21,17 @@ pub const MAX_MEMORY: Setting = Setting {
     help: "The cap on the collector's memory in each process; beyond it, records are dropped and counted [default: 512MiB]",
 };
 
+const DEFAULT_SIZE: u64 = 10 * GB;
+const MIN_SIZE: u64 = MB;
+const UNLIMITED: &str = "none";
 const DEFAULT_MEMORY: u64 = 512 * MIB;
 /// The memory that is set aside for the encoder, the names and the windows' totals.
 const FIXED_MEMORY: usize = 36 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
-    pub log_bytes: Option<u64>,
+    /// `u64::MAX` stands for no limit.
+    log_bytes: Option<u64>,
     memory_bytes: Option<u64>,
 }
 
@@ -35,14 +40,28 @@ impl Limits {
         lookup: impl Fn(&Setting) -> Option<OsString>,
     ) -> Result<Self, SettingError> {
         Ok(Self {
-            log_bytes: parse(&MAX_SIZE, &lookup, |value| size_from(1, value))?,
+            log_bytes: parse(&MAX_SIZE, &lookup, |value| {
+                match value.to_string_lossy().trim().eq_ignore_ascii_case(UNLIMITED) {
+                    true => Ok(u64::MAX),
+                    false => size_from(MIN_SIZE / MB, value)
+                        .map_err(|it| format!("{UNLIMITED}, or {it}")),
+                }
+            })?,
             memory_bytes: parse(&MAX_MEMORY, &lookup, |value| size_from(64, value))?,
         })
     }
 
     pub(crate) fn in_force(&self) -> [(&'static Setting, Option<String>); 2] {
-        [(&MAX_SIZE, self.log_bytes), (&MAX_MEMORY, self.memory_bytes)]
-            .map(|(setting, bytes)| (setting, bytes.map(|bytes| format!("{bytes}B"))))
+        let size = |bytes| if bytes == u64::MAX { UNLIMITED.into() } else { format!("{bytes}B") };
+        [
+            (&MAX_SIZE, self.log_bytes.map(size)),
+            (&MAX_MEMORY, self.memory_bytes.map(|it| format!("{it}B"))),
+        ]
+    }
+
+    /// The limit on a log whose share of the disk is this large. A size that the user chose holds as it is.
+    pub fn log_bytes(&self, share_bytes: u64) -> u64 {
+        self.log_bytes.unwrap_or(share_bytes.clamp(MIN_SIZE, DEFAULT_SIZE))
     }
 
     /// The memory for compressed blocks that wait for the disk.

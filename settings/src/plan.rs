@@ -53,6 +53,15 @@ pub const COUNT: Setting = Setting {
     help: "Open at most N capture windows, with --capture or --every [default: no limit]",
 };
 
+pub const MAX_OVERHEAD: Setting = Setting {
+    flag: "max-overhead",
+    short: None,
+    variable: "CUWAKE_MAX_OVERHEAD",
+    value_name: "PERCENT",
+    help: "Slow the program by at most about this much, such as 3%, by recording random samples of the run if \
+        recording all of it costs more [default: record all of it]",
+};
+
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,6 +72,8 @@ pub enum Plan {
     ProfilerApi(Occurrences),
     Range(String, Occurrences),
     Manual,
+    /// As much of the run as adds this share to its time.
+    Budget(f64),
     /// The library is only linked, so only code opens windows.
     Code,
 }
@@ -106,10 +117,14 @@ impl Plan {
         let occurrences = Occurrences { skip: skip.unwrap_or(0), count };
         let capture = parse(&CAPTURE, &lookup, |value| trigger(value, occurrences))?;
 
+        let budget = parse(&MAX_OVERHEAD, &lookup, |value| parse_budget(&value.to_string_lossy()))?;
+
         let is_timed = delay.or(duration).or(every).is_some();
         let has_occurrences = matches!(capture, Some(Self::ProfilerApi(_) | Self::Range(..)));
         let conflict = if capture.is_some() && is_timed {
             "--capture cannot be combined with --delay, --duration or --every"
+        } else if budget.is_some() && (capture.is_some() || is_timed) {
+            "--max-overhead chooses when to record, so it cannot be combined with --capture, --delay, --duration or --every"
         } else if skip.is_some() && !has_occurrences {
             "--skip needs --capture cuda-profiler-api or --capture nvtx:NAME"
         } else if count.is_some() && !has_occurrences && every.is_none() {
@@ -118,7 +133,8 @@ impl Plan {
             "--every needs a --duration that is shorter"
         } else {
             let times = Times { delay: delay.unwrap_or_default(), duration, every, count };
-            return Ok(capture.or(is_timed.then_some(Self::Timed(times))).unwrap_or_default());
+            let timed = is_timed.then_some(Self::Timed(times));
+            return Ok(capture.or(timed).or(budget.map(Self::Budget)).unwrap_or_default());
         };
         Err(SettingError::Conflict(conflict))
     }
@@ -143,6 +159,7 @@ impl Plan {
             ],
             Self::ProfilerApi(occurrences) => counted("cuda-profiler-api".into(), occurrences),
             Self::Range(ref name, occurrences) => counted(format!("nvtx:{name}"), occurrences),
+            Self::Budget(share) => vec![(&MAX_OVERHEAD, Some(as_percentage(share)))],
             Self::Manual => counted("manual".into(), Occurrences::default()),
         }
     }
@@ -162,6 +179,28 @@ pub fn parse_length(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|length| !length.is_zero())
         .ok_or_else(|| "more than 0".into())
+}
+
+/// Returns a fraction. The error says what the text must be.
+pub fn parse_percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%');
+    match number.unwrap_or(text).trim().parse::<f64>() {
+        Ok(percent) if number.is_none() && percent > 0.0 && percent < 1.0 => {
+            Err("a percentage with its % sign, as this could also be a fraction".into())
+        }
+        Ok(percent) if (0.0..f64::INFINITY).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("a percentage, such as 3% or 0.5%".into()),
+    }
+}
+
+pub fn as_percentage(fraction: f64) -> String {
+    format!("{}%", (fraction * 1e8).round() / 1e6)
+}
+
+pub fn parse_budget(text: &str) -> Result<f64, String> {
+    Some(parse_percentage(text)?)
+        .filter(|share| (0.001..=1.0).contains(share))
+        .ok_or_else(|| "a percentage from 0.1% to 100%".into())
 }
 
 fn number_from(lowest: u64, value: &OsStr) -> Result<u64, String> {

@@ -93,13 +93,14 @@ pub const LOG: Setting = Setting {
     help: "The collector's diagnostics on stderr: off, error, warn, info, debug or trace [default: off]",
 };
 
-pub const SETTINGS: [&Setting; 18] = [
+pub const SETTINGS: [&Setting; 19] = [
     &OUTPUT,
     &LEVEL,
     &EVENT_TIMES,
     &GRAPHS,
     &NO_STACKS,
     &NO_TELEMETRY,
+    &MAX_OVERHEAD,
     &MAX_SIZE,
     &MAX_MEMORY,
     &DELAY,

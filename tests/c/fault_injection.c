@@ -1,4 +1,4 @@
-// Preloaded, it lets a test fill or stall the disk under the collector's writer, set the wall clock,
+// Preloaded, it lets a test fill, stall or shrink the disk under the collector's writer, set the wall clock,
 // refuse changes of page permissions (INJECT_NO_MPROTECT), fail the Nth new thread (INJECT_FAILING_THREAD),
 // and make the thread of a given name panic (INJECT_PANIC).
 #define _GNU_SOURCE
@@ -9,17 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { HEALTHY, NEARLY_FULL, FULL, STALLED };
 
-static atomic_int disk, clock_shift;
+static atomic_int disk, clock_shift, is_disk_small;
 
 void fill_disk(void) { disk = NEARLY_FULL; }
 void stall_disk(void) { disk = STALLED; }
 void heal_disk(void) { disk = HEALTHY; }
+void shrink_disk(void) { is_disk_small = 1; }
 void set_clock_back(void) { clock_shift -= 3600; }
 
 static int is_thread(const char *wanted) {
@@ -42,6 +44,13 @@ ssize_t write(int file, const void *bytes, size_t count) {
         if (atomic_compare_exchange_strong(&disk, &nearly_full, FULL)) count = (count + 1) / 2;
     }
     return syscall(SYS_write, file, bytes, count);
+}
+
+// A small disk has 4 MB free.
+int statvfs(const char *path, struct statvfs *status) {
+    int outcome = ((typeof(statvfs) *)dlsym(RTLD_NEXT, "statvfs"))(path, status);
+    if (is_disk_small) status->f_frsize = 1000, status->f_bavail = 4000;
+    return outcome;
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {

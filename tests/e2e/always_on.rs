@@ -11,7 +11,7 @@ fn bytes_in(scene: &Scene) -> u64 {
 }
 
 #[test]
-fn rotation_keeps_the_newest_within_the_limit_and_each_file_stands_alone() {
+fn rotation_keeps_the_start_and_the_newest_within_the_limit_and_each_file_stands_alone() {
     let [whole, rotated] = [(); 2].map(|()| Scene::of("torch-train"));
     whole.preloaded(&[]).env("STAND_IN_REPEAT", "4").succeeds();
     let mut run = rotated.cuwake(&["run", "-o", "logs", "--max-size", " 1 mb", "--"]);
@@ -24,13 +24,20 @@ fn rotation_keeps_the_newest_within_the_limit_and_each_file_stands_alone() {
         &info,
         &["starts_late", "continues", "ended_cleanly", "missing_blocks", "damaged_bytes"],
     );
-    assert_eq!(condition, json!([true, false, true, 0, 0]));
+    assert_eq!(condition, json!([false, false, true, 0, 0]));
     assert_eq!(
         (&info["last_ns"], &info["files"]),
         (&whole.info()["last_ns"], &json!(rotated.logs().len()))
     );
     let first_line = rotated.cuwake(&["report", "logs"]).succeeds().stdout;
-    assert_has(first_line.lines().next().unwrap(), "its earlier files were removed");
+    assert_has(first_line.lines().next().unwrap(), "is missing, because its files were removed");
+    let removed = &info["removed"][0];
+    let removed_ns = removed["end_ns"].as_u64().unwrap() - removed["start_ns"].as_u64().unwrap();
+    let [all, kept] = [&whole, &rotated].map(|it| it.json("report"));
+    let period_ns = |report: &Value| report["devices"][0]["period_ns"].as_u64().unwrap();
+    assert!(removed_ns > 5_000_000_000);
+    assert_eq!(period_ns(&kept), period_ns(&all) - removed_ns, "the removed time is not idle");
+    assert_eq!(kept["devices"][0]["complete"], true);
 
     let mut kernels = 0;
     for file in rotated.logs() {
@@ -39,7 +46,7 @@ fn rotation_keeps_the_newest_within_the_limit_and_each_file_stands_alone() {
         let log = &report["logs"][0];
         assert!(
             log["process"].is_object()
-                && log["devices"][0].is_object()
+                && (log["devices"][0].is_object() || log["starts_late"] == false)
                 && log["windows"][0].is_object()
         );
         assert_ne!(log["continues"], log["ended_cleanly"]);
@@ -58,10 +65,27 @@ fn a_stuck_kernel_outlives_the_file_that_it_was_first_seen_in() {
     let mut player = Served::start(command.env("CUWAKE_MAX_SIZE", "1M"));
     wait_until(|| scene.info_so_far()["provisional_records"] == 1);
     wait_until(|| {
-        player.does("marks=50000").is_empty() && scene.info_so_far()["starts_late"] == true
+        player.does("marks=50000").is_empty() && scene.info_so_far()["removed"].is_array()
     });
     player.kill(libc::SIGKILL);
+    assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, " ago by cuLaunchKernel");
+    fs::remove_file(scene.logs().iter().find(|it| !it.to_str().unwrap().contains(".part")).unwrap()).unwrap();
     assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, "stuck: launched at least");
+}
+
+#[test]
+fn by_default_a_log_takes_at_most_a_quarter_of_the_free_space() {
+    for (size, is_limited) in [("", true), (" None", false)] {
+        let scene = Scene::of("torch-train");
+        let mut command = scene.preloaded(&[]);
+        let inject = scene
+            .with_fault_injection(command.env("CUWAKE_MAX_SIZE", size).env("STAND_IN_REPEAT", "5"));
+        command.args([&inject("shrink_disk"), "cuda", "work"]).succeeds();
+        // A log of 4/3 MB is a quarter of itself and the 4 MB that are free.
+        assert_eq!(bytes_in(&scene) <= 1_333_333, is_limited, "{}", bytes_in(&scene));
+        assert_eq!(scene.logs().len() > 1, is_limited);
+        assert_eq!(scene.info()["starts_late"], false);
+    }
 }
 
 #[test]

@@ -141,6 +141,7 @@ impl Scene {
             .into_iter()
             .flatten()
             .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_none_or(|it| it != "zst"))
             .collect()
     }
 

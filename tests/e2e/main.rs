@@ -1,6 +1,7 @@
 //! The real collector and the real command, in real processes, on the stand-in driver and CUPTI.
 
 mod always_on;
+mod budget;
 mod buffer_boundaries;
 mod capture;
 mod clocks;
@@ -19,6 +20,8 @@ mod graphs;
 mod harness;
 mod isolation;
 mod linked;
+mod live;
+mod long_runs;
 mod messages;
 mod nvtx;
 mod other_profilers;

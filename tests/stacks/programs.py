@@ -64,6 +64,18 @@ def hang():
     cuda.cuEventSynchronize(event)  # hung
 
 
+def storm():
+    """It launches small kernels until the file `stop` exists, and then waits for one that never starts."""
+    while not os.path.exists("stop"):
+        for _ in range(10):
+            cuda.cuLaunchKernel(*arguments())
+        time.sleep(0.002)
+    cuda.stand_in_hold(stream)
+    cuda.cuLaunchKernel(*arguments())
+    cuda.cuEventRecord(event, stream)
+    cuda.cuEventSynchronize(event)  # stormed
+
+
 class OutlivesThreads:
     """Holds up the interpreter's shutdown, after it has freed the states of these threads, until they have ended.
 

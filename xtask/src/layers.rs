@@ -9,7 +9,7 @@ use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
 /// The top-level modules of each crate. Each may import only those before it.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("format", &["model", "codec", "file"]),
+    ("format", &["model", "codec", "file", "summary"]),
     ("settings", &["parse", "limits", "plan", "settings", "variables", "protocol"]),
     ("platform", &["os", "cuda"]),
     ("collector", &["error", "os", "cuda", "pipeline", "sources", "session", "api"]),

@@ -14,5 +14,6 @@ pub(crate) mod pending;
 pub(crate) mod ranks;
 pub(crate) mod report;
 pub mod rows;
+pub(crate) mod summaries;
 pub(crate) mod timeline;
 pub(crate) mod timers;

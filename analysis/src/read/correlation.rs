@@ -22,6 +22,13 @@ impl Unwrapper {
         *highest = unwrapped.max(*highest);
         unwrapped
     }
+
+    /// Any number of calls were made in removed files, so the ids after them are put above all earlier ones.
+    pub fn follow(&mut self, batch: &Batch) {
+        if batch.follows_removed_files {
+            self.highest = self.highest.map(|highest| highest.wrapping_add(1 << 33));
+        }
+    }
 }
 
 pub(super) fn nearest(Correlation(id): Correlation, to: u64) -> u64 {
@@ -40,6 +47,9 @@ impl Unwrappers {
 
     /// Returns an unwrapped id near all those of the batch. The batch does not have to be unpacked.
     pub fn near(&mut self, batch: &Batch) -> u64 {
+        if batch.follows_removed_files {
+            self.0.values_mut().for_each(|unwrapper| unwrapper.follow(batch));
+        }
         let first = batch.index.first().map(|entry| entry.correlations[0]);
         let first = first.or_else(|| batch.activities.iter().find_map(correlation_of));
         first.map_or(0, |id| self.0.entry(batch.window).or_default().unwrap(id))

@@ -15,6 +15,6 @@ pub enum Error {
 }
 
 /// Attaches the path to an error.
-pub(super) fn at<Cause: Into<ReadError>>(path: &Path) -> impl Fn(Cause) -> Error {
+pub(crate) fn at<Cause: Into<ReadError>>(path: &Path) -> impl Fn(Cause) -> Error {
     |cause| Error::Unreadable { path: path.into(), cause: cause.into() }
 }

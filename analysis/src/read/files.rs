@@ -7,36 +7,62 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) type Source = Box<dyn Read>;
 
 /// The files of one log, oldest first: one, unless it was rotated.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LogFiles(pub(super) Vec<PathBuf>);
+#[derive(Clone, Debug)]
+pub struct LogFiles {
+    paths: Vec<PathBuf>,
+    /// A temporary file that is read in their place.
+    content: Option<Arc<File>>,
+}
 
 impl LogFiles {
+    pub(super) fn new(paths: Vec<PathBuf>) -> Self {
+        Self { paths, content: None }
+    }
+
+    /// The same log under its own name, but with its records in another file.
+    pub fn with_content(&self, content: File) -> Self {
+        Self { content: Some(content.into()), ..self.clone() }
+    }
+
     pub fn all(&self) -> &[PathBuf] {
-        &self.0
+        &self.paths
+    }
+
+    /// Whether it is read from its own files.
+    pub(super) fn is_plain(&self) -> bool {
+        self.content.is_none() && self.can_reopen()
     }
 
     /// The newest file.
     pub fn path(&self) -> &Path {
-        &self.0[self.0.len() - 1]
+        &self.paths[self.paths.len() - 1]
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+        match &self.content {
+            Some(content) => content.metadata().map_or(0, |it| it.len()),
+            None => self.paths.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum(),
+        }
     }
 
     /// Whether it can be read more than once, unlike a pipe.
     pub fn can_reopen(&self) -> bool {
-        can_reopen(self.path())
+        self.content.is_some() || can_reopen(self.path())
     }
 
     /// All at once, as a process that is running removes its oldest.
     pub(super) fn open(&self) -> Result<Vec<Opened>, Error> {
+        if let Some(content) = &self.content {
+            return Ok(vec![Opened::Seekable(content.try_clone().map_err(at(self.path()))?)]);
+        }
         let mut opened = Vec::new();
         for path in self.all() {
             match Opened::new(path) {
@@ -84,9 +110,18 @@ impl Opened {
 
     pub fn into_source(self) -> Source {
         match self {
-            Self::Seekable(file) => Box::new(file),
+            Self::Seekable(file) => Box::new(ReadAt(file.into(), 0)),
             Self::Stream(source) => source,
         }
+    }
+}
+
+/// Reads a file from an offset of its own, so that several readers can share one handle.
+pub(super) struct ReadAt(pub Rc<File>, pub u64);
+
+impl Read for ReadAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
     }
 }
 

@@ -42,7 +42,7 @@ pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
     let mut logs = group_into_series(found);
     remove_copies(&mut logs);
     let logs = logs.into_iter().filter(|series| !series.is_empty());
-    (logs.map(|series| LogFiles(series.into_values().collect())).collect(), errors)
+    (logs.map(|series| LogFiles::new(series.into_values().collect())).collect(), errors)
 }
 
 fn search(folder: &Path, depth: usize, files: &mut Vec<PathBuf>, errors: &mut Vec<Error>) {

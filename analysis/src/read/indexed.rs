@@ -118,7 +118,9 @@ impl IndexedLog {
         {
             let mut detector = StepDetector::default();
             log.for_each_trace(Pass::default(), |trace| detector.add(&trace))?;
-            let steps = detector.finish(log.info().condition.ended_cleanly);
+            let mut steps = detector.finish(log.info().condition.ended_cleanly);
+            let unrecorded = log.info().spans_unrecorded();
+            steps.retain(|step| !unrecorded.overlaps(step.span));
             Arc::get_mut(&mut log.summary).expect("the pass has ended").steps = steps;
         }
         Ok(log)

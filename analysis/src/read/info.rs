@@ -60,6 +60,12 @@ pub struct Info {
     pub kernel_names_in_doubt_from_ns: Timestamp,
     #[serde(skip)]
     pub(crate) unloads: Unloads,
+    /// The periods whose files were removed from the middle of the log, each between the operations that are left.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<Span>,
+    /// When the latest operation ends, unless there has been none since files were removed.
+    #[serde(skip)]
+    pub(crate) last_operation_ns: Timestamp,
     pub losses: Vec<Loss>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped_stacks: Option<DroppedStacks>,
@@ -202,12 +208,18 @@ impl Info {
         dropped.chain(is_anywhere.then_some(Span::ALWAYS)).collect()
     }
 
-    /// When nothing was recorded, because another profiler was using CUPTI.
+    /// Whether the files of some part of the run are gone.
+    pub fn lacks_files(&self) -> bool {
+        self.condition.starts_late || !self.removed.is_empty()
+    }
+
+    /// When the log has nothing, because another profiler was using CUPTI or its files were removed.
     pub(crate) fn spans_unrecorded(&self) -> Spans {
         self.losses
             .iter()
             .filter(|loss| loss.cause == LossCause::OtherProfiler)
             .map(span_of_loss)
+            .chain(self.removed.iter().copied())
             .collect()
     }
 
@@ -280,7 +292,12 @@ impl Info {
     }
 
     pub(crate) fn add(&mut self, batch: &Batch) {
+        if batch.follows_removed_files {
+            let start_ns = self.last_operation_ns.take().or(self.last_ns).map_or(0, u64::from);
+            self.removed.push(Span::new(start_ns, start_ns));
+        }
         batch.metadata.iter().for_each(|metadata| self.add_metadata(metadata));
+        self.follow_operations(batch);
 
         let uncorrected = self.process.as_ref().filter(|it| !it.kernel_names_from_callbacks);
         let cupti_version = uncorrected.and_then(|process| process.cupti_version);
@@ -333,6 +350,22 @@ impl Info {
                 }
             }
         }
+    }
+
+    fn follow_operations(&mut self, batch: &Batch) {
+        let packed = batch.index.iter().filter(|it| it.device().is_some());
+        let others = batch.unindexed().iter().filter_map(Activity::operation);
+        let spans = others.filter_map(|it| Span::between(it.start_ns, it.end_ns));
+        let all = spans
+            .chain(packed.map(|it| Span::new(it.first_start_ns, it.last_end_ns)))
+            .reduce(Span::hull);
+        if let (Some(removed), None) = (self.removed.last_mut(), self.last_operation_ns) {
+            let restated_ns = self.last_ns.filter(|_| batch.restates || removed.length_ns() == 0).map(u64::from);
+            removed.end_ns =
+                all.map(|it| it.start_ns).or(restated_ns).unwrap_or(0).max(removed.end_ns);
+        }
+        self.last_operation_ns =
+            self.last_operation_ns.max(all.and_then(|it| it.end_ns.try_into().ok()));
     }
 
     fn reach(&mut self, time_ns: Timestamp) {

@@ -2,14 +2,14 @@
 
 use super::corrections::Corrections;
 use super::error::{Error, at};
-use super::files::{LogFiles, Opened, Source};
+use super::files::{LogFiles, Opened, ReadAt, Source};
 use super::info::Info;
 use super::selection::Selection;
-use super::sources::{ReadAt, Snapshot, Tee, concatenate};
+use super::sources::{Snapshot, Tee, concatenate};
 use cuwake_format::internal::{Bookmark, IndexEntry, PackedRecords};
 use cuwake_format::{Activity, Batch, Level, Metadata, ReadError, Reader};
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::rc::Rc;
 
 /// One block of a log.
@@ -170,12 +170,11 @@ fn open_with_corrections(files: &LogFiles) -> Result<(Vec<Opened>, Rc<Correction
         return Ok((opened, Corrections::new(reopen).into()));
     };
     let copy_all = || -> Result<(File, Rc<File>), ReadError> {
-        let mut copy = tempfile::tempfile()?;
+        let copy = tempfile::tempfile()?;
         let mut source = Tee { source: pipe.into_source(), copy: copy.try_clone()? };
         // The header is checked first, because input that is not a log may never end.
         Reader::new(&mut source)?;
         io::copy(&mut source, &mut io::sink())?;
-        copy.rewind()?;
         Ok((copy.try_clone()?, copy.into()))
     };
     let (copy, shared) = copy_all().map_err(at(files.path()))?;

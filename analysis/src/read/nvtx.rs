@@ -46,6 +46,9 @@ pub struct Range {
     pub window: Option<u32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub provisional: bool,
+    /// It ended in a file that was removed.
+    #[serde(skip)]
+    pub(crate) end_was_removed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -81,11 +84,11 @@ pub struct HostRange {
 
 impl HostRange {
     /// Gives a range that never closed its end. `info` must describe the whole log.
-    pub(super) fn ended(mut self, window: Option<u32>, info: &Info) -> Self {
-        let is_leaked_or_lost =
-            info.condition.ended_cleanly && (self.domain.is_some() || info.lacks_records());
+    pub(super) fn ended(mut self, range: &Range, info: &Info) -> Self {
+        let is_leaked_or_lost = range.end_was_removed
+            || info.condition.ended_cleanly && (self.domain.is_some() || info.lacks_records());
         if !self.is_closed && !is_leaked_or_lost {
-            let closed_ns = window.and_then(|index| info.window(index)?.window.end_ns);
+            let closed_ns = range.window.and_then(|index| info.window(index)?.window.end_ns);
             self.span =
                 Span::new(self.span.start_ns, closed_ns.or(info.last_ns).map_or(0, Into::into));
         }
@@ -162,6 +165,10 @@ pub struct RangeJoiner {
 impl RangeJoiner {
     /// Takes a batch and returns what the one before it completed.
     pub fn add(&mut self, batch: &Batch) -> Vec<Nvtx> {
+        if batch.follows_removed_files {
+            // Those that are still open are restated next.
+            self.partial.values_mut().for_each(|it| it.range.end_was_removed = true);
+        }
         if batch.activities.is_empty() && batch.index.is_empty() {
             return Vec::new();
         }
@@ -193,6 +200,7 @@ impl RangeJoiner {
         let Partial { range, is_mark } = self.entry(marker.id);
         *is_mark = marker.edge == Edge::INSTANT;
         range.provisional |= batch.provisional;
+        range.end_was_removed = false;
         range.window = range.window.filter(|_| marker.edge == Edge::END).or(batch.window);
         range.domain = range.domain.take().or_else(|| marker.domain.clone());
         if marker.edge != Edge::END {

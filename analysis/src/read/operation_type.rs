@@ -77,7 +77,7 @@ impl OperationType {
 }
 
 /// Whether a kernel exchanges data with other ranks, and so may spend its time waiting for them.
-fn communicates(readable_name: &str) -> bool {
+pub(crate) fn communicates(readable_name: &str) -> bool {
     const LIBRARIES: [&str; 5] =
         ["nccl", "nvshmem", "deep_ep::", "c10d::symmetric_memory::", "c10d::nvshmem_extension::"];
     /// vLLM's, which SGLang and others have copied into their own namespaces, and those that PyTorch keeps

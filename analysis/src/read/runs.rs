@@ -33,18 +33,17 @@ pub struct Run {
 
 /// The runs, oldest first. A log is in none if it is a pipe or does not name its process.
 pub fn find_runs(logs: &[LogFiles]) -> Vec<Run> {
-    let read = |is_enough: fn(&Info, u64) -> bool| {
-        let infos = logs.iter().map(|files| read_until(files, is_enough)).enumerate();
+    let read = |read_log: &dyn Fn(&LogFiles) -> Option<Info>| {
+        let infos = logs.iter().map(read_log).enumerate();
         let launches = launches(infos.filter_map(|(log, info)| Some((log, info?))).collect());
         join_launches(launches)
     };
     // Most folders hold one run, which the first block of each log is enough to show.
-    let mut runs = read(|info, _| info.process.is_some() && start_in_log(info).is_some());
+    let mut runs = read(&|files| {
+        read_until(files, |info, _| info.process.is_some() && start_in_log(info).is_some())
+    });
     if runs.len() > 1 {
-        // Without a run id, it matters when the process ended.
-        runs = read(|info, blocks| {
-            run_id(info).is_some() && (!info.communicators.is_empty() || blocks > SEARCHED_BLOCKS)
-        });
+        runs = read(&read_start_and_end);
     }
     runs.iter_mut().for_each(|run| run.logs.sort());
     runs.sort_by_key(|run| run.start_ns);
@@ -57,6 +56,18 @@ fn read_until(files: &LogFiles, is_enough: fn(&Info, u64) -> bool) -> Option<Inf
         .then(|| Log::open(files))?
         .and_then(|log| log.read_metadata_until(is_enough));
     info.ok().filter(|info| info.process.is_some())
+}
+
+/// Without a run id, it matters when the process ended.
+fn read_start_and_end(files: &LogFiles) -> Option<Info> {
+    let mut info = read_until(files, |info, blocks| {
+        !info.communicators.is_empty() || blocks > SEARCHED_BLOCKS
+    })?;
+    if run_id(&info).is_none() {
+        let end = files.newest_part().and_then(|it| Log::open(&it)?.read_metadata());
+        info.last_ns = info.last_ns.max(end.ok().and_then(|it| it.last_ns));
+    }
+    Some(info)
 }
 
 fn run_id(info: &Info) -> Option<&str> {

@@ -1,10 +1,9 @@
 //! The bytes of a log as one stream, and a snapshot of them that can be read again.
 
-use super::files::{Opened, Source};
+use super::files::{Opened, ReadAt, Source};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 /// Reads the sources one after another.
@@ -18,7 +17,8 @@ impl Read for Concatenated {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(source) = self.0.front_mut() {
             match source.read(buffer)? {
-                0 if !buffer.is_empty() => self.0.pop_front(),
+                // The last one stays, as it may grow.
+                0 if !buffer.is_empty() && self.0.len() > 1 => self.0.pop_front(),
                 count => return Ok(count),
             };
         }
@@ -42,15 +42,6 @@ impl Read for Tee {
     }
 }
 
-/// Reads a file from an offset of its own, so that several readers can share one handle.
-pub(super) struct ReadAt(pub Rc<File>, pub u64);
-
-impl Read for ReadAt {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
-    }
-}
-
 /// The files of a log with the lengths that they had when they were opened. Every pass sees the same bytes, even
 /// if the log has grown or rotated since.
 pub(super) struct Snapshot(Vec<(Rc<File>, u64)>);
@@ -61,8 +52,8 @@ impl Snapshot {
         let split = |opened| -> io::Result<((Rc<File>, u64), Source)> {
             Ok(match opened {
                 Opened::Seekable(file) => {
-                    let (length, first) = (file.metadata()?.len(), file.try_clone()?);
-                    ((file.into(), length), Box::new(first.take(length)))
+                    let (length, file) = (file.metadata()?.len(), Rc::new(file));
+                    ((Rc::clone(&file), length), Box::new(ReadAt(file, 0).take(length)))
                 }
                 Opened::Stream(source) => {
                     let copy = tempfile::tempfile()?;

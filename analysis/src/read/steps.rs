@@ -92,7 +92,7 @@ pub(crate) fn group_of(range: &HostRange) -> Option<Name> {
 
 /// Leaves out the counters and shapes that PyTorch puts in a range's name.
 pub(crate) fn group_name(name: &Name) -> Name {
-    if step_number(name).is_some() {
+    if name.profiler_step().is_some() {
         return PROFILER_STEP.into();
     }
     let (text, details) =
@@ -102,12 +102,7 @@ pub(crate) fn group_name(name: &Name) -> Name {
 }
 
 fn profiler_step(range: &HostRange) -> Option<u64> {
-    step_number(range.name.as_ref()?)
-}
-
-fn step_number(name: &Name) -> Option<u64> {
-    let after = name.as_bytes().strip_prefix(PROFILER_STEP.as_bytes())?;
-    str::from_utf8(after.strip_prefix(b"#")?).ok()?.parse().ok()
+    range.name.as_ref()?.profiler_step()
 }
 
 fn outermost<'a>(ranges: impl Iterator<Item = &'a HostRange>, source: StepSource) -> Vec<Step> {

@@ -131,8 +131,7 @@ impl LogSummary {
 pub(super) struct SummaryBuilder {
     summary: LogSummary,
     marks: Vec<steps::Mark>,
-    /// Each with its capture window.
-    step_ranges: Vec<(HostRange, Option<u32>)>,
+    step_ranges: Vec<NvtxEvent>,
     kinds: CallKinds,
     /// The calls that begin and end stream captures, each with its capture window. They are never packed.
     capture_calls: Vec<(Call, Option<u32>)>,
@@ -170,12 +169,12 @@ impl SummaryBuilder {
 
     pub fn add_nvtx(&mut self, nvtx: &NvtxEvent) {
         if !nvtx.is_mark && steps::may_be_step(&nvtx.host, self.summary.step_range.as_deref()) {
-            self.step_ranges.push((nvtx.host.clone(), nvtx.range.window));
+            self.step_ranges.push(nvtx.clone());
         }
     }
 
     pub fn finish(mut self, info: Info) -> LogSummary {
-        let ranges = self.step_ranges.into_iter().map(|(range, window)| range.ended(window, &info));
+        let ranges = self.step_ranges.into_iter().map(|it| it.host.ended(&it.range, &info));
         let mut ranges = Vec::from_iter(ranges);
         ranges.sort_by_key(HostRange::order);
         self.marks.sort_by_key(|(mark, _)| mark.step);

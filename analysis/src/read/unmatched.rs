@@ -41,6 +41,9 @@ impl<T> Default for CallMatcher<T> {
 impl<T> CallMatcher<T> {
     /// Takes a block's calls, and returns what was waiting for them.
     pub fn add_calls(&mut self, block: &Block) -> Vec<T> {
+        if block.batch.follows_removed_files {
+            self.windows.values_mut().for_each(|window| window.unwrapper.follow(block.batch));
+        }
         let InWindow { unwrapper, recent, expected, waiting } = Self::of(&mut self.windows, block);
         let mut matched = Vec::new();
         for activity in block.activities() {

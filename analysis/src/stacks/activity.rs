@@ -1,6 +1,6 @@
 //! Recognises what the host is doing by the files of its Python frames.
 
-use super::origin::text;
+use cuwake_format::internal::text;
 use cuwake_format::{Frame, FrameKind};
 use std::sync::Arc;
 

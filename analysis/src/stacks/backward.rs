@@ -6,7 +6,7 @@
 //! does not matter. Any other kernel belongs to the line that started the pass.
 
 use super::location::Location;
-use super::pytorch;
+use cuwake_format::internal::pytorch;
 use cuwake_format::{FrameKind, Stack, StackId};
 use foldhash::{HashMap, HashSet};
 use std::sync::Arc;

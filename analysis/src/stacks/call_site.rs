@@ -3,8 +3,8 @@
 use super::activity::{self, HostActivity};
 use super::backward::{Linker, Role};
 use super::location::Location;
-use super::origin::{self, is_users, text};
-use super::pytorch;
+use cuwake_format::internal::origin::{self, is_users};
+use cuwake_format::internal::{pytorch, text};
 use cuwake_format::{Frame, FrameKind, Stack};
 use foldhash::HashMap;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ impl CallSite {
             .rev()
             .find_map(|it| pytorch::operator(it))
             .map(|it| format!("aten::{it}"));
-        let location = index_of_location(frames).map(|index| Location {
+        let location = origin::index_of_location(frames).map(|index| Location {
             inferred: index < inferred_frames,
             ..Location::of_frame(&frames[index])
         });
@@ -106,18 +106,6 @@ impl CallSite {
         });
         shown.collect()
     }
-}
-
-fn index_of_location(frames: &[Arc<Frame>]) -> Option<usize> {
-    let stub = frames.iter().position(|it| origin::is_device_stub(&text(&it.function)));
-    let frames = &frames[..stub.map_or(frames.len(), |stub| stub.saturating_sub(1))];
-    let is_python = |frame: &Frame| frame.kind == FrameKind::PYTHON;
-    let innermost = |accepts: &dyn Fn(&Frame) -> bool| frames.iter().rposition(|it| accepts(it));
-    innermost(&|it| (it.file.is_some() || is_python(it)) && is_users(it))
-        .or_else(|| innermost(&is_python))
-        .or_else(|| innermost(&is_users))
-        .or_else(|| innermost(&|it| pytorch::backward_node(it).is_some()))
-        .or_else(|| innermost(&|it| it.kind == FrameKind::NATIVE && !origin::is_of_cuda(it)))
 }
 
 /// Numbers the call sites of one log.

@@ -1,7 +1,7 @@
 //! A place in the program's code.
 
-use super::origin::{file_name, text};
 use crate::names;
+use cuwake_format::internal::{origin::file_name, text};
 use cuwake_format::{Frame, FrameKind};
 use serde::Serialize;
 use std::fmt;

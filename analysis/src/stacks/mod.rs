@@ -4,8 +4,6 @@ mod activity;
 mod backward;
 mod call_site;
 mod location;
-mod origin;
-mod pytorch;
 
 pub use activity::HostActivity;
 pub use call_site::CallSite;

@@ -261,7 +261,7 @@ impl Program {
         self.write([self.records.iter().rev()])
     }
 
-    fn write<'a>(
+    pub fn write<'a>(
         &self,
         blocks: impl IntoIterator<Item = impl Iterator<Item = &'a Activity>>,
     ) -> (NamedTempFile, LogFiles) {

@@ -1,17 +1,18 @@
 //! `cuwake report`.
 
-use crate::input::filters::FilterFlags;
+use crate::input::filters::{FilterFlags, origin_of};
 use crate::input::runs::Chosen;
-use crate::input::{self, TopFlag};
+use crate::input::{self, TopFlag, minutes};
 use crate::render::document::Document;
-use crate::render::page;
 use crate::render::report::Answers;
 use crate::render::spool::Spool;
 use crate::render::style::{MANY_ROWS, Style};
 use crate::render::text;
-use anyhow::{Context, Result, ensure};
-use cuwake_analysis::{Pending, ReportBuilder, find_logs, for_each_launch};
+use crate::render::{history, page};
+use anyhow::{Context, Result, anyhow, ensure};
+use cuwake_analysis::{LogFiles, NoMatch, Pending, ReportBuilder, find_logs, for_each_launch};
 use cuwake_format::EXTENSION;
+use serde_json::json;
 use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -28,6 +29,9 @@ pub struct Arguments {
     /// Also list each launch, with its time in the call, in the queue and on the device
     #[arg(long)]
     launches: bool,
+    /// Only show how the run changed over time, from the summary of each minute. It is quick however long the run is
+    #[arg(long, conflicts_with_all = ["html", "launches"])]
+    history: bool,
     /// The Python module sets this when a process asks about its own log.
     #[arg(long, hide = true)]
     own_log: bool,
@@ -41,6 +45,8 @@ pub struct Arguments {
 
 /// How many rows the tables of the HTML page show, unless `--top` is given.
 const PAGE_ROWS: usize = 500;
+/// A shorter run cannot show a slowdown.
+const HISTORY_FROM_NS: u64 = 10 * 60 * 1_000_000_000;
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let Arguments { input: input::Arguments { windows, format, .. }, html, top, filters, .. } =
@@ -55,6 +61,14 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     }
     let Chosen { paths: logs, warning, .. } = &arguments.input.choose_run()?;
     let (selection, files) = (windows.selection(), find_logs(logs).0);
+    let is_whole = !filters.filter().narrows() && selection.windows.is_empty();
+    if arguments.history {
+        ensure!(
+            is_whole,
+            "--history takes only the filters --rank, --from and --to, as the summaries have no more detail"
+        );
+        return write_history(arguments, logs, warning.clone(), out);
+    }
     let mut builder = ReportBuilder::default();
     if html.is_some() {
         builder = builder.with_timeline(page::slices_for_each_of(files.len()));
@@ -67,7 +81,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     }
     let mut launches = arguments.launches.then(Vec::new);
     let mut all_launches = (arguments.launches && format.json).then(Spool::default);
-    let (status, origin) = filters.read_for_report(logs, &selection, |log, filter, check| {
+    let outcome = filters.read_for_report(logs, &selection, |log, filter, check| {
         builder.add(log, filter, check)?;
         let Some(first) = &mut launches else { return Ok(()) };
         Ok(for_each_launch(log, filter, |launch| {
@@ -79,14 +93,33 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
             }
             ControlFlow::Continue(())
         })?)
-    })?;
+    });
+    let has_summaries = files.iter().any(|it| !it.summaries().is_empty());
+    let (status, origin) =
+        outcome.map_err(|error| match error.is::<NoMatch>() && has_summaries && is_whole {
+            true => anyhow!(
+                "{error}. If the detail of that time was removed, --history shows its summary"
+            ),
+            false => error,
+        })?;
     let report = builder.finish();
     let has_logs = !report.logs.is_empty();
     let has_fault = |path| report.logs.iter().any(|log| log.fault.is_some() && log.path == path);
     let again = files.iter().filter(|files| has_fault(files.path())).filter_map(input::reopen);
     let faulted = again.map(Pending::of).collect::<Result<_, _>>()?;
     let style = Style::new(top.rows(), arguments.names.full_names, origin, &report.logs);
-    let answers = Answers { report, selection, is_filtered: filters.narrows(), faulted, launches };
+    let is_long =
+        has_summaries || report.logs.iter().any(|it| it.recorded().length_ns() >= HISTORY_FROM_NS);
+    let wants_history = is_long && is_whole && !filters.narrows() && status == ExitCode::SUCCESS;
+    let history = (wants_history && files.iter().all(LogFiles::can_reopen))
+        .then(|| minutes::history(logs, &filters.ranks, None));
+    // A summary that cannot be read must not cost the report.
+    let history = history
+        .and_then(|it| it.map_err(text::print_message).ok())
+        .map(|it| it.1)
+        .filter(|it| it.periods.len() > 1);
+    let answers =
+        Answers { report, selection, is_filtered: filters.narrows(), faulted, history, launches };
 
     if let Some(path) = html.as_ref().filter(|_| has_logs) {
         let mut style = style.clone();
@@ -107,6 +140,35 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
                 .collect(),
         );
         whole.write(out, style.full_names)?;
+    }
+    Ok(status)
+}
+
+fn write_history(
+    arguments: &Arguments,
+    logs: &[PathBuf],
+    warning: Option<String>,
+    out: &mut impl Write,
+) -> Result<ExitCode> {
+    let (filters, origin) = (&arguments.filters, origin_of(logs).unwrap_or_default());
+    let (status, history) = minutes::history(logs, &filters.ranks, filters.time.span(origin)?)?;
+    if history.periods.is_empty() {
+        ensure!(
+            status != ExitCode::SUCCESS,
+            "no recorded minute lies in the time that was asked for"
+        );
+    } else if arguments.input.format.json {
+        text::write_json(
+            out,
+            &json!({"warnings": warning.as_slice(), "origin_ns": origin.0, "history": history}),
+        )?;
+    } else {
+        let (mut document, style) = (
+            Document::default(),
+            Style::new(arguments.top.rows(), arguments.names.full_names, origin, &[]),
+        );
+        history::add(&mut document, &history, &style);
+        document.write(out, style.full_names)?;
     }
     Ok(status)
 }

@@ -24,7 +24,7 @@ pub struct RankFlag {
     rank: Vec<RangeInclusive<u32>>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct TimeFlags {
     /// Only from this time on: either a time since the recording began, such as 1.5s, or a date
     /// such as 2026-01-31T09:30:00Z
@@ -238,13 +238,25 @@ impl<'a> RankCheck<'a> {
 }
 
 impl TimeFlags {
+    /// Parses `FROM..TO`, of which either may be left out.
+    pub fn parse(typed: &str) -> Result<Self, String> {
+        let (from, to) =
+            typed.split_once("..").ok_or("it must be two periods, such as 1h..2h,50h..51h")?;
+        let [from, to] =
+            [from, to].map(|it| Some(it).filter(|it| !it.trim().is_empty()).map(time).transpose());
+        Ok(Self { from: from?, to: to? })
+    }
+
     pub fn span(&self, origin: Origin) -> Result<Option<Span>> {
         let absolute = |time| match time {
             Time::SinceStart(time_ns) => origin.0.saturating_add(time_ns),
             Time::Absolute(time_ns) => time_ns,
         };
         let span = Span::new(self.from.map_or(0, absolute), self.to.map_or(u64::MAX, absolute));
-        ensure!(span.length_ns() > 0, "--from must be earlier than --to");
+        ensure!(
+            span.length_ns() > 0,
+            "a period must begin before it ends, so --from must be earlier than --to"
+        );
         Ok(self.from.or(self.to).map(|_| span))
     }
 }
@@ -288,8 +300,18 @@ impl FilterFlags {
         selection: &Selection,
         take: impl FnMut(&IndexedLog, &Filter, &mut FilterCheck) -> Result<()>,
     ) -> Result<(ExitCode, Origin)> {
+        self.read_period_for_report(paths, selection, &self.time, take)
+    }
+
+    pub fn read_period_for_report(
+        &self,
+        paths: &[PathBuf],
+        selection: &Selection,
+        time: &TimeFlags,
+        take: impl FnMut(&IndexedLog, &Filter, &mut FilterCheck) -> Result<()>,
+    ) -> Result<(ExitCode, Origin)> {
         let reading = self.reading(selection, 2 + u64::from(self.filter().narrows()));
-        reading.each_filtered(paths, &self.time, self.filter(), take)
+        reading.each_filtered(paths, time, self.filter(), take)
     }
 
     pub fn narrows(&self) -> bool {

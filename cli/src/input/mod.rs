@@ -3,7 +3,9 @@
 
 mod display;
 pub mod filters;
+pub mod job;
 mod logs;
+pub mod minutes;
 mod parse;
 pub mod runs;
 pub mod settings;

@@ -13,7 +13,7 @@ pub struct RunFlag {
     /// Which run to read if there are several: a number from `cuwake info`, or all [default: each
     /// folder's newest]
     #[arg(long, value_name = "RUN", value_parser = Choice::parse)]
-    run: Option<Choice>,
+    pub run: Option<Choice>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ pub struct Chosen {
     /// What to read in place of the paths that were given.
     pub paths: Vec<PathBuf>,
     pub runs: Vec<RunRow>,
-    /// The warning that there are other runs. It has already been printed on stderr.
+    /// The warning that there are other runs. [`choose`] prints it on stderr.
     pub warning: Option<String>,
 }
 
@@ -58,6 +58,11 @@ impl RunFlag {
 }
 
 pub fn choose(paths: &[PathBuf], choice: Option<Choice>) -> Result<Chosen> {
+    choose_silently(paths, choice)
+        .inspect(|chosen| chosen.warning.iter().for_each(text::print_message))
+}
+
+pub fn choose_silently(paths: &[PathBuf], choice: Option<Choice>) -> Result<Chosen> {
     let (logs, errors) = find_logs(paths);
     let runs = find_runs(&logs);
     let folders = Vec::from_iter(paths.iter().filter(|path| path.is_dir()));
@@ -107,7 +112,7 @@ pub fn choose(paths: &[PathBuf], choice: Option<Choice>) -> Result<Chosen> {
         Error::Unreadable { path, .. } | Error::NoLogs { path, .. } => Some(path),
         _ => None,
     });
-    let warning = choice.is_none().then(|| other_runs(&rows)).inspect(|it| text::print_message(it));
+    let warning = choice.is_none().then(|| other_runs(&rows));
     Ok(Chosen { paths: files.chain(failed).collect(), runs: rows, warning })
 }
 

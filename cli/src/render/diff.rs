@@ -77,7 +77,7 @@ fn summary(diff: &Diff, gate: Option<(f64, &[&Change])>) -> String {
     let counts = Vec::from_iter(counts.map(|it| format!("{} {it}", count(it)))).join(", ");
     let counts = format!("B compared with A: {counts}.");
     match gate.map(|(limit, regressions)| {
-        (format!("{}%", (limit * 1e8).round() / 1e6), regressions.len() as u64)
+        (cuwake_settings::as_percentage(limit), regressions.len() as u64)
     }) {
         None => counts,
         Some((limit, 0)) => {

@@ -108,6 +108,16 @@ impl Document {
     }
 
     pub fn write(&self, out: &mut impl Write, whole_labels: bool) -> io::Result<()> {
+        self.write_within(out, whole_labels, TEXT_WIDTH)
+    }
+
+    /// Wraps the explanations at this width.
+    pub fn write_within(
+        &self,
+        out: &mut impl Write,
+        whole_labels: bool,
+        width: usize,
+    ) -> io::Result<()> {
         for (place, block) in self.0.iter().enumerate() {
             match block {
                 Block::Line(line) => writeln!(out, "{}", text::escaped(line))?,
@@ -121,7 +131,7 @@ impl Document {
                 }
                 Block::Point(point) => writeln!(out, " {}", text::escaped(point))?,
                 Block::Detail(detail) => {
-                    let indented = textwrap::Options::new(TEXT_WIDTH)
+                    let indented = textwrap::Options::new(width)
                         .initial_indent("    ")
                         .subsequent_indent("    ");
                     let whole_words = indented

@@ -2,7 +2,7 @@
 
 use crate::render::{text, warnings, windows};
 use cuwake_analysis::{Info, Selection};
-use cuwake_format::{ClockSample, Process};
+use cuwake_format::{ClockSample, Process, Trigger};
 
 pub fn describe(info: &Info, selection: &Selection) -> String {
     let mut rows: Vec<_> =
@@ -30,7 +30,10 @@ pub fn describe(info: &Info, selection: &Selection) -> String {
             ),
         )
     }));
-    rows.extend(info.windows.iter().map(|window| ("window", windows::describe(window))));
+    let (by_budget, others): (Vec<_>, Vec<_>) =
+        info.windows.iter().partition(|it| it.window.trigger == Trigger::Budget);
+    rows.extend(others.into_iter().map(|window| ("window", windows::describe(window))));
+    rows.extend(windows::describe_samples(&by_budget).map(|samples| ("window", samples)));
     rows.extend(
         windows::warmup_left_out(selection, std::slice::from_ref(info))
             .map(|note| ("window", note)),

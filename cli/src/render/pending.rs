@@ -142,6 +142,18 @@ fn write_log(
         suspects.write(out, full_names)?;
     }
 
+    // It is the only witness of work that was launched outside a capture window.
+    for sample in log.telemetry.iter().filter(|_| !blind_spots(log).is_empty()) {
+        if let Some((percent, age_ns)) =
+            sample.utilization_percent.zip(info.time_since(sample.time_ns))
+        {
+            let (device, age) = (sample.device, text::age(age_ns));
+            writeln!(
+                out,
+                "  device {device} was running a kernel for {percent}% of the time, as NVML saw it {age} ago"
+            )?;
+        }
+    }
     let busy = streams.iter().take_while(|stream| stream.oldest_unfinished.is_some()).count();
     let (shown, rest) = streams.split_at(streams.len().min(busy + SHOWN));
     shown.iter().try_for_each(|stream| write_stream(out, stream, full_names))?;

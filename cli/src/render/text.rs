@@ -122,7 +122,11 @@ pub fn seconds(nanoseconds: i128) -> String {
 }
 
 pub fn share(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+    percent(part as f64 / whole.max(1) as f64)
+}
+
+pub fn percent(fraction: f64) -> String {
+    format!("{:.1}%", 100.0 * fraction)
 }
 
 pub fn sum(values: impl IntoIterator<Item = u64>) -> u64 {

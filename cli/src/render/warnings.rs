@@ -158,6 +158,13 @@ fn losses(info: &Info) -> Vec<String> {
             timestamp(info.first_heartbeat_ns)
         ));
     }
+    warnings.extend(info.removed.iter().map(|span| {
+        let [from, to] = [span.start_ns, span.end_ns].map(|it| timestamp(it.try_into().ok()));
+        format!(
+            "the detail from {from} to {to} is missing, because its files were removed (as --max-size does) or \
+             were not given; `cuwake report --history` covers that time"
+        )
+    }));
     warnings
 }
 

@@ -15,6 +15,21 @@ pub fn warmup_left_out(selection: &Selection, logs: &[Info]) -> Option<String> {
     (count > 0).then(|| format!("{windows} left out (use --warmup to include warm-up windows)"))
 }
 
+/// An overhead budget opens thousands of windows a day, so they get one line together.
+pub fn describe_samples(windows: &[&WindowInfo]) -> Option<String> {
+    let (first, last) = (&windows.first()?.window, &windows.last()?.window);
+    Some(format!(
+        "{} to {}: {} in {}, from {}, trigger {}, level {}",
+        first.index,
+        last.index,
+        text::counted(text::sum(windows.iter().map(|it| it.operations)), "operation", "operations"),
+        text::counted(windows.len() as u64, "window", "windows"),
+        text::timestamp(first.start_ns),
+        first.trigger,
+        first.level
+    ))
+}
+
 pub fn describe(WindowInfo { window, operations, .. }: &WindowInfo) -> String {
     let length = match window.end_ns {
         Some(_) => format!("for {}", text::duration(duration_ns(window.start_ns, window.end_ns))),

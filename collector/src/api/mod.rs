@@ -6,10 +6,12 @@ mod flush;
 mod injection;
 mod primary;
 mod ranges;
+mod record;
 mod timers;
 mod window;
 
 pub use flush::flush;
 pub use ranges::{Range, range, step};
+pub use record::record;
 pub use timers::{Statistic, Statistics, Timer};
 pub use window::{Capture, Summary, Value, Window, WindowBuilder};

@@ -6,6 +6,7 @@ use super::timers;
 use crate::error::{ErrorKind, Result, invalid};
 use cuwake_format::Level;
 use cuwake_settings::protocol::capture::{Counts, WindowStatus, WindowTotals};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -82,15 +83,18 @@ impl WindowBuilder {
                 "a window's label and values take {bytes} bytes, and the limit is {MAX_DESCRIPTION_BYTES}"
             )));
         }
-        let absolute = |folder| {
-            cuwake_settings::absolute(folder)
-                .map_err(|expected| invalid(format_args!("the output must be {expected}")))
-        };
-        let output = output.as_deref().map(absolute).transpose()?.map(Into::into);
+        let output = absolute_output(output.as_deref())?;
         let index =
             primary::get().request(&Request::Open(WindowOptions { output, ..self.0.clone() }))?;
         Ok(Window(Capture { index }))
     }
+}
+
+pub(super) fn absolute_output(folder: Option<&OsStr>) -> Result<Option<OsString>> {
+    let folder = folder.map(cuwake_settings::absolute).transpose();
+    Ok(folder
+        .map_err(|expected| invalid(format_args!("the output must be {expected}")))?
+        .map(Into::into))
 }
 
 /// An open window: what any thread launches now is recorded. Dropping it closes it.

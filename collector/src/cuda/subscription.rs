@@ -46,6 +46,13 @@ impl Registration {
         self.1.set(domain, id, true);
         self.0.update(domain, id)
     }
+
+    /// A thread that is inside the call just then gets no callback at its exit.
+    pub fn disable(&self, domain: CUpti_CallbackDomain, id: u32) {
+        if self.1.set(domain, id, false) {
+            _ = self.0.update(domain, id);
+        }
+    }
 }
 
 impl Subscription {

@@ -260,7 +260,8 @@ impl Drain {
             let age = scan.unread_since_ns.map(clock::elapsed_since);
             let age = age.filter(|&age| age > 2 * FLUSH_PERIOD);
             let held_since_ns = age.and_then(|age| clock::before(now, age));
-            self.heartbeat(Heartbeat { time_ns: now, held_since_ns, backlogs: scan.finish() })?;
+            let (backlogs, lost_records) = (scan.finish(), self.log.lost_records);
+            self.heartbeat(Heartbeat { time_ns: now, held_since_ns, lost_records, backlogs })?;
         }
         closed.retain(|&window| !pool.has_records_of(window));
 

@@ -9,7 +9,7 @@ use crate::os::thread::lock_with_timeout;
 use crate::os::worker::Worker;
 use crate::os::{leak, stderr};
 use crossbeam_channel::Sender;
-use cuwake_format::{Activity, Metadata, Timestamp, Warning, Window};
+use cuwake_format::{Activity, Level, Metadata, Timestamp, Warning, Window};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
@@ -65,6 +65,7 @@ pub struct Pipeline {
     /// The process in which the recording has started, or 0.
     recording_pid: AtomicU32,
     owns_cupti: AtomicBool,
+    has_budget: AtomicBool,
     is_exiting: AtomicBool,
 }
 
@@ -81,6 +82,7 @@ impl Default for Pipeline {
             warnings: Mutex::default(),
             recording_pid: 0.into(),
             owns_cupti: false.into(),
+            has_budget: false.into(),
             is_exiting: false.into(),
         }
     }
@@ -134,6 +136,20 @@ impl Pipeline {
         self.owns_cupti.load(SeqCst)
     }
 
+    /// Whether recording is kept within an overhead budget. What costs next to nothing then goes on between capture
+    /// windows, so that a hang can be described at any time.
+    pub fn has_overhead_budget(&self) -> bool {
+        self.has_budget.load(SeqCst)
+    }
+
+    /// The window for the records of such a source, or `None` if it should not record now.
+    pub fn window_for_monitoring(&self, level: Level) -> Option<Option<u32>> {
+        match self.window.get() {
+            Some(window) => (window.level >= level).then_some(Some(window.index)),
+            None => self.has_overhead_budget().then_some(None),
+        }
+    }
+
     pub fn is_exiting(&self) -> bool {
         self.is_exiting.load(SeqCst)
     }
@@ -157,6 +173,11 @@ impl Pipeline {
 
     pub fn set_recording(&self) {
         self.recording_pid.store(process::id(), SeqCst);
+    }
+
+    /// Returns whether this is the first call.
+    pub fn set_overhead_budget(&self) -> bool {
+        !self.has_budget.swap(true, SeqCst)
     }
 
     pub fn set_owns_cupti(&self, owns_cupti: bool) {

@@ -1,9 +1,11 @@
 //! The log as the drain thread sees it: an encoder, the channel to the writer, and the counts of records and losses.
 
+use super::load::LoadMeter;
 use super::totals::Totals;
 use super::writer::{Job, WriterHandle};
 use crate::cuda::clock;
 use crate::os::stderr::PrintOnce;
+use crate::os::thread::lock;
 use cuwake_format::internal::{Row, ShapeId};
 use cuwake_format::{Activity, Encoder, Loss, LossCause, Metadata, Status, Timestamp};
 use cuwake_settings::protocol::capture::Counts;
@@ -24,6 +26,10 @@ pub struct Log {
     /// They are kept until the writer has accepted a chunk that holds them.
     losses: BTreeMap<LossCause, Loss>,
     loss_warning: PrintOnce,
+    /// As in a heartbeat.
+    pub lost_records: u64,
+    /// Present while there is an overhead budget.
+    load: Option<Box<LoadMeter>>,
     /// The times of the last two flushes. A loss that is noticed now began after the first of them.
     times: [Timestamp; 2],
     /// A file ends once it has this size.
@@ -34,16 +40,18 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(writer: WriterHandle, totals: &'static Totals, max_bytes: Option<u64>) -> Self {
+    pub fn new(writer: WriterHandle, totals: &'static Totals) -> Self {
         Self {
             encoder: Encoder::new(),
+            part_bytes: writer.disk.max_bytes() / PARTS,
             writer,
             totals,
             counting: Default::default(),
             losses: BTreeMap::new(),
             loss_warning: PrintOnce::default(),
             times: [None; 2],
-            part_bytes: max_bytes.map_or(u64::MAX, |max| max / PARTS),
+            lost_records: 0,
+            load: None,
             bytes_in_file: 0,
             pending_bytes: 0,
         }
@@ -62,6 +70,10 @@ impl Log {
         }
         if !matches!(status, Status::Provisional(_)) {
             self.counting.1.add(record);
+            self.load
+                .iter_mut()
+                .zip(Row::of(record, 0))
+                .for_each(|(load, row)| load.add(record, &row));
         }
         let shape = self.encoder.push_for_shape(record, status)?;
         self.pending_bytes += record.footprint() as u64;
@@ -78,7 +90,11 @@ impl Log {
             && self.pending_bytes / 4 <= self.part_bytes
             && self.encoder.push_row(shape, row);
         if is_taken {
-            self.counting.1.add(self.encoder.shape(shape));
+            let record = self.encoder.shape(shape);
+            self.counting.1.add(record);
+            if let Some(load) = &mut self.load {
+                load.add(record, &row);
+            }
         }
         self.pending_bytes += size_of::<Activity>() as u64;
         is_taken
@@ -110,6 +126,7 @@ impl Log {
             self.loss_warning
                 .print("some records are being lost; `cuwake info` says how many and why");
             self.totals.add_loss(records);
+            self.lost_records += records.unwrap_or(1);
             let new = Loss { cause, records: Some(0), start_ns: self.times[0], end_ns: None };
             let loss = self.losses.entry(cause).or_insert(new);
             loss.records = loss.records.zip(records).map(|(before, more)| before + more);
@@ -142,7 +159,10 @@ impl Log {
     /// Losses travel with the data, so the first chunk that gets through reports those that did not.
     pub fn write_out(&mut self) -> io::Result<()> {
         self.update_totals();
-        self.pending_bytes = 0;
+        if let Some(load) = &mut *lock(&self.totals.load) {
+            *load += self.load.get_or_insert_default().take();
+        }
+        (self.pending_bytes, self.part_bytes) = (0, self.writer.disk.max_bytes() / PARTS);
         if self.writer.disk.take_has_lost_file() {
             self.start_next_file()?;
             self.add_loss(LossCause::DiskFailed, None);
@@ -198,7 +218,7 @@ mod tests {
             writer::spawn(folder.path().into(), &Default::default(), Default::default(), true)
                 .unwrap();
         let path = handle.disk.path().unwrap();
-        let mut log = Log::new(handle, leak(Totals::default()), None);
+        let mut log = Log::new(handle, leak(Totals::default()));
         record(&mut log);
         log.finish().unwrap();
         writer.wait(Duration::MAX);

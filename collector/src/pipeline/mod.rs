@@ -14,6 +14,7 @@ mod decode;
 pub mod drain;
 mod handover;
 mod input;
+mod load;
 pub mod log;
 mod queue;
 mod totals;
@@ -22,6 +23,7 @@ pub mod writer;
 
 pub use buffers::FLUSH_PERIOD;
 pub use input::{Command, Flushed, Pipeline};
+pub use load::Load;
 pub use window::OpenWindow;
 
 // `handover` gets its atomics from here, so that `tests/loom` can compile it with loom's.

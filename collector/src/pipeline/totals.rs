@@ -1,5 +1,6 @@
 //! What each capture window has put into the log, for the APIs and `cuwake capture` to read or wait for.
 
+use super::load::Load;
 use crate::error::{ErrorKind, Result};
 use crate::os::thread::lock;
 use cuwake_settings::protocol::capture::{Counts, WindowTotals};
@@ -23,6 +24,8 @@ struct State {
 pub struct Totals {
     state: Mutex<State>,
     completed: Condvar,
+    /// What has been recorded since it was last taken. It is measured only once this has been set.
+    pub load: Mutex<Option<Load>>,
 }
 
 impl Totals {

@@ -6,7 +6,7 @@
 use super::flush::Flusher;
 use super::recording::{FORKED, Recording};
 use super::state::{CuptiState, Session};
-use super::triggers::CaptureSocket;
+use super::triggers::{CaptureSocket, budget};
 use super::windows::Windows;
 use super::{exit, exit_hooks, process};
 use crate::cuda::calls::Calls;
@@ -20,7 +20,7 @@ use crate::pipeline::{Command, Flushed, drain, writer};
 use crate::sources::activity::{ActivityKinds, NVTX_LEVEL};
 use crate::sources::other_profilers::OtherProfiler;
 use crate::sources::{self, Context, Source, Start};
-use cuwake_format::{Metadata, Warning};
+use cuwake_format::{Metadata, Trigger, Warning};
 use cuwake_platform::cuda::driver::Driver;
 use cuwake_platform::cuda::injection;
 use cuwake_platform::cuda::loaded::LoadedFiles;
@@ -80,11 +80,17 @@ impl Session {
         let settings = self.is_launched().then(Settings::from_environment);
         let Some(Ok(settings)) = settings else { return false };
         match &settings.plan {
-            Plan::WholeRun => self.pipeline.window.expect_first(settings.level),
+            Plan::WholeRun | Plan::Budget(_) => self.pipeline.window.expect_first(settings.level),
             Plan::Range(name, occurrences) => self.triggers.watch_range(name, *occurrences),
             _ => {}
         }
         true
+    }
+
+    /// Records the rest of the run within an overhead budget, unless the settings of a launcher decide that.
+    pub fn record_within(&'static self, budget: f64, folder: Option<&Path>) -> Result<()> {
+        let recording = self.start_for_code(folder)?;
+        if self.is_launched() { Ok(()) } else { budget::arm(recording, budget, Trigger::Budget) }
     }
 
     /// Returns the recording, and starts it first if necessary. `folder` is where the program's code wants the log.
@@ -181,7 +187,7 @@ impl Session {
         }
         pipeline.set_memory_limit(limits.buffer_bytes());
 
-        let mut log = Log::new(to_writer, &pipeline.totals, limits.log_bytes);
+        let mut log = Log::new(to_writer, &pipeline.totals);
         let attached = state.and_then(|state| self.attach(state));
         attached.iter().flat_map(|it| it.sources).for_each(|it| it.describe(&mut process));
         log.encoder.push_metadata(&Metadata::Process(Box::new(process))).map_err(unavailable)?;

@@ -120,6 +120,21 @@ impl Windows {
         Ok(())
     }
 
+    /// Goes on in another background window, or in none, with nothing lost in between.
+    pub fn replace_background(&mut self, window: Option<Window>) -> Result<()> {
+        match window {
+            Some(window) => {
+                self.background = None;
+                self.start_background(window)
+            }
+            None => {
+                self.end_background();
+                self.disable_if_idle();
+                self.check_running()
+            }
+        }
+    }
+
     /// Returns the indexes of the windows that have been open since the background was started.
     pub fn end_background(&mut self) -> Range<u32> {
         let Some((_, first)) = self.background.take() else { return 0..0 };
@@ -134,6 +149,8 @@ impl Windows {
     pub fn disable_if_idle(&mut self) {
         if self.open.is_none() && self.is_ours() {
             self.activity.set(None);
+            self.activity.rest();
+            self.sources.iter().for_each(|source| source.rest());
         }
     }
 

@@ -26,6 +26,9 @@ pub trait Source: Sync {
     /// Runs just before a capture window opens, on the thread that opens it.
     fn prepare_window(&self, _level: Level) {}
 
+    /// Runs soon after a capture window has closed, unless another has opened. It switches off what costs time.
+    fn rest(&self) {}
+
     /// Runs on the flush thread, after a flush and before its records are written. It must return quickly.
     fn poll(&self, _reason: Poll) {}
 }

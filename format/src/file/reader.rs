@@ -8,7 +8,7 @@ use crate::codec::packed::index::IndexEntry;
 use crate::codec::table::{MAX_ROWS, read_tables};
 use crate::file::scanner::{Frames, Scanner};
 use crate::model::activity::{Activity, Status};
-use crate::model::metadata::Metadata;
+use crate::model::metadata::{Metadata, is_zero};
 use crate::model::values::Ticket;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -52,6 +52,10 @@ pub struct Batch {
     /// Ahead of its segment.
     #[doc(hidden)]
     pub segment: Bookmark,
+    /// It is the first after the files that were removed from the middle of a rotated log.
+    pub follows_removed_files: bool,
+    /// It repeats what earlier blocks said, which this reader has not seen.
+    pub restates: bool,
     /// The index of the window that the activities belong to.
     pub window: Option<u32>,
     /// True for the last batches of a log in which some provisional records were never superseded.
@@ -71,6 +75,7 @@ impl Batch {
     }
 
     fn clear(&mut self) {
+        (self.follows_removed_files, self.restates) = (false, false);
         self.index.clear();
         self.packed_len = 0;
         self.metadata.clear();
@@ -110,6 +115,9 @@ pub struct Condition {
     pub cut_bytes: u64,
     /// Blocks that the numbering shows to be absent, through damage or because the writer dropped them.
     pub missing_blocks: u64,
+    /// The blocks in files that were removed from the middle of a rotated log, as `--max-size` does.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub removed_blocks: u64,
     /// Records and blocks that only a later cuwake can read.
     pub unknown_records: u64,
 }
@@ -160,6 +168,15 @@ impl<R: Read> Reader<R> {
     #[doc(hidden)]
     pub fn resume(source: R, bookmark: Bookmark) -> io::Result<Self> {
         Ok(Self::at(Scanner::new(source)?, bookmark))
+    }
+
+    /// Reads a log that is being written, from the start of any segment. `None` from this reader means only that the
+    /// source has no whole block for now, and records that stay provisional are never given again.
+    #[doc(hidden)]
+    pub fn following(source: R) -> io::Result<Self> {
+        let mut blocks = Scanner::new(source)?;
+        blocks.is_following = true;
+        Ok(Self::at(blocks, Bookmark::default()))
     }
 
     fn at(mut blocks: Scanner<R>, bookmark: Bookmark) -> Self {
@@ -251,6 +268,9 @@ impl<R: Read> Reader<R> {
                 Ok(()) => {}
             }
         }
+        if self.blocks.is_following {
+            return Ok(None);
+        }
         self.condition.cut_bytes += mem::take(&mut self.blocks.skipped_bytes);
 
         let mut windows = std::iter::from_fn(|| self.provisional.pop_first());
@@ -268,11 +288,19 @@ impl<R: Read> Reader<R> {
     fn follow(&mut self, &Header { label, stored_bytes, .. }: &Header) -> bool {
         let last = self.last.replace(label);
         let expected = last.map_or(0, |last| last.number.wrapping_add(1));
+        self.batch.restates = label.restates;
+        self.batch.follows_removed_files = label.number > expected
+            && label.restates
+            && self.blocks.starts_file
+            && last.is_some_and(|last| last.kind == block::CONTINUED);
         if label.number != expected {
+            let skipped = u64::from(label.number.saturating_sub(expected));
             if last.is_none() && label.restates && self.condition.damaged_bytes == 0 {
                 (self.condition.starts_late, self.first_block) = (true, label.number);
+            } else if self.batch.follows_removed_files {
+                self.condition.removed_blocks += skipped;
             } else {
-                self.condition.missing_blocks += u64::from(label.number.saturating_sub(expected));
+                self.condition.missing_blocks += skipped;
             }
             self.behind = true;
         } else if last.is_some_and(|last| last.restates) && !label.restates {
@@ -288,6 +316,8 @@ impl<R: Read> Reader<R> {
             }
         }
         self.condition.continues = label.kind == block::CONTINUED;
+        // An `exec` has failed, and the process has cut its end off again.
+        self.condition.ended_cleanly &= !self.blocks.is_following;
         self.behind || !label.restates
     }
 

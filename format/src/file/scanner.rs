@@ -32,6 +32,21 @@ pub(crate) struct Scanner<R> {
     pub skipped_bytes: u64,
     /// How many bytes of the log lie behind it.
     pub offset: u64,
+    /// Whether the block that `next` last returned is the first of its file.
+    pub starts_file: bool,
+    /// The source may have more after its end, so a block that is not whole yet is waited for.
+    pub is_following: bool,
+}
+
+/// Where the last segment begins that has a block before it in these bytes, which can be any part of a log's file.
+pub fn last_segment_start(bytes: &[u8]) -> Option<u64> {
+    let (mut blocks, mut segment, mut start) = (Scanner::new(bytes).ok()?, None, None);
+    while let Some(Header { label, stored_bytes, .. }) = blocks.next().ok()? {
+        if segment.replace(label.segment).is_some_and(|it| it != label.segment) && label.restates {
+            start = Some(blocks.offset - (HEADER_BYTES + stored_bytes) as u64);
+        }
+    }
+    start
 }
 
 impl<R: Read> Scanner<R> {
@@ -48,6 +63,8 @@ impl<R: Read> Scanner<R> {
             payload: Vec::new(),
             skipped_bytes: 0,
             offset: 0,
+            starts_file: false,
+            is_following: false,
         })
     }
 
@@ -74,7 +91,15 @@ impl<R: Read> Scanner<R> {
     }
 
     pub fn next(&mut self) -> io::Result<Option<Header>> {
+        self.starts_file = false;
+        if self.is_following {
+            self.exhausted = false;
+            self.seen.clear();
+        }
         loop {
+            if self.is_following && !self.has_whole_block()? {
+                return Ok(None);
+            }
             let ahead = self.peek(HEADER_BYTES)?;
             if ahead.is_empty() {
                 return Ok(None);
@@ -82,6 +107,7 @@ impl<R: Read> Scanner<R> {
             // It also stands between the files of a series.
             if starts_file(ahead) {
                 self.pass(FILE_HEADER.len());
+                self.starts_file = true;
                 continue;
             }
             let header = Header::parse(ahead).ok();
@@ -114,6 +140,13 @@ impl<R: Read> Scanner<R> {
         let room = &mut self.payload[..header.unpacked_bytes];
         let length = self.zstd.decompress_to_buffer(stored, room).ok()?;
         (length == room.len() || frames != Frames::All).then_some(&room[..length])
+    }
+
+    /// Bytes that begin no block count as whole, so that they are passed over.
+    fn has_whole_block(&mut self) -> io::Result<bool> {
+        let header = Header::parse(self.peek(HEADER_BYTES)?);
+        let length = HEADER_BYTES + header.map_or(0, |it| it.stored_bytes);
+        Ok(self.peek(length)?.len() == length)
     }
 
     fn is_intact(&mut self, header: &Header) -> io::Result<bool> {

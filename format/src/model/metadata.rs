@@ -84,6 +84,25 @@ pub struct Window {
     pub synchronized_end: bool,
     /// The user's own numbers, texts and truth values.
     pub values: BTreeMap<String, serde_json::Value>,
+    /// Present if the window is a random sample of the run, taken to stay within `--max-overhead`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+}
+
+/// The overheads are the collector's estimates of the added time, as a share of the untraced time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    /// The chance that any one moment around this window was recorded.
+    pub probability: f64,
+    /// Inside a capture window, and between two.
+    pub recording_overhead: f64,
+    pub resting_overhead: f64,
+}
+
+impl Sampling {
+    pub fn mean_overhead(&self) -> f64 {
+        self.resting_overhead + self.probability * (self.recording_overhead - self.resting_overhead)
+    }
 }
 
 /// What opened a window.
@@ -101,6 +120,8 @@ pub enum Trigger {
     /// `cuwake capture`.
     Manual,
     Code,
+    /// `--max-overhead`.
+    Budget,
     /// One that a later cuwake added.
     #[serde(other)]
     Other,
@@ -201,8 +222,14 @@ pub struct Heartbeat {
     pub time_ns: Timestamp,
     /// CUPTI has held back a buffer since then, and this version's cannot be read in place.
     pub held_since_ns: Timestamp,
-
+    /// How many records have been lost since the process started. A loss of unknown size counts as one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost_records: u64,
     pub backlogs: Vec<Backlog>,
+}
+
+pub(crate) fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// The operations of one stream that have stayed unfinished from one flush to the next. The first

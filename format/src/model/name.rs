@@ -34,10 +34,20 @@ impl Name {
         self.0.content.as_ref().map_or_else(|bytes| &**bytes, |text| text.as_bytes())
     }
 
+    /// The number in `ProfilerStep#N`, which is how PyTorch names the range of a step.
+    pub fn profiler_step(&self) -> Option<u64> {
+        str::from_utf8(self.as_bytes().strip_prefix(b"ProfilerStep#")?).ok()?.parse().ok()
+    }
+
     /// The name with any invalid UTF-8 replaced by U+FFFD.
     pub fn to_text(&self) -> Cow<'_, str> {
         self.0.content.as_deref().map_or_else(|bytes| String::from_utf8_lossy(bytes), Cow::Borrowed)
     }
+}
+
+/// Empty for a name that is absent.
+pub fn text(name: &Option<Name>) -> Cow<'_, str> {
+    name.as_ref().map(Name::to_text).unwrap_or_default()
 }
 
 impl From<&str> for Name {

@@ -43,7 +43,7 @@ fn processes(target: Target, _: Option<Span>) {
     table.text("runtime_version", |it| it.runtime_version.as_ref());
     table.text("settings", |it| as_json(&it.settings));
     table.flag("ended_cleanly", |_| info.condition.ended_cleanly);
-    table.flag("lacks_records", |_| info.lacks_records() || info.condition.starts_late);
+    table.flag("lacks_records", |_| info.lacks_records() || info.lacks_files());
     table.flag("filtered", |_| source.filter.narrows() || !info.selection.windows.is_empty());
     table.text("fault", |_| info.fault.as_ref().map(|fault| &fault.error));
     table.text("warnings", |_| Some(source.warnings.join("\n")).filter(|all| !all.is_empty()));

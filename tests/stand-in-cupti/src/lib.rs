@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `STAND_IN_RECORDING` | the recording |
 //! | `STAND_IN_REPEAT` | play it this many times, each later and with new ids |
+//! | `STAND_IN_SLOWER_FROM` | from this round on, make everything take a quarter longer |
 //! | `STAND_IN_REAL_TIME` | play it no faster than it was recorded |
 //! | `STAND_IN_LIVE` | keep the wall clock, for programs that launch on the driver's simulated GPU |
 //! | `STAND_IN_ID_STEP` | count the correlation ids of those launches in such steps |

@@ -14,7 +14,10 @@ use std::{env, fs, ptr, thread};
 
 pub static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
     let path = env::var_os("STAND_IN_RECORDING").expect("STAND_IN_RECORDING is set");
-    Script::new(Recording::read(path.as_ref()).expect("a readable recording"))
+    Script::new(
+        Recording::read(path.as_ref()).expect("a readable recording"),
+        option("STAND_IN_SLOWER_FROM"),
+    )
 });
 
 static UNREAD_BUFFERS: AtomicIsize = AtomicIsize::new(0);
@@ -99,7 +102,7 @@ pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *
                 std::thread::sleep(due.saturating_sub(since.elapsed()));
             }
             let mut state = state();
-            state.time = step.time + round * SCRIPT.length;
+            state.time = SCRIPT.time(step.time, round);
             if step.action == Action::Produce {
                 state.produce(&record, None);
             }
@@ -119,7 +122,7 @@ pub extern "C" fn play(annotate: Option<extern "C" fn(u32, u32, *const c_char, *
             }
             paced = paced && wait_until_unread(8);
         }
-        state().time = SCRIPT.start + (round + 1) * SCRIPT.length;
+        state().time = SCRIPT.time(SCRIPT.start, round + 1);
     }
     // On a busy machine, a backlog could outlast the time that the collector allows itself at exit.
     _ = paced && wait_until_unread(0);

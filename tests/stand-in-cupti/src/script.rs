@@ -24,6 +24,7 @@ pub struct Script {
     pub start: u64,
     /// The time that one round takes.
     pub length: u64,
+    slower_from: Option<u64>,
     last_correlation: u32,
     last_marker: u32,
 }
@@ -60,7 +61,7 @@ fn id(record: &Record, offsets: fn(u32) -> &'static [usize]) -> Option<u32> {
 }
 
 impl Script {
-    pub fn new(Recording { header, records }: Recording) -> Self {
+    pub fn new(Recording { header, records }: Recording, slower_from: Option<u64>) -> Self {
         let start = records.iter().flat_map(times).min().unwrap_or(2) - 1;
         let end = records.iter().flat_map(times).max().unwrap_or(2) + 1;
         let calls = records.iter().filter(|record| is_call(record.kind()));
@@ -95,10 +96,19 @@ impl Script {
             last_correlation: last_id(layout::correlation_offsets),
             last_marker: last_id(layout::marker_id_offsets),
             length: end - start,
+            slower_from,
             start,
             steps,
             records,
         }
+    }
+
+    /// A time of the recording, as it is in a round of the play.
+    pub fn time(&self, time: u64, round: u64) -> u64 {
+        let time = time + round * self.length;
+        time + self
+            .slower_from
+            .map_or(0, |round| time.saturating_sub(self.start + round * self.length) / 4)
     }
 
     pub fn of_kind(&self, kind: CUpti_ActivityKind) -> impl Iterator<Item = &Record> {
@@ -111,7 +121,7 @@ impl Script {
         let mut record = self.records[index].clone();
         for offset in present(&record, layout::time_offsets) {
             if record.u64(offset) != 0 {
-                record.set_u64(offset, record.u64(offset) + u64::from(round) * self.length);
+                record.set_u64(offset, self.time(record.u64(offset), round.into()));
             }
         }
         let correlations = present(&record, layout::correlation_offsets)

@@ -77,7 +77,7 @@ pub enum Ambiguity {
 
 pub(super) fn is_whole(info: &Info) -> bool {
     let has_all = matches!(&info.windows[..], [only] if only.window.trigger == Trigger::Run);
-    has_all && !info.lacks_records() && !info.condition.starts_late
+    has_all && !info.lacks_records() && !info.lacks_files()
 }
 
 /// Takes the logs that have collectives.

@@ -39,6 +39,9 @@ pub struct Pending {
     pub open_ranges: Vec<OpenRanges>,
     /// Empty if the log has no stacks, or ended cleanly.
     pub threads: Vec<ThreadPosition>,
+    /// What NVML last said of each device, unless the log ended cleanly.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub telemetry: Vec<Telemetry>,
     /// After a device fault, the operations that may have caused it, the last launched first.
     pub suspects: Vec<Suspect>,
     #[serde(skip)]
@@ -106,6 +109,7 @@ struct StreamTracker {
     threads: Threads,
     collectives: RecentCollectives,
     heartbeats: u64,
+    telemetry: BTreeMap<DeviceId, Telemetry>,
     last_finished: HashMap<Place, Launched>,
     provisional: HashMap<Ticket, Launched>,
     /// Those that stayed provisional, or that CUPTI gave up untimed.
@@ -130,6 +134,7 @@ impl Pending {
 impl StreamTracker {
     fn add(&mut self, batch: &Batch, info: &Info) {
         self.collectives.add(batch);
+        self.unwrapper.follow(batch);
         self.heartbeats +=
             batch.metadata.iter().filter(|it| matches!(it, Metadata::Heartbeat(_))).count() as u64;
         for (ticket, activity) in &batch.announced {
@@ -184,6 +189,7 @@ impl StreamTracker {
                     self.synchronized_ns = self.synchronized_ns.max(call.start_ns);
                 }
             }
+            Activity::Telemetry(it) => _ = self.telemetry.insert(it.device, it.clone()),
             Activity::Context(it)
                 if self.contexts.len() < 2 && !self.contexts.contains(&it.context) =>
             {
@@ -226,6 +232,11 @@ impl StreamTracker {
             streams_not_listed,
             open_ranges,
             threads: self.threads.finish(&info),
+            telemetry: self
+                .telemetry
+                .into_values()
+                .filter(|_| !info.condition.ended_cleanly)
+                .collect(),
             suspects: suspects.unwrap_or_default(),
             collectives: self.collectives,
             info,

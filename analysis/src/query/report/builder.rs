@@ -3,6 +3,7 @@
 use super::code::CodeTotalsBuilder;
 use super::coverage::{Coverage, NoCall, Unmatched};
 use super::devices::Device;
+use super::estimates::Estimator;
 use super::findings::{HostTime, LogDetectors};
 use super::host::Host;
 use super::profile::ProfileBuilder;
@@ -42,6 +43,7 @@ struct OpenLog {
     telemetry: TelemetryTotals,
     detectors: LogDetectors,
     profile: Option<ProfileBuilder>,
+    estimator: Option<Estimator>,
 }
 
 impl Default for ReportBuilder {
@@ -89,6 +91,7 @@ impl ReportBuilder {
                     .filter(|_| filter.time.is_none() && filter.steps.is_none()),
             ),
             telemetry: TelemetryTotals::default(),
+            estimator: Estimator::new(log.info(), filter),
             detectors: LogDetectors::new(summary, filter, *finds_stalls),
             profile: slices_per_log.map(|slices| ProfileBuilder::new(slices / 2)),
         };
@@ -163,6 +166,7 @@ impl OpenLog {
         self.steps.add(view, log);
         self.telemetry.add(view, log);
         self.detectors.add(view);
+        self.estimator.iter_mut().for_each(|estimator| estimator.add(view));
         let host = Host::of(trace);
         for device in &mut self.devices {
             device.add(view, &host, log);
@@ -177,6 +181,9 @@ impl OpenLog {
         if let Some((rows, resolution_ns)) = self.profile.take().map(|it| it.finish(trace, log)) {
             report.profile.extend(rows);
             report.profile_resolution_ns = report.profile_resolution_ns.max(resolution_ns);
+        }
+        if let Some(estimator) = self.estimator.take() {
+            estimator.finish(&trace.types, report.sampled.get_or_insert_default());
         }
         report.logs.push((*trace.info).clone());
         report.coverage.end_log(&trace.info, &self.unmatched);

@@ -86,7 +86,7 @@ impl Coverage {
             let at_edges = window.at_edges.len() as u64;
             let outside = if is_whole_run { 0 } else { at_edges };
             let may_be_lost =
-                info.lacks_records() || info.condition.starts_late || !info.condition.ended_cleanly;
+                info.lacks_records() || info.lacks_files() || !info.condition.ended_cleanly;
             let why = if may_be_lost { NoCall::MaybeLost } else { NoCall::Unexplained };
             for (why, count) in [
                 (NoCall::Level, window.by_level),
@@ -115,7 +115,7 @@ impl Coverage {
             } else if trace.summary.captures.around(trace.calls[call].start_ns).is_some() {
                 self.captured_calls += 1;
                 continue;
-            } else if trace.info.lacks_records() {
+            } else if trace.info.lacks_records() || !trace.info.removed.is_empty() {
                 NoOperation::MaybeLost
             } else if !trace.info.condition.ended_cleanly {
                 NoOperation::MaybeUnfinished

@@ -7,6 +7,7 @@ mod code;
 mod coverage;
 mod devices;
 mod earlier;
+mod estimates;
 mod findings;
 mod host;
 mod idle;
@@ -27,6 +28,8 @@ pub use code::{CodeRow, CodeTotals, OperatorRow, WorkByStack};
 pub use coverage::{Coverage, NoCall, NoOperation};
 pub use devices::{DeviceRow, SteadyState};
 pub use earlier::BegunEarlier;
+pub use estimates::{Estimate, EstimatedRow, SampledRun};
+pub(crate) use findings::is_long_enough_for_stall;
 pub use findings::{Evidence, Finding};
 pub use idle::Gap;
 pub use idle_code::IdleByStack;
@@ -78,6 +81,9 @@ pub struct Report {
     /// The 100 longest of start-up and the 100 longest after it, the longest first.
     pub gaps: Vec<Gap>,
     pub coverage: Coverage,
+    /// Present if only samples of the run were recorded. All the other figures are those of the samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<SampledRun>,
     /// What was already running at the start of the chosen time, up to 100.
     pub begun_earlier: Vec<BegunEarlier>,
     /// These two are empty unless they were [asked for](ReportBuilder::with_timeline).

@@ -248,7 +248,7 @@ impl<'a> ChunkReader<'a> {
     }
 
     fn place_nvtx(&mut self, mut nvtx: NvtxEvent) {
-        nvtx.host = nvtx.host.ended(nvtx.range.window, &self.summary.info);
+        nvtx.host = nvtx.host.ended(&nvtx.range, &self.summary.info);
         if self.seek.as_ref().is_none_or(|seek| seek.needs_range(nvtx.host.span)) {
             let place = self.place(|it| it.time_ns <= nvtx.host.span.start_ns);
             self.pending[place].nvtx.push(nvtx);

@@ -87,8 +87,7 @@ impl Seek {
 
 /// Widens the time so that a range or step that starts in it keeps everything that it launches.
 fn with_ranges(time: Span, index: &ChunkIndex, summary: &LogSummary) -> Span {
-    let late =
-        index.late_nvtx.iter().map(|it| it.host.clone().ended(it.range.window, &summary.info));
+    let late = index.late_nvtx.iter().map(|it| it.host.clone().ended(&it.range, &summary.info));
     let known = late.map(|range| range.span).chain(summary.steps.iter().map(|step| step.span));
     let in_sections =
         index.sections.iter().filter_map(|section| section.ranges).filter(|it| it.touches(time));

@@ -60,6 +60,9 @@ impl Replays {
         for is_first_reading in [true, false] {
             windows.values_mut().for_each(|window| window.unwrapper = Unwrapper::default());
             each_batch(&mut |batch| {
+                if batch.follows_removed_files {
+                    windows.values_mut().for_each(|window| window.unwrapper.follow(batch));
+                }
                 let window = windows.entry(batch.window).or_default();
                 for activity in &batch.activities {
                     if let Activity::Call(call) = activity {

@@ -3,6 +3,7 @@
 mod code;
 mod coverage;
 mod devices;
+mod estimates;
 mod explanations;
 mod findings;
 mod ranges;
@@ -11,15 +12,16 @@ mod telemetry;
 mod totals;
 
 pub use devices::idle_while;
+pub use findings::add as add_findings;
 pub use steps::why_slow;
 
 use crate::render::document::{Document, Target};
 use crate::render::spool::{Concatenated, Spool};
 use crate::render::style::Style;
 use crate::render::text::{counted, number, time};
-use crate::render::{pending, warnings, windows};
+use crate::render::{history, pending, warnings, windows};
 use anyhow::Result;
-use cuwake_analysis::{Fault, Launch, Pending, Report, Selection, Suspect};
+use cuwake_analysis::{Fault, History, Launch, Pending, Report, Selection, Suspect};
 use cuwake_format::Trigger;
 use serde::Serialize;
 use std::io::Write;
@@ -38,6 +40,8 @@ pub struct Answers {
     pub selection: Selection,
     pub is_filtered: bool,
     pub faulted: Vec<Pending>,
+    /// Present for a long run.
+    pub history: Option<History>,
     /// The first few, for the table.
     pub launches: Option<Vec<Launch>>,
 }
@@ -65,6 +69,8 @@ impl Answers {
             origin_ns: u64,
             faults: Vec<Faulted<'a>>,
             #[serde(skip_serializing_if = "Option::is_none")]
+            history: Option<&'a History>,
+            #[serde(skip_serializing_if = "Option::is_none")]
             launches: Option<Concatenated<'a>>,
         }
         let faults = self.faulted.iter().map(|Pending { info, suspects, .. }| Faulted {
@@ -80,6 +86,7 @@ impl Answers {
             report,
             origin_ns: style.origin.0,
             faults: faults.collect(),
+            history: self.history.as_ref(),
             launches,
         };
         Ok(warnings::write_json(out, &json, &report.logs, other_runs)?)
@@ -92,6 +99,10 @@ impl Answers {
             warnings::mixed_logs(logs).map(|mixture| format!("{mixture}, and are added together")),
         );
         document.line(self.summary());
+        self.report
+            .sampled
+            .iter()
+            .for_each(|run| estimates::add_opening(&mut document, run, logs.len()));
         self.add_begun_earlier(&mut document, style);
         windows::warmup_left_out(&self.selection, logs)
             .into_iter()
@@ -101,12 +112,14 @@ impl Answers {
             pending::add_suspects(&mut document, log, style.rows, style.full_names);
         }
         findings::add(&mut document, &self.report, style);
+        self.history.iter().for_each(|it| history::add(&mut document, it, style));
         document
     }
 
     pub fn details(&self, style: &Style) -> Document {
         let (mut document, report) = (Document::default(), &self.report);
         devices::add_devices(&mut document, report, style);
+        report.sampled.iter().for_each(|run| estimates::add(&mut document, run, style));
         telemetry::add(&mut document, report, style);
         code::add(&mut document, report, style);
         steps::add(&mut document, report, style, self.is_filtered);

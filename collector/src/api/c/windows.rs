@@ -3,6 +3,7 @@
 use super::status::{cuwake_status, fill, required, status_of, text};
 use crate::api::flush::flush;
 use crate::api::primary::{self, Request, WindowOptions};
+use crate::api::record::record;
 use crate::api::window::{Capture, Summary, Value, Window, WindowBuilder};
 use crate::error::{Result, invalid};
 use crate::os::c_text;
@@ -174,6 +175,19 @@ pub unsafe extern "C" fn cuwake_window_open(
         *window = WindowBuilder(WindowOptions { label, ..given }).open()?.into_capture().index;
         Ok(())
     })
+}
+
+/// Records from now until the process ends, as `cuwake run --max-overhead` does. `max_overhead` is a
+/// percentage such as "3%". `output` is as in cuwake_options_set_output, and may be NULL. Under
+/// `cuwake run` or a preload it does nothing, because their settings apply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuwake_record(
+    max_overhead: *const c_char,
+    output: *const c_char,
+) -> cuwake_status {
+    // SAFETY: the header's rules.
+    let (max_overhead, output) = unsafe { (text("max_overhead", max_overhead), c_text(output)) };
+    status_of(|| record(&max_overhead?, output.map(|it| OsStr::from_bytes(it).as_ref())))
 }
 
 /// Returns at once, unless the window synchronises. Operations that are still running will reach the

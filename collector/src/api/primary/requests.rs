@@ -28,6 +28,11 @@ pub enum Request {
     Flush {
         within: Duration,
     },
+    Record {
+        max_overhead: f64,
+        /// The path is absolute.
+        output: Option<OsString>,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,6 +69,10 @@ pub(super) fn serve(session: &'static Session, json: &[u8]) -> Result<Value> {
                 progress: recording.window_status(index, within)?,
                 path: recording.disk.path()?.into()
             })
+        }
+        Request::Record { max_overhead, output } => {
+            session.nvtx.late.request();
+            json!(session.record_within(max_overhead, output.as_ref().map(Path::new))?)
         }
         Request::Flush { within } => {
             json!(session.recording.get().map_or(Ok(()), |recording| recording?.flush(within))?)

@@ -1,6 +1,8 @@
 //! The thread that owns the log's files, so that a disk that is stalled, full or gone stops nothing else.
 
+mod disk_share;
 mod series;
+mod summaries;
 
 use super::buffers::FLUSH_PERIOD;
 use crate::error::{Error, ErrorKind, Result};
@@ -10,15 +12,17 @@ use crate::os::worker::Worker;
 use crossbeam_channel::{Receiver, Sender};
 use cuwake_format::Process;
 use cuwake_settings::Limits;
+use disk_share::DiskShare;
 use series::{Failure, Series};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
-use std::{io, thread};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
 
 const CREATION_TIMEOUT: Duration = Duration::from_secs(10);
+const FREE_SPACE_PERIOD: Duration = Duration::from_secs(1);
 
 pub enum Job {
     Write(Vec<u8>),
@@ -44,6 +48,8 @@ pub struct Disk {
     path: Mutex<Option<Result<PathBuf>>>,
     has_path: Latch,
     queued_bytes: AtomicUsize,
+    /// The limit on the log, which can follow the free space.
+    max_bytes: AtomicU64,
     /// Why the writer is retrying, while it is.
     failure: Mutex<Option<Error>>,
     has_lost_file: AtomicBool,
@@ -56,6 +62,10 @@ impl Disk {
         lock(&self.path)
             .clone()
             .unwrap_or_else(|| Err(ErrorKind::Output.because("creating the log's file timed out")))
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.max_bytes.load(SeqCst)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -102,15 +112,19 @@ pub fn spawn(
 ) -> io::Result<(WriterHandle, Worker)> {
     let ((sender, received), disk) = (crossbeam_channel::unbounded(), Arc::<Disk>::default());
     let (stem, shared) = (series::stem_for(process), Arc::clone(&disk));
+    let share = DiskShare::of(process.world_size);
+    disk.max_bytes.store(limits.log_bytes(u64::MAX), SeqCst);
     let worker = Worker::spawn("cuwake-writer", move || {
         let writer = Writer {
             disk: &shared,
             folder: &folder,
+            limits,
+            share,
             lost_file_warning: <_>::default(),
             retry_warning: <_>::default(),
         };
         let created = writer.retry(|| {
-            Series::create(&folder, &stem, limits.log_bytes).map_err(|error| match error.kind() {
+            Series::create(&folder, &stem).map_err(|error| match error.kind() {
                 io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded if !is_awaited => {
                     Failure::Temporary(error)
                 }
@@ -133,18 +147,30 @@ pub fn spawn(
 struct Writer<'a> {
     disk: &'a Disk,
     folder: &'a Path,
+    limits: Limits,
+    share: DiskShare,
     lost_file_warning: PrintOnce,
     retry_warning: PrintOnce,
 }
 
 impl Writer<'_> {
     fn run(&self, mut series: Series, jobs: &Receiver<Job>) {
-        let mut has_file = true;
+        let (mut has_file, mut to_summarize, mut limited_at) = (true, None, None);
         for job in jobs {
+            if limited_at.is_none_or(|it: Instant| it.elapsed() >= FREE_SPACE_PERIOD) {
+                limited_at = Some(Instant::now());
+                series.max_bytes =
+                    self.limits.log_bytes(self.share.bytes(self.folder, series.bytes()));
+                self.disk.max_bytes.store(series.max_bytes, SeqCst);
+            }
             let size = job.size();
             let outcome = match job {
                 Job::NextFile => {
-                    has_file = true;
+                    if mem::replace(&mut has_file, true) {
+                        to_summarize = to_summarize
+                            .or_else(|| summaries::spawn(&series.path(), self.share).ok());
+                        to_summarize.as_ref().map(|it| it.send(series.path()));
+                    }
                     let outcome = self.retry(|| series.start_next().map_err(Failure::Temporary));
                     *lock(&self.disk.path) = Some(Ok(series.path()));
                     outcome

@@ -17,7 +17,7 @@ pub enum Failure {
 
 pub struct Series {
     first: PathBuf,
-    max_bytes: Option<u64>,
+    pub max_bytes: u64,
     /// The finished files that are kept, oldest first, with their sizes.
     kept: VecDeque<(PathBuf, u64)>,
     part: u64,
@@ -40,7 +40,7 @@ pub fn stem_for(process: &Process) -> String {
 
 impl Series {
     /// Never joins a series that exists: containers that share a folder often have equal names and pids.
-    pub fn create(folder: &Path, stem: &str, max_bytes: Option<u64>) -> io::Result<Self> {
+    pub fn create(folder: &Path, stem: &str) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let files = fs::read_dir(folder).into_iter().flatten().flatten();
         let taken: HashSet<_> = files.map(|file| place_in_series(&file.path()).0).collect();
@@ -50,7 +50,7 @@ impl Series {
         let (kept, file) = (VecDeque::new(), Some(file));
         Ok(Self {
             first,
-            max_bytes,
+            max_bytes: u64::MAX,
             kept,
             part: 1,
             file,
@@ -71,9 +71,7 @@ impl Series {
         self.file();
         let names = (self.part + 1..).map(|part| name_of_part(&self.first, part));
         let (path, file, created) = create_first_free(names)?;
-        if self.max_bytes.is_some() {
-            self.kept.push_back((self.path(), self.written));
-        }
+        self.kept.push_back((self.path(), self.written));
         (self.part, self.file) = (place_in_series(&path).1, Some(file));
         (self.created, self.written, self.seen_bytes, self.tentative_bytes) = (created, 0, 0, 0);
         Ok(())
@@ -115,14 +113,19 @@ impl Series {
         Ok(())
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.kept.iter().map(|(_, bytes)| bytes).sum::<u64>()
+            + self.written.max(FILE_HEADER.len() as u64)
+    }
+
+    /// The start of the run goes last, unless the limit has fallen so far that it takes more than half.
     fn make_room(&mut self, more: u64) {
-        let mut total = self.kept.iter().map(|(_, bytes)| bytes).sum::<u64>()
-            + self.written.max(FILE_HEADER.len() as u64);
-        while self.max_bytes.is_some_and(|max| total + more > max)
-            && let Some((oldest, bytes)) = self.kept.pop_front()
-        {
+        while self.bytes() + more > self.max_bytes {
+            let keeps_start = self.kept.len() > 1
+                && self.kept[0].0 == self.first
+                && self.kept[0].1 <= self.max_bytes / 2;
+            let Some((oldest, _)) = self.kept.remove(keeps_start.into()) else { return };
             _ = fs::remove_file(oldest);
-            total -= bytes;
         }
     }
 
@@ -196,7 +199,7 @@ mod tests {
         for name in ["host-1.cuwake", "host-1-2.part0009.cuwake"] {
             fs::write(folder.path().join(name), "theirs").unwrap();
         }
-        let series = Series::create(folder.path(), "host-1", None).unwrap();
+        let series = Series::create(folder.path(), "host-1").unwrap();
         assert_eq!(series.path(), folder.path().join("host-1-3.cuwake"));
     }
 }

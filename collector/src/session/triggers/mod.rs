@@ -1,6 +1,7 @@
 //! What opens capture windows without the program's help.
 
 mod background;
+pub mod budget;
 mod manual;
 mod profiler_api;
 mod range;
@@ -13,7 +14,7 @@ use crate::cuda::calls::Calls;
 use crate::cuda::subscription::Subscription;
 use crate::error::Result;
 use crate::sources::ranges::Ranges;
-use cuwake_format::Window;
+use cuwake_format::{Trigger, Window};
 use cuwake_settings::{Occurrences, Plan};
 use range::RangeTrigger;
 use std::sync::OnceLock;
@@ -44,6 +45,7 @@ impl Triggers {
             Plan::WholeRun => recording
                 .windows()?
                 .start_background(Window { level: recording.level, ..Window::default() }),
+            Plan::Budget(share) => budget::arm(recording, *share, Trigger::Run),
             Plan::Timed(times) => timed::arm(recording, *times),
             Plan::ProfilerApi(occurrences) => {
                 profiler_api::arm(self.recording, subscription, calls, *occurrences)

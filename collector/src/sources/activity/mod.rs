@@ -62,6 +62,8 @@ pub struct Refusal {
 #[derive(Clone, Copy, PartialEq)]
 enum Traced {
     NoCalls,
+    /// A graph that was built while tracing was on stays slow, unless CUPTI goes on seeing its launches.
+    GraphLaunches,
     /// The calls that have a [`CallKind`] other than `Other`. Leaving out the rest is what makes a level cheap.
     AllowList,
     EveryCall,
@@ -173,6 +175,18 @@ impl ActivityKinds {
         self.trace_calls_for(level);
     }
 
+    /// Stops tracing calls, where that can be undone and is safe. The level must be none.
+    pub fn rest(&mut self) {
+        if self.traced == Traced::AllowList && self.cupti.always_heeds_allow_list() {
+            self.switch_every_call(false);
+        }
+        if self.traced == Traced::NoCalls && self.has_setup && self.cupti.always_heeds_allow_list()
+        {
+            self.allow(|kind| kind == CallKind::GraphLaunch);
+            self.traced = Traced::GraphLaunches;
+        }
+    }
+
     /// Runs after another profiler has started. It disables what torch.profiler does not use, and so would never
     /// disable. The other kinds are left for that profiler to control.
     pub fn yield_to_other_profiler(&mut self) {
@@ -195,8 +209,8 @@ impl ActivityKinds {
     }
 
     /// A single call is never switched off. If a thread is inside it just then, CUPTI 13.0 gives all of
-    /// that thread's later calls one correlation id and made-up times. So the allow-list stays on once
-    /// it is on, and the drain thread drops what a window's level does not want.
+    /// that thread's later calls one correlation id and made-up times. So the allow-list stays on until
+    /// the whole kinds are switched off, and the drain thread drops what a window's level does not want.
     fn trace_calls_for(&mut self, level: Option<Level>) {
         let wants_calls = level > Some(Level::Gpu);
         let needs_every_call = |works: bool| level == Some(Level::All) || wants_calls && !works;
@@ -209,7 +223,10 @@ impl ActivityKinds {
         match self.traced {
             Traced::EveryCall => {}
             _ if needs_every_call(self.allow_list_works) => self.switch_every_call(true),
-            Traced::NoCalls if wants_calls => self.enable_allow_list(),
+            Traced::NoCalls | Traced::GraphLaunches if wants_calls => {
+                self.allow(|kind| kind != CallKind::Other);
+                self.traced = Traced::AllowList;
+            }
             _ => {}
         }
     }
@@ -220,14 +237,11 @@ impl ActivityKinds {
         self.allow_list_works = self.cupti.always_heeds_allow_list();
     }
 
-    fn enable_allow_list(&mut self) {
-        self.traced = Traced::AllowList;
+    fn allow(&mut self, is_wanted: fn(CallKind) -> bool) {
         for (domain, _, Kind(_, what)) in APIS {
             // A CUPTI that is newer than the driver refuses the calls that the driver lacks.
-            let outcomes = self
-                .calls
-                .ids(domain, |kind| kind != CallKind::Other)
-                .map(|id| self.cupti.allow_call(domain, id));
+            let outcomes =
+                self.calls.ids(domain, is_wanted).map(|id| self.cupti.allow_call(domain, id));
             let outcome = outcomes.reduce(Result::or);
             self.check(what, outcome.unwrap_or(Err(CuptiError::Missing("names of calls"))));
         }

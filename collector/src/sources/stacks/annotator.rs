@@ -5,8 +5,8 @@ use crate::cuda::clock;
 use crate::pipeline::drain::Annotator;
 use cuwake_format::internal::Row;
 use cuwake_format::{
-    Activity, Correlation, Encoder, Frame, Kernel, Memcpy, Memset, Sample, Stack, ThreadId,
-    ThreadState,
+    Activity, CallKind, Correlation, Encoder, Frame, Kernel, Memcpy, Memset, Sample, Stack,
+    ThreadId, ThreadState,
 };
 use foldhash::{HashMap, HashSet};
 use std::collections::VecDeque;
@@ -125,7 +125,7 @@ impl StackAnnotator {
             .retain(|_, (correlation, captured, _)| captured.current_call() == Some(*correlation));
         for (_, captured, due) in in_calls.values_mut().filter(|it| it.2 <= now) {
             *due = now + IN_CALL_SAMPLES[1];
-            if let window @ Some(_) = pipeline.window.index_at(STACKS_LEVEL) {
+            if let Some(window) = pipeline.window_for_monitoring(STACKS_LEVEL) {
                 let (time_ns, stack) = (clock::now(), self.resolved(captured));
                 let (thread, call, state) =
                     (captured.thread, captured.call.clone(), ThreadState::IN_CUDA_CALL);
@@ -158,6 +158,9 @@ impl Annotator for StackAnnotator {
                     }
                     self.calls[0].insert(correlation, captured);
                 }
+                Message::CallsDisabled => self.in_calls.retain(|_, (_, captured, _)| {
+                    self.shared.is_followed_at_rest(CallKind::of(captured.call.as_ref()))
+                }),
                 Message::NodeCreated(node, created) => {
                     self.add_node(node.get(), &created.0, created.1)
                 }

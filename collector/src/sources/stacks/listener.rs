@@ -64,7 +64,6 @@ impl StackListener {
         Some(listener)
     }
 
-    /// They stay enabled after the window, like the calls' records, and then return at once.
     pub fn enable_calls(&self, level: Level) {
         let level = if level == Level::All { level } else { STACKS_LEVEL };
         let mut enabled = lock(&self.level);
@@ -86,6 +85,22 @@ impl StackListener {
         }
     }
 
+    /// Leaves the callbacks that follow graphs, and those of the calls in which a thread can hang.
+    pub fn disable_calls(&self) {
+        let mut enabled = lock(&self.level);
+        let Some(registration) = self.registration.get().filter(|_| enabled.take().is_some())
+        else {
+            return;
+        };
+        for domain in API_DOMAINS {
+            let ids = self.context.calls.ids(domain, |kind| {
+                kind != CallKind::GraphSetup && !self.shared.is_followed_at_rest(kind)
+            });
+            ids.for_each(|id| registration.disable(domain, id));
+        }
+        self.shared.send(Message::CallsDisabled);
+    }
+
     fn on_call(&self, thread: &mut Thread, &Callback { domain, id, .. }: &Callback, call: &Call) {
         let Context { pipeline, calls, .. } = self.context;
         let kind = calls.kind(domain, id);
@@ -99,7 +114,11 @@ impl StackListener {
             return;
         }
         let (correlation, level) = (call.correlation(), pipeline.window.get().map(|it| it.level));
-        if level < Some(if kind == CallKind::Other { Level::All } else { STACKS_LEVEL })
+        let is_wanted = level.map_or_else(
+            || self.shared.is_followed_at_rest(kind),
+            |level| level >= if kind == CallKind::Other { Level::All } else { STACKS_LEVEL },
+        );
+        if !is_wanted
             || !pipeline.owns_cupti()
             || thread.last_correlation.replace(correlation) == Some(correlation)
         {

@@ -89,6 +89,10 @@ impl Source for Stacks {
         }
     }
 
+    fn rest(&self) {
+        self.listener.get().inspect(|listener| listener.disable_calls());
+    }
+
     fn poll(&self, reason: Poll) {
         self.sampler.get().inspect(|sampler| sampler.write_open_runs(reason));
         let dropped = self.shared.dropped();

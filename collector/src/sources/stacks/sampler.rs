@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 const PERIOD: Duration = Duration::from_millis(10);
+/// Between capture windows, the samples only have to show where a hung thread stands.
+const RESTING_PERIOD: Duration = Duration::from_millis(200);
 /// With so many threads that sampling would take more than one part in this many of a core, it slows down.
 const CPU_SHARE: u32 = 20;
 /// A thread that stays where it is has its samples written only this often.
@@ -30,7 +32,7 @@ pub struct Sampler {
 
 /// The latest samples of a thread, which are all alike.
 struct Run {
-    window: u32,
+    window: Option<u32>,
     sample: Sample,
     unwritten: u64,
     is_in_log: bool,
@@ -62,7 +64,7 @@ impl Sampler {
     fn write(&self, run: &mut Run) {
         if let samples @ 1.. = mem::take(&mut run.unwritten) {
             let sample = Sample { samples: Count::new(samples), ..run.sample.clone() };
-            self.shared.pipeline.push(Some(run.window), sample);
+            self.shared.pipeline.push(run.window, sample);
             run.is_in_log = true;
         }
     }
@@ -72,7 +74,7 @@ impl Sampler {
         let (mut threads, mut frames, mut known) =
             (None, FrameCache::default(), HashMap::default());
         while !pipeline.is_exiting() && !pipeline.has_drain_ended() {
-            let Some(window) = pipeline.window.index_at(STACKS_LEVEL) else {
+            let Some(window) = pipeline.window_for_monitoring(STACKS_LEVEL) else {
                 // The wake-up comes just before a window opens.
                 thread::park_timeout(Duration::from_millis(250));
                 thread::sleep(PERIOD);
@@ -99,6 +101,9 @@ impl Sampler {
             self.add(window, samples.unwrap_or_default());
             let pause = cpu_time().saturating_sub(cpu_before) * CPU_SHARE;
             thread::sleep(PERIOD.max(pause).saturating_sub(started.elapsed()));
+            if pipeline.window.get().is_none() {
+                thread::park_timeout(RESTING_PERIOD);
+            }
         }
     }
 
@@ -154,7 +159,7 @@ impl Sampler {
     }
 
     /// The run of a thread that has no sample this time ends too.
-    fn add(&self, window: u32, samples: Vec<Sample>) {
+    fn add(&self, window: Option<u32>, samples: Vec<Sample>) {
         let runs = &mut lock(&self.runs).0;
         let mut earlier = mem::take(runs);
         for sample in samples {

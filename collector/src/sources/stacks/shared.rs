@@ -6,7 +6,7 @@ use crate::os::thread::current_id;
 use crate::os::worker::Worker;
 use crate::pipeline::Pipeline;
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use cuwake_format::{Correlation, DroppedStacks, Frame, Level, Name, Stack, ThreadId};
+use cuwake_format::{CallKind, Correlation, DroppedStacks, Frame, Level, Name, Stack, ThreadId};
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -30,6 +30,8 @@ pub struct Shared {
 
 pub enum Message {
     Call(Correlation, Arc<Captured>),
+    /// A thread that is in a call now may leave it unseen.
+    CallsDisabled,
     /// It has the NVTX ranges that were open.
     NodeCreated(NonZeroU64, Box<(Arc<Captured>, Vec<Frame>)>),
     NodeCloned {
@@ -64,6 +66,12 @@ impl Shared {
         let (symbolizer, dropped_stacks, dropped_samples) = Default::default();
         let (messages, new_stacks) = (unbounded(), unbounded());
         Self { pipeline, messages, new_stacks, symbolizer, dropped_stacks, dropped_samples }
+    }
+
+    /// Whether a call gets a stack even between capture windows. These are rare, and a hung thread is in one of them.
+    pub fn is_followed_at_rest(&self, kind: CallKind) -> bool {
+        (kind.waits() || matches!(kind, CallKind::Copy | CallKind::Free))
+            && self.pipeline.has_overhead_budget()
     }
 
     pub fn limit_bytes(&self) -> usize {

@@ -7,14 +7,15 @@ use crate::os::{fork, leak};
 use crate::pipeline::Pipeline;
 use crate::pipeline::drain::Annotator;
 use crossbeam_channel::{Receiver, Sender};
-use cuwake_format::{Activity, Device, DeviceId, Encoder, Telemetry};
+use cuwake_format::{Activity, Device, DeviceId, Encoder, Level, Telemetry};
 use cuwake_platform::cuda::nvml::{self, Nvml};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, thread};
 
-/// So that a short run has samples too, each capture window begins with this many at the shorter period.
+/// So that a short run has samples too, each capture window begins with this many at the shorter period. Under an
+/// overhead budget, which samples between the windows too, only the run does.
 const QUICK_SAMPLES: u32 = 40;
 const QUICK_PERIOD: Duration = Duration::from_millis(250);
 const PERIOD: Duration = Duration::from_secs(1);
@@ -43,11 +44,13 @@ impl DeviceTelemetry {
         let (pipeline, mut nvml, mut devices) = (self.pipeline, None, Vec::new());
         let (mut last_window, mut samples) = (None, 0);
         while !pipeline.is_exiting() && !pipeline.has_drain_ended() {
-            let window = pipeline.window.index();
-            samples =
-                if std::mem::replace(&mut last_window, window) == window { samples + 1 } else { 0 };
-            let sampled =
-                window.filter(|_| !devices.is_empty() || !self.used.1.is_empty()).and_then(|_| {
+            let window = pipeline.window_for_monitoring(Level::Gpu);
+            let is_new = std::mem::replace(&mut last_window, window) != window
+                && !pipeline.has_overhead_budget();
+            samples = if is_new { 0 } else { samples + 1 };
+            let sampled = window
+                .filter(|_| !devices.is_empty() || !self.used.1.is_empty())
+                .and_then(|window| {
                     fork::unless_forking(|| -> Result<(), String> {
                         for (id, uuid) in self.used.1.try_iter() {
                             let library = *nvml.insert(nvml.map_or_else(Nvml::load, Ok)?);

@@ -7,6 +7,7 @@
 use super::{Evidence, Finding, LogDetector};
 use crate::query::report::code::{TimeBySite, top_location};
 use crate::query::report::steps::StepRow;
+use crate::read::steps::Step;
 use crate::read::{CallKind, LogSummary, MIN_STEPS, Trace};
 use crate::scope::View;
 use crate::span::Span;
@@ -33,6 +34,7 @@ pub(super) struct MemoryGrowth {
     /// What was allocated in the span and is still held, by its address.
     held: HashMap<u64, (Option<SiteIndex>, u64)>,
     held_in_all: i64,
+    sees_all_allocations: bool,
     /// For each stack, the bytes of its live tensors before the span, and their most in its second half.
     tensors: HashMap<Stack, [u64; 2]>,
     device: Option<DeviceId>,
@@ -40,11 +42,20 @@ pub(super) struct MemoryGrowth {
 
 impl MemoryGrowth {
     pub fn new(summary: &LogSummary) -> Self {
-        let steady = summary.steady_steps();
+        // What is allocated and freed in a gap is unknown, so it takes the longest run of steps without one.
+        let (info, unrecorded) = (&summary.info, summary.info.spans_unrecorded());
+        let has_no_gap = |a: &Step, b: &Step| {
+            !unrecorded.overlaps(a.span.hull(b.span))
+                && info.window_at(a.span.start_ns) == info.window_at(b.span.start_ns)
+        };
+        let runs = summary.steady_steps().chunk_by(has_no_gap);
+        let steady = runs.max_by_key(|it| it.len()).unwrap_or_default();
         match steady {
             [first, .., last] if steady.len() >= MIN_STEPS => Self {
                 span: first.span.hull(last.span),
                 steps: Some(steady.len() as u64),
+                sees_all_allocations: summary.has_start_of_run()
+                    && has_no_gap(&summary.steps[0], last),
                 ..Self::default()
             },
             _ => Self::default(),
@@ -139,6 +150,7 @@ impl LogDetector for MemoryGrowth {
         let (steps, bytes) = (self.steps?, self.has_sizes.then_some(total.cast_unsigned()));
         let device = view.trace.info.devices.iter().find(|it| Some(it.device) == self.device);
         let free_bytes = device
+            .filter(|_| self.sees_all_allocations)
             .map(|it| it.memory_bytes.saturating_sub(self.held_in_all.max(total).cast_unsigned()));
         let evidence = Evidence::MemoryGrowth {
             allocations: self.allocations.iter().sum::<i64>().cast_unsigned(),

@@ -32,6 +32,7 @@ mod unrecorded_work;
 pub use evidence::{Evidence, Finding};
 pub(super) use outlier_step::among_steps;
 pub(super) use ranking::{is_healthy, ranked};
+pub(crate) use stalled::is_long_enough_for_stall;
 pub(super) use straggler::{HostTime, among_ranks};
 
 use super::Report;

@@ -1,7 +1,8 @@
 //! Recognises PyTorch's operators and its autograd engine by the mangled names of their native frames.
 
-use super::origin::text;
-use cuwake_format::{Frame, FrameKind};
+use crate::model::name::text;
+use crate::model::stack::Frame;
+use crate::model::values::FrameKind;
 use std::sync::Arc;
 
 /// How the names of overloads begin, apart from those that begin with a capital letter.
@@ -32,7 +33,7 @@ fn class_of<'a>(frame: &'a Frame, namespace: &str, method: &str) -> Option<&'a s
 }
 
 /// `add` for `at::_ops::add_Tensor::call`, through which every call of `aten::add` enters the dispatcher.
-pub(super) fn operator(frame: &Frame) -> Option<&str> {
+pub fn operator(frame: &Frame) -> Option<&str> {
     class_of(frame, "_ZN2at4_ops", "4callE").map(without_overload)
 }
 
@@ -53,41 +54,41 @@ fn without_overload(class: &str) -> &str {
 }
 
 /// `MmBackward0` for `torch::autograd::generated::MmBackward0::apply`.
-pub(super) fn backward_node(frame: &Frame) -> Option<&str> {
+pub fn backward_node(frame: &Frame) -> Option<&str> {
     class_of(frame, "_ZN5torch8autograd9generated", "5applyE")
 }
 
 /// Everything that the backward pass does for one node happens inside this frame.
-pub(super) fn evaluates_node(frame: &Frame) -> bool {
+pub fn evaluates_node(frame: &Frame) -> bool {
     class_of(frame, "_ZN5torch8autograd", "17evaluate_functionE") == Some("Engine")
 }
 
 /// This also holds what runs after the last node, such as the copies of DistributedDataParallel.
-pub(super) fn is_engine_thread(frame: &Frame) -> bool {
+pub fn is_engine_thread(frame: &Frame) -> bool {
     class_of(frame, "_ZN5torch8autograd", "11thread_mainE") == Some("Engine")
 }
 
 /// The Python frames of an autograd thread begin with such a frame.
-pub(super) fn is_custom_function(frame: &Frame) -> bool {
+pub fn is_custom_function(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.as_bytes().ends_with(b"torch/autograd/function.py"))
 }
 
 /// Whether it is in PyTorch's allocator, whose cache stands between the program's tensors and CUDA's allocations.
-pub(super) fn is_of_caching_allocator(frame: &Frame) -> bool {
+pub fn is_of_caching_allocator(frame: &Frame) -> bool {
     frame.module.as_ref().is_some_and(|module| module.as_bytes().ends_with(b"libc10_cuda.so"))
 }
 
 /// Whether it is `torch.autograd.backward` or `torch.autograd.grad`, or a function that they call.
-pub(super) fn starts_backward(frame: &Frame) -> bool {
+pub fn starts_backward(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.as_bytes().ends_with(b"torch/autograd/__init__.py"))
 }
 
-pub(super) fn is_of_optimizer(frame: &Frame) -> bool {
+pub fn is_of_optimizer(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.to_text().contains("/torch/optim/"))
 }
 
 /// An optimizer can call the model through a closure, and `zero_grad` is no part of its step.
-pub(super) fn is_in_optimizer(frames: &[Arc<Frame>]) -> bool {
+pub fn is_in_optimizer(frames: &[Arc<Frame>]) -> bool {
     let is_other = |frame: &Frame| {
         starts_backward(frame)
             || text(&frame.function) == "zero_grad"
@@ -100,7 +101,7 @@ pub(super) fn is_in_optimizer(frames: &[Arc<Frame>]) -> bool {
 
 /// A form of the name that an operator shares with its backward node, such as `native_layer_norm` with
 /// `NativeLayerNormBackward0`.
-pub(super) fn common_name(name: &str) -> String {
+pub fn common_name(name: &str) -> String {
     let name = name
         .trim_end_matches(|it: char| it.is_ascii_digit())
         .strip_suffix("Backward")

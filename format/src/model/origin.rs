@@ -1,7 +1,10 @@
 //! Tells the user's own frames from those of the standard library, installed packages and generated code.
 
-use cuwake_format::{Frame, FrameKind, Name};
-use std::borrow::Cow;
+use crate::model::name::text;
+use crate::model::pytorch;
+use crate::model::stack::Frame;
+use crate::model::values::FrameKind;
+use std::sync::Arc;
 
 /// Parts of the paths of source files and libraries.
 #[rustfmt::skip]
@@ -20,15 +23,24 @@ const SYSTEM_LIBRARIES: [&str; 18] = [
     "libcurand", "libcusolver", "libcusparse", "libcuwake", "libnccl", "libtorch", "libc10", "libmpi",
 ];
 
-pub(super) fn text(name: &Option<Name>) -> Cow<'_, str> {
-    name.as_ref().map(Name::to_text).unwrap_or_default()
-}
-
-pub(super) fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-pub(super) fn is_users(frame: &Frame) -> bool {
+/// The frame that stands for a stack: the user's innermost line, or else the best there is.
+pub fn index_of_location(frames: &[Arc<Frame>]) -> Option<usize> {
+    let stub = frames.iter().position(|it| is_device_stub(&text(&it.function)));
+    let frames = &frames[..stub.map_or(frames.len(), |stub| stub.saturating_sub(1))];
+    let is_python = |frame: &Frame| frame.kind == FrameKind::PYTHON;
+    let innermost = |accepts: &dyn Fn(&Frame) -> bool| frames.iter().rposition(|it| accepts(it));
+    innermost(&|it| (it.file.is_some() || is_python(it)) && is_users(it))
+        .or_else(|| innermost(&is_python))
+        .or_else(|| innermost(&is_users))
+        .or_else(|| innermost(&|it| pytorch::backward_node(it).is_some()))
+        .or_else(|| innermost(&|it| it.kind == FrameKind::NATIVE && !is_of_cuda(it)))
+}
+
+pub fn is_users(frame: &Frame) -> bool {
     let (file, module) = (text(&frame.file), text(&frame.module));
     let is_installed =
         |path: &str| path.starts_with("/lib/") || INSTALLED.iter().any(|part| path.contains(part));
@@ -51,7 +63,7 @@ pub(super) fn is_users(frame: &Frame) -> bool {
 }
 
 /// Whether it is the CUDA runtime's, and so says nothing about who called that.
-pub(super) fn is_of_cuda(frame: &Frame) -> bool {
+fn is_of_cuda(frame: &Frame) -> bool {
     file_name(&text(&frame.module)).starts_with("libcudart")
         || is_of_toolkit(&text(&frame.function))
 }
@@ -71,6 +83,6 @@ fn is_of_toolkit(mangled: &str) -> bool {
 }
 
 /// nvcc turns `kernel<<<...>>>()` into a call of a host function named like the kernel, which calls this.
-pub(super) fn is_device_stub(mangled: &str) -> bool {
+pub fn is_device_stub(mangled: &str) -> bool {
     mangled.contains("__device_stub_")
 }

@@ -1,15 +1,18 @@
 //! `cuwake diff`.
 
+mod summaries;
+
 use crate::input::TopFlag;
-use crate::input::filters::FilterFlags;
+use crate::input::filters::{FilterFlags, TimeFlags};
 use crate::input::runs::{self, Choice};
 use crate::input::windows::WindowFlags;
 use crate::render::style::{Origin, Style};
 use crate::render::text;
 use crate::render::warnings;
 use crate::{input, render};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cuwake_analysis::{Change, Diff, Info, Report, ReportBuilder};
+use cuwake_settings::parse_percentage;
 use serde::Serialize;
 use std::io::Write;
 use std::path::PathBuf;
@@ -23,8 +26,12 @@ const REGRESSION_STATUS: u8 = 3;
 pub struct Arguments {
     /// The earlier run: a log file, or a folder of them
     a: PathBuf,
-    /// The later run
-    b: PathBuf,
+    /// The later run. With --periods, it is the same as A unless it is given
+    #[arg(required_unless_present = "periods")]
+    b: Option<PathBuf>,
+    /// Compare a period of A with one of B, each given as for --from and --to, such as 1h..2h,50h..51h
+    #[arg(long, value_name = "PERIODS", value_delimiter = ',', value_parser = TimeFlags::parse, conflicts_with_all = ["from", "to"])]
+    periods: Vec<TimeFlags>,
     /// Which runs to read if there are several, as in 1,2 for A and B: numbers from `cuwake info`,
     /// or all [default: each folder's newest]
     #[arg(long, value_name = "RUNS", value_delimiter = ',', value_parser = Choice::parse)]
@@ -45,15 +52,17 @@ pub struct Arguments {
     filters: FilterFlags,
 }
 
-fn percentage(typed: &str) -> Result<f64, &'static str> {
-    let number = typed.trim().strip_suffix('%');
-    match number.unwrap_or(typed).trim().parse::<f64>() {
-        Ok(percent) if number.is_none() && percent > 0.0 && percent < 1.0 => {
-            Err("it could be a fraction or a percentage; write a percentage with its % sign")
-        }
-        Ok(percent) if (0.0..f64::INFINITY).contains(&percent) => Ok(percent / 100.0),
-        _ => Err("it must be a percentage, such as 3% or 0.5%"),
-    }
+fn percentage(typed: &str) -> Result<f64, String> {
+    parse_percentage(typed).map_err(|expected| format!("it must be {expected}"))
+}
+
+/// A or B.
+struct Side {
+    /// As it was typed.
+    path: PathBuf,
+    /// Those of the chosen run.
+    logs: Vec<PathBuf>,
+    time: TimeFlags,
 }
 
 #[derive(Serialize)]
@@ -69,25 +78,40 @@ struct Json<'a> {
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     ensure!(arguments.run.len() <= 2, "--run takes one run for both, or one for A and one for B");
+    let periods = match arguments.periods[..] {
+        [] => [arguments.filters.time; 2],
+        [a, b] => [a, b],
+        _ => bail!("--periods takes two periods, such as 1h..2h,50h..51h"),
+    };
     let mut other_runs = Vec::new();
-    let mut read = |path: &PathBuf, run: Option<&Choice>| -> Result<Option<Report>> {
+    let mut side = |path: &PathBuf, run: Option<&Choice>, time| -> Result<Side> {
         let chosen = runs::choose(slice::from_ref(path), run.copied());
         let chosen = chosen.with_context(|| path.display().to_string())?;
         other_runs.extend(chosen.warning.map(|it| format!("{}: {it}", path.display())));
+        Ok(Side { path: path.clone(), logs: chosen.paths, time })
+    };
+    let sides = [
+        side(&arguments.a, arguments.run.first(), periods[0])?,
+        side(arguments.b.as_ref().unwrap_or(&arguments.a), arguments.run.last(), periods[1])?,
+    ];
+    if !arguments.periods.is_empty() && sides.iter().any(summaries::lacks_detail) {
+        return summaries::compare(arguments, &sides, other_runs, out);
+    }
+    let read = |Side { path, logs, time }: &Side| -> Result<Option<Report>> {
         let (selection, mut builder) = (arguments.windows.selection(), ReportBuilder::default());
-        let reading =
-            arguments.filters.read_for_report(&chosen.paths, &selection, |log, filter, check| {
-                Ok(builder.add(log, filter, check)?)
-            });
+        let reading = arguments.filters.read_period_for_report(
+            logs,
+            &selection,
+            time,
+            |log, filter, check| Ok(builder.add(log, filter, check)?),
+        );
         let (status, _) = reading.with_context(|| path.display().to_string())?;
         let report = Some(builder.finish()).filter(|_| status == ExitCode::SUCCESS);
         let is_empty = report.as_ref().is_some_and(|report| report.operations == 0);
         ensure!(!is_empty, "{}: there are no operations to compare", path.display());
         Ok(report)
     };
-    let (Some(a), Some(b)) =
-        (read(&arguments.a, arguments.run.first())?, read(&arguments.b, arguments.run.last())?)
-    else {
+    let (Some(a), Some(b)) = (read(&sides[0])?, read(&sides[1])?) else {
         return Ok(ExitCode::FAILURE);
     };
     let diff = Diff::of(&a, &b);

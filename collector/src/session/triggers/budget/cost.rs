@@ -1,0 +1,98 @@
+//! What recording costs a program, estimated from its rate of calls and operations. The constants are from the
+//! overhead benchmark in `docs/measurements.md`.
+
+use crate::pipeline::Load;
+
+/// What a call costs the host while it is recorded. That is with cold caches, as in eager PyTorch. A tight loop of
+/// launches pays less for each, and no more than this share of its time.
+const CALL_NS: f64 = 4500.0;
+const MAX_HOST_SHARE: f64 = 0.35;
+/// How much longer the device takes for an operation that is traced.
+const OPERATION_NS: f64 = 500.0;
+const MAX_DEVICE_SHARE: f64 = 0.35;
+/// The gap between two operations that are both queued, which no faster host would close.
+const QUEUED_GAP_NS: f64 = 2000.0;
+
+/// What this version of CUPTI must go on tracing between capture windows.
+#[derive(Clone, Copy, Debug)]
+pub enum AtRest {
+    Nothing,
+    Calls,
+    CallsAndKernels,
+}
+
+/// The time that recording adds to a load, and what resting would have added.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub untraced_ns: f64,
+    pub recording_ns: f64,
+    pub resting_ns: f64,
+}
+
+impl Cost {
+    pub fn of(load: Load, at_rest: AtRest) -> Self {
+        let [calls, operations, busy_ns] =
+            [load.calls, load.operations, load.busy_ns].map(|it| it as f64);
+        let time_ns = busy_ns.max(load.working_ns as f64);
+        // A slower host delays the device only while the device waits for it.
+        let waiting_ns = (time_ns - busy_ns - operations * QUEUED_GAP_NS).max(0.0);
+        let host_ns = (calls * CALL_NS).min(time_ns * MAX_HOST_SHARE).min(waiting_ns);
+        let device_ns = (operations * OPERATION_NS).min(time_ns * MAX_DEVICE_SHARE);
+        let resting_ns = match at_rest {
+            AtRest::Nothing => host_ns.min(calls * 350.0),
+            AtRest::Calls => host_ns.min(calls * 1000.0),
+            AtRest::CallsAndKernels => host_ns * 0.75 + device_ns,
+        };
+        Self {
+            untraced_ns: time_ns - host_ns - device_ns,
+            recording_ns: host_ns + device_ns,
+            resting_ns,
+        }
+    }
+
+    /// Gives older loads less weight as more work is seen, however long the program pauses.
+    pub fn average_with(&mut self, new: Self) {
+        const MEMORY_NS: f64 = 1e9;
+        let weight = (-new.untraced_ns / MEMORY_NS).exp();
+        self.untraced_ns = self.untraced_ns * weight + new.untraced_ns;
+        self.recording_ns = self.recording_ns * weight + new.recording_ns;
+        self.resting_ns = self.resting_ns * weight + new.resting_ns;
+    }
+
+    /// While recording and while resting, as shares of the untraced time.
+    pub fn overheads(self) -> [f64; 2] {
+        [self.recording_ns, self.resting_ns].map(|it| it / self.untraced_ns.max(1.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The calls, operations, microseconds and busy microseconds of one traced turn of the benchmark, with the overhead
+    /// that was measured. An estimate must not be much lower than that.
+    #[test]
+    fn the_estimates_are_near_the_benchmark_s_figures() {
+        for (workload, [calls, operations, time_us, busy_us], measured) in [
+            ("eager training", [1_125, 1_120, 36_500, 5_000], 0.19),
+            ("launch storm", [3_000, 3_000, 16_050, 3_000], 0.50),
+            ("graph replay", [15, 3_000, 4_560, 2_700], 0.52),
+        ] {
+            let load =
+                Load { calls, operations, working_ns: time_us * 1000, busy_ns: busy_us * 1000 };
+            let [recording, _] = Cost::of(load, AtRest::Nothing).overheads();
+            assert!(
+                (0.9 * measured..1.7 * measured).contains(&recording),
+                "{workload}: {recording}"
+            );
+        }
+    }
+
+    #[test]
+    fn calls_cost_nothing_while_the_device_has_work_queued() {
+        let load =
+            Load { calls: 1000, operations: 1000, working_ns: 36_000_000, busy_ns: 34_500_000 };
+        let [recording, resting] = Cost::of(load, AtRest::Calls).overheads();
+        assert_eq!(((recording * 1000.0).round(), resting), (14.0, 0.0));
+    }
+}
