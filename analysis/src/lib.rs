@@ -81,9 +81,9 @@ pub use query::timers::{
 };
 pub use read::steps::StepSource;
 pub use read::{
-    Block, CallMatcher, Choice, Class, ClockStep, Error, Fault, IndexedLog, Info, Launch,
+    Block, CallMatcher, Choice, Class, ClockStep, Content, Error, Fault, IndexedLog, Info, Launch,
     LaunchConfig, Log, LogFiles, MAX_DETECTED_STEPS, Nvtx, Payload, Range, RangeJoiner,
-    ReadOptions, Run, Selection, WindowInfo, find_logs, find_runs, operation_id,
+    ReadOptions, Run, Selection, WindowInfo, find_logs, find_logs_or_json, find_runs, operation_id,
 };
 pub use scope::{Filter, FilterCheck, NoMatch, SourceLine};
 pub use span::Span;

@@ -11,8 +11,8 @@ mod render;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use commands::{
-    capture, clock, diff, doctor, dump, export, info, metrics, order, overhead, pending, ranks,
-    report, run, timers, top, view,
+    capture, clock, diff, doctor, dump, export, import, info, metrics, order, overhead, pending,
+    ranks, report, run, timers, top, view,
 };
 use cuwake_settings::UnknownVariables;
 use os::child;
@@ -44,6 +44,8 @@ enum Command {
     View(view::Arguments),
     /// Convert logs for Perfetto, torch.profiler's tools, DuckDB, Spark or a spreadsheet
     Export(export::Arguments),
+    /// Convert traces of torch.profiler to logs, which are quicker to read again
+    Import(import::Arguments),
     /// Show the unfinished work in each stream of a job that hangs or has died
     Pending(pending::Arguments),
     /// Watch a running job: each rank's steps, GPU use and state, its top kernels and lines, and a finding
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         Command::Diff(arguments) => diff::run(&arguments, &mut out),
         Command::View(arguments) => view::run(arguments, &mut out),
         Command::Export(arguments) => export::run(arguments, &mut out),
+        Command::Import(arguments) => import::run(&arguments, &mut out),
         Command::Pending(arguments) => pending::run(&arguments, &mut out),
         Command::Top(arguments) => top::run(&arguments, &mut out),
         Command::Metrics(arguments) => metrics::run(&arguments, &mut out),

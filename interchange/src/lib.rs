@@ -9,9 +9,12 @@
 //!
 //! `source` is the only module that reads records from the analysis. It hands them to each format's writer in
 //! batches of rows.
+//!
+//! [`import_kineto`] goes the other way, from a trace of torch.profiler to a log.
 
 #![forbid(unsafe_code)]
 
+mod import;
 mod kineto;
 mod metadata_events;
 mod parquet;
@@ -20,6 +23,7 @@ mod profile;
 mod source;
 mod telemetry;
 
+pub use import::{ImportError, import_kineto};
 pub use kineto::write_kineto;
 pub use parquet::write_parquet;
 pub use perfetto::PerfettoTrace;

@@ -69,7 +69,10 @@ fn a_stuck_kernel_outlives_the_file_that_it_was_first_seen_in() {
     });
     player.kill(libc::SIGKILL);
     assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, " ago by cuLaunchKernel");
-    fs::remove_file(scene.logs().iter().find(|it| !it.to_str().unwrap().contains(".part")).unwrap()).unwrap();
+    fs::remove_file(
+        scene.logs().iter().find(|it| !it.to_str().unwrap().contains(".part")).unwrap(),
+    )
+    .unwrap();
     assert_has(&scene.cuwake(&["pending", "logs"]).succeeds().stdout, "stuck: launched at least");
 }
 

@@ -38,5 +38,6 @@ mod signals;
 mod stacks;
 mod stand_in;
 mod telemetry;
+mod traces;
 mod triggers;
 mod view;

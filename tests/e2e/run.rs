@@ -127,11 +127,7 @@ fn it_refuses_before_it_starts_anything() {
         ("CUWAKE_LOG", "loud", "must be one of off, error, warn, info, debug, trace"),
         ("CUWAKE_CUPTI", "nowhere", "must be a file or folder that exists"),
         ("CUWAKE_OUTPUT", "/dev/null/logs", "cannot write logs in /dev/null/logs: Not a directory"),
-        (
-            "CUWAKE_MAX_SIZE",
-            "500",
-            "must be a size with its unit, such as 500MB or 2GiB, and 1MB at least",
-        ),
+        ("CUWAKE_MAX_SIZE", "500", "a size with its unit, such as 500MB or 2GiB, and 1MB at least"),
     ] {
         let ended = scene.cuwake(&["run", "touch", "started"]).env(variable, value).ends();
         assert_eq!((ended.status.code(), ended.stderr.lines().count()), (Some(2), 1));

@@ -3,6 +3,9 @@
 Separate runs differ by more than the tracers do. So all contenders stay alive, and take short turns on one core in
 random order; each figure is the median of a contender's ratios to the untraced turn of the same round. Like
 processes still differ by a few points, which --copies evens out.
+
+A median would hide the samples that --max-overhead takes, so --budget prints means. It needs one workload, and rounds
+for at least a minute.
 """
 
 import argparse
@@ -38,7 +41,7 @@ def build_floor():
     return FOLDER / "floor.so"
 
 
-def contenders(more_floors, previous):
+def contenders(more_floors, previous, budget):
     """Each with what goes in front of its command."""
 
     def injected(library, *variables):
@@ -54,6 +57,9 @@ def contenders(more_floors, previous):
     yield cuwake("cuwake standard, no stacks", "CUWAKE_NO_STACKS=1")
     yield cuwake("cuwake standard, no telemetry", "CUWAKE_NO_TELEMETRY=1")
     yield cuwake("cuwake standard, graphs whole", "CUWAKE_GRAPHS=whole")
+    yield cuwake("cuwake, after a window", "CUWAKE_DURATION=100ms")
+    if budget:
+        yield cuwake("cuwake budget", f"CUWAKE_MAX_OVERHEAD={budget}")
     if previous:
         yield "cuwake previous", injected(previous.resolve(), f"CUWAKE_OUTPUT={FOLDER / 'cuwake previous'}")
     yield "floor", injected(floor)
@@ -114,6 +120,23 @@ def added_time(copies, workload, untraced):
     low, median, high = statistics.quantiles(itertools.chain(*percents))
     each = ", ".join(f"{it:.2f}" for it in sorted(map(statistics.median, percents)))
     return f"{median:.2f}% ({low:.1f} to {high:.1f})" + (f", each {each}" if len(copies) > 1 else "")
+
+
+def mean_added_time(copies, workload, untraced):
+    """Neighbouring rounds share a sample, so the 95% interval is over ten blocks of rounds."""
+    own = [statistics.fmean(turns) for turns in zip(*(it.answers[workload] for it in copies))]
+    blocks = [slice(len(own) * number // 10, len(own) * (number + 1) // 10) for number in range(10)]
+    percents = [100 * (sum(own[it]) / sum(untraced[it]) - 1) for it in blocks]
+    return f"{statistics.fmean(percents):.2f}% +- {2.262 * statistics.stdev(percents) / 10**0.5:.2f}"
+
+
+def show_means(names, workload, everyone):
+    copies = {name: [it for it in everyone if it.name == name] for name in names}
+    untraced = [statistics.fmean(turns) for turns in zip(*(it.answers[workload] for it in copies["untraced"]))]
+    for name in names:
+        print(f"{workload}, {name}:", mean_added_time(copies[name], workload, untraced))
+    for log in json.loads(execute(CUWAKE, "info", "--json", "--run=all", FOLDER / "cuwake budget").stdout)["logs"]:
+        print(len(log["windows"]), "windows; the last:", log["windows"][-1].get("sampling"), log["troubles"])
 
 
 def launches_and_usage(copies):
@@ -183,20 +206,28 @@ def main():
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--floor", action="append", default=[], metavar="VARIABLES", help="add a variant of floor.cpp")
     parser.add_argument("--previous", type=Path, metavar="LIBRARY", help="add another build of libcuwake.so")
+    parser.add_argument("--budget", metavar="PERCENT", help='add the contender "cuwake budget"')
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, help="run just these workloads")
     parser.add_argument("--contenders", nargs="+", metavar="NAME", help='run just these, such as "cuwake standard"')
     parser.add_argument("--copies", type=int, default=1, help="run each in so many processes, and pool their turns")
     arguments = parser.parse_args()
     if arguments.rounds < 2 or arguments.copies < 1:
         parser.error("it takes at least two rounds and one copy")
-    workloads, prefixes = arguments.only or WORKLOADS, dict(contenders(arguments.floor, arguments.previous))
+    workloads = arguments.only or WORKLOADS
+    if arguments.budget and (len(workloads) > 1 or arguments.rounds < 10):
+        parser.error("--budget takes one workload, and at least ten rounds")
+    prefixes = dict(contenders(arguments.floor, arguments.previous, arguments.budget))
     if unknown := [name for name in arguments.contenders or () if name not in prefixes]:
         parser.error(f"no such contender: {'; '.join(unknown)}. There are: {'; '.join(prefixes)}")
     prefixes = {name: prefixes[name] for name in ("untraced", *(arguments.contenders or prefixes))}
     storms = compiled(PROGRAMS / "storms.cu", "-O2", "-shared", "-Xcompiler=-fPIC")
     with started(prefixes, arguments.copies, storms) as everyone:
-        take_turns(everyone, workloads, arguments.rounds)
-        show(prefixes, workloads, everyone)
+        if arguments.budget:
+            take_rounds(everyone, workloads, arguments.rounds)
+            show_means(prefixes, workloads[0], everyone)
+        else:
+            take_turns(everyone, workloads, arguments.rounds)
+            show(prefixes, workloads, everyone)
     if not arguments.only:
         show_closing(storms)
     if failed := [it.name for it in everyone if it.has_failed]:

@@ -2,13 +2,17 @@
 
 import csv
 import sys
+import tempfile
+from pathlib import Path
 
 from harness import (
     CUWAKE,
     PLANTED,
     PROGRAMS,
+    SCRATCH,
     GpuTest,
     Process,
+    Recorded,
     Running,
     all_marked,
     compiled,
@@ -61,6 +65,15 @@ class Planted(GpuTest):
 
     def test_readbacks_in_the_loop(self):
         self.assertEqual(self.evidence("readback", "readback")["per_step"], 128)
+
+    def test_a_trace_of_torch_profiler_has_the_same_first_finding_as_a_log(self):
+        for name in ("loader", "readback"):
+            traced = Recorded(Path(tempfile.mkdtemp(dir=SCRATCH.name)), "", "")
+            execute(sys.executable, PROGRAMS / "traced.py", traced.folder / "trace.json.gz", PLANTED, name)
+            reports = [it.json("report") for it in (self.keep(traced, f"{name}-trace"), self.record(name))]
+            firsts = [(it["findings"][0]["kind"], it["findings"][0]["location"]["function"]) for it in reports]
+            self.assertEqual(*firsts)
+            self.assertEqual(*[it["operations"] for it in reports])
 
     def test_recompiling(self):
         evidence = self.evidence("recompile", "compilation")

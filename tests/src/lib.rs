@@ -31,7 +31,8 @@ impl Built {
         // Selecting the whole workspace and a test gives the dependencies the features that they have under
         // `cargo test --workspace`. With any other selection, most of them would be compiled a second time.
         // That goes for xtask too, which shares syn with the procedural macros.
-        let programs = ["cuwake", "player", "saxpy", "windows", "xtask"].map(|name| ["--bin", name]);
+        let programs =
+            ["cuwake", "player", "saxpy", "windows", "xtask"].map(|name| ["--bin", name]);
         Self::by(&[&["build", "--lib", "--test", "e2e"], programs.as_flattened()].concat(), "debug")
     }
 

@@ -7,11 +7,13 @@ use cuwake_tests::{Built, StandIn, target_dir};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
-use std::{fs, mem};
+use std::time::{Duration, Instant};
+use std::{fs, mem, thread};
 
 /// No reading command may need more memory than this, however long the log is.
 const MAX_READER_MB: i64 = 400;
+/// In the recording torch-train.
+const RECORDS: u32 = 161_350;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,6 +28,10 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Benchmark {
+    /// `cuwake metrics` and `cuwake top` on 64 logs that each grow by 50,000 records a second
+    Following,
+    /// `cuwake report` on a trace of 2 GB, which is an export of the recording torch-train again and again
+    Importing,
     /// `cuwake ranks` on 1,024 made-up ranks of 100,000 records each
     Ranks,
     /// The readers on 20 million records, which are the recording torch-train again and again
@@ -39,6 +45,8 @@ enum Benchmark {
 pub fn measure(arguments: &Arguments) -> Result<()> {
     let built = Built::release()?;
     match arguments.benchmark {
+        Benchmark::Following => following(&built),
+        Benchmark::Importing => importing(&built),
         Benchmark::Ranks => ranks(&built),
         Benchmark::Reading => reading(&built, 126, arguments),
         Benchmark::LongReading => reading(&built, 1260, arguments),
@@ -52,7 +60,7 @@ fn ranks(built: &Built) -> Result<()> {
     let job = Job { ranks: 1024, group: 8, steps: 1087, delays, ..Job::default() };
     let logs = kept("ranks", |folder| Ok(job.write(folder).map(drop)?))?;
     let mut cuwake = Command::new(built.file("cuwake"));
-    let Measured { seconds, megabytes, printed } =
+    let Measured { seconds, megabytes, printed, .. } =
         timed(cuwake.args(["ranks", "--step-range", "step"]).arg(logs).stdout(Stdio::piped()))?;
     println!("ranks: {seconds:.2} s, {megabytes} MB");
     ensure!(
@@ -151,6 +159,68 @@ fn reading(built: &Built, repeats: u32, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+fn importing(built: &Built) -> Result<()> {
+    let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
+    let (scratch, cuwake) = (tempfile::tempdir_in(target_dir()?)?, built.file("cuwake"));
+    let (logs, trace) = (scratch.path().join("logs"), scratch.path().join("trace.json"));
+    run(&mut replay(built, &stand_in, &logs, 30))?;
+    run(Command::new(&cuwake).arg("export").arg(&logs).arg("-o").arg(&trace))?;
+    let report = |path| timed(Command::new(&cuwake).arg("report").arg(path).stdout(Stdio::piped()));
+    let (of_log, Measured { seconds, megabytes, printed, .. }) = (report(&logs)?, report(&trace)?);
+    println!("{} MB of JSON: {seconds:.2} s, {megabytes} MB", trace.metadata()?.len() / 1_000_000);
+    ensure!(printed.lines().next() == of_log.printed.lines().next(), "it printed:\n{printed}");
+    ensure!(megabytes < 500, "the limit is 500 MB");
+    Ok(())
+}
+
+fn following(built: &Built) -> Result<()> {
+    const RANKS: u32 = 64;
+    const REPEATS: u32 = 10;
+    const TICK: Duration = Duration::from_millis(250);
+    const TICKS: usize = (REPEATS * RECORDS * 4 / 50_000) as usize;
+    let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
+    let whole = kept("following", |folder| {
+        (0..RANKS).try_for_each(|rank| {
+            let mut player = replay(built, &stand_in, folder, REPEATS);
+            output_of(player.env("RANK", rank.to_string()).env("WORLD_SIZE", RANKS.to_string()))
+                .map(drop)
+        })
+    })?;
+    for words in ["metrics . --run all --listen 0", "top . --run all"] {
+        let (folder, mut logs) = (tempfile::tempdir_in(target_dir()?)?, Vec::new());
+        for entry in fs::read_dir(&whole)? {
+            let entry = entry?;
+            let growing = fs::File::create(folder.path().join(entry.file_name()))?;
+            logs.push((fs::File::open(entry.path())?, entry.metadata()?.len(), growing));
+        }
+        // `script` gives it a terminal, and `timeout` ends it when the logs are complete.
+        let (cuwake, lasts) = (built.file("cuwake"), TICK * TICKS as u32);
+        let line = format!(
+            "stty rows 80 cols 160; timeout --foreground {} '{}' {words}; test $? = 124",
+            lasts.as_secs(),
+            cuwake.display()
+        );
+        let mut script = Command::new("script");
+        script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).current_dir(&folder);
+        let growing = thread::spawn(move || -> io::Result<()> {
+            let since = Instant::now();
+            for tick in 1..=TICKS {
+                for (whole, bytes, growing) in &mut logs {
+                    io::copy(&mut whole.take(bytes.div_ceil(TICKS as u64)), growing)?;
+                }
+                thread::sleep((TICK * tick as u32).saturating_sub(since.elapsed()));
+            }
+            Ok(())
+        });
+        let measured = timed(script.stdin(Stdio::piped()).stdout(Stdio::null()))?;
+        growing.join().expect("it does not panic")?;
+        let (cores, megabytes) = (measured.cpu_seconds / measured.seconds, measured.megabytes);
+        println!("{words}: {cores:.2} cores, {megabytes} MB");
+        ensure!(cores < 1.0 && megabytes < 500, "the limits are one core and 500 MB");
+    }
+    Ok(())
+}
+
 fn on_cores(count: u32, program: PathBuf) -> Command {
     let mut taskset = Command::new("taskset");
     taskset.arg(format!("{:x}", (1 << count) - 1)).arg(program);
@@ -159,7 +229,6 @@ fn on_cores(count: u32, program: PathBuf) -> Command {
 
 fn recording(built: &Built) -> Result<()> {
     const REPEATS: u32 = 63;
-    const RECORDS: u32 = 161_350;
     let (stand_in, scratch) =
         (StandIn::new(built, &cuwake_tests::recording("torch-train"))?, tempfile::tempdir()?);
     let rate = |_| -> Result<f64> {
@@ -192,6 +261,7 @@ fn kept(name: &str, write: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> 
 
 struct Measured {
     seconds: f64,
+    cpu_seconds: f64,
     /// The peak of the resident memory.
     megabytes: i64,
     /// What the command printed into a pipe.
@@ -213,5 +283,7 @@ fn timed(command: &mut Command) -> Result<Measured> {
     };
     ensure!(status == 0, "{command:?} failed");
     let (seconds, megabytes) = (since.elapsed().as_secs_f64(), usage.ru_maxrss * 1024 / 1_000_000);
-    Ok(Measured { seconds, megabytes, printed })
+    let cpu_times = [usage.ru_utime, usage.ru_stime];
+    let cpu_seconds = cpu_times.iter().map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6).sum();
+    Ok(Measured { seconds, cpu_seconds, megabytes, printed })
 }

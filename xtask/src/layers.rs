@@ -16,7 +16,16 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("analysis", &["span", "times", "names", "stacks", "read", "scope", "query"]),
     (
         "interchange",
-        &["source", "telemetry", "metadata_events", "perfetto", "kineto", "parquet", "profile"],
+        &[
+            "source",
+            "telemetry",
+            "metadata_events",
+            "perfetto",
+            "kineto",
+            "parquet",
+            "profile",
+            "import",
+        ],
     ),
     ("cli", &["os", "render", "input", "commands"]),
 ];

@@ -26,7 +26,7 @@ enum Task {
     Wheel,
     /// Run a raw recording through the real collector, without a GPU
     Replay(replay::Arguments),
-    /// Read the exports with Perfetto, HolisticTraceAnalysis, DuckDB, Polars and Spark (needs pip, Node.js, Java and Chromium)
+    /// Read the output with Perfetto, HolisticTraceAnalysis, DuckDB, Polars, Spark and Prometheus (needs pip, Node.js, Java, Chromium and Prometheus)
     Readers(readers::Arguments),
     /// Measure the readers on large logs, and the drain thread
     Bench(bench::Arguments),

@@ -61,7 +61,8 @@ impl LogFiles {
         [older, newer].into_iter().filter(|it| it.is_file()).collect()
     }
 
-    pub(crate) fn read_all(&self) -> Result<Source, Error> {
+    /// The bytes of all its files, unpacked.
+    pub fn read_all(&self) -> Result<Source, Error> {
         Ok(concatenate(self.open()?.into_iter().map(Opened::into_source)))
     }
 

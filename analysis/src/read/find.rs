@@ -1,6 +1,6 @@
 //! Finds logs as people keep them: in subfolders, gzipped, renamed or copied.
 
-use super::error::{Error, at};
+use super::error::{Error, MAX_DEPTH, at};
 use super::files::{self, LogFiles, Opened};
 use cuwake_format::{EXTENSION, place_in_series};
 use indexmap::IndexMap;
@@ -10,10 +10,10 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
-/// Enough for `logs/HOST/tmp/cuwake-logs`. A limit keeps `cuwake report ~` from searching for long.
-const MAX_DEPTH: usize = 3;
 /// These include the checksum of a file's first block, so few files that are not copies share them.
 const START_BYTES: u64 = 64;
+/// The traces of a job begin alike, with their devices.
+const JSON_START_BYTES: u64 = 16 << 10;
 
 /// The files of a log, by their number in its series.
 type Series = BTreeMap<u64, PathBuf>;
@@ -21,6 +21,16 @@ type Series = BTreeMap<u64, PathBuf>;
 /// The files named, and those in the folders named and their subfolders, grouped into logs; and why any folder
 /// gave none. A file and its copies count once. `-` is the standard input.
 pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
+    find(paths, &[EXTENSION])
+}
+
+/// The same, but a folder without any log gives its JSON files.
+pub fn find_logs_or_json(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
+    find(paths, &[EXTENSION, "json"])
+}
+
+/// A folder gives its files of the first extension of which it has any.
+fn find(paths: &[PathBuf], extensions: &[&str]) -> (Vec<LogFiles>, Vec<Error>) {
     let (mut found, mut errors) = (Vec::new(), Vec::new());
     for path in paths {
         if files::is_stdin(path) || !path.is_dir() {
@@ -28,9 +38,14 @@ pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
             continue;
         }
         let (mut files, errors_before) = (Vec::new(), errors.len());
-        search(path, MAX_DEPTH, &mut files, &mut errors);
+        for extension in extensions {
+            if files.is_empty() {
+                errors.truncate(errors_before);
+                search((path, extension), MAX_DEPTH, &mut files, &mut errors);
+            }
+        }
         if files.is_empty() && errors.len() == errors_before {
-            errors.push(Error::NoLogs { path: path.clone(), depth: MAX_DEPTH });
+            errors.push(Error::no_logs(path));
         }
         // The order is that of one flat folder. Comparing the length of the first word puts rank2 before rank10.
         files.sort_by_cached_key(|file| {
@@ -45,7 +60,12 @@ pub fn find_logs(paths: &[PathBuf]) -> (Vec<LogFiles>, Vec<Error>) {
     (logs.map(|series| LogFiles::new(series.into_values().collect())).collect(), errors)
 }
 
-fn search(folder: &Path, depth: usize, files: &mut Vec<PathBuf>, errors: &mut Vec<Error>) {
+fn search(
+    (folder, extension): (&Path, &str),
+    depth: usize,
+    files: &mut Vec<PathBuf>,
+    errors: &mut Vec<Error>,
+) {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     for entry in entries.map_err(|cause| errors.push(at(folder)(cause))).unwrap_or_default() {
         let (path, name) = (entry.path(), usual_name(&entry.path()));
@@ -54,8 +74,8 @@ fn search(folder: &Path, depth: usize, files: &mut Vec<PathBuf>, errors: &mut Ve
         if name.starts_with('.') || name == "lost+found" {
             continue;
         } else if is_folder() {
-            depth.checked_sub(1).inspect(|&depth| search(&path, depth, files, errors));
-        } else if Path::new(&name).extension().is_some_and(|it| it == EXTENSION) {
+            depth.checked_sub(1).inspect(|&depth| search((&path, extension), depth, files, errors));
+        } else if Path::new(&name).extension().is_some_and(|it| it == extension) {
             files.push(path);
         }
     }
@@ -126,7 +146,8 @@ fn read_up_to(bytes: u64, source: &mut impl Read) -> Option<Vec<u8>> {
 }
 
 fn start_of(file: &Path) -> Option<Vec<u8>> {
-    read_up_to(START_BYTES, &mut open(file)?).filter(|start| start.len() as u64 == START_BYTES)
+    let bytes = if usual_name(file).ends_with(".json") { JSON_START_BYTES } else { START_BYTES };
+    read_up_to(bytes, &mut open(file)?).filter(|start| start.len() as u64 >= START_BYTES)
 }
 
 /// Compares the files' lengths, if one is the same as the other or the start of it.

@@ -134,6 +134,11 @@ impl Info {
         self.process.as_ref()?.rank
     }
 
+    /// Whether it was converted from a trace, which does not say whether records were lost.
+    pub fn is_imported(&self) -> bool {
+        self.process.as_ref().is_some_and(|it| it.imported_from.is_some())
+    }
+
     /// Logs with the same id were timed by the same clock.
     pub fn clock_id(&self) -> Option<ClockId> {
         let process = self.process.as_ref()?;
@@ -360,7 +365,8 @@ impl Info {
             .chain(packed.map(|it| Span::new(it.first_start_ns, it.last_end_ns)))
             .reduce(Span::hull);
         if let (Some(removed), None) = (self.removed.last_mut(), self.last_operation_ns) {
-            let restated_ns = self.last_ns.filter(|_| batch.restates || removed.length_ns() == 0).map(u64::from);
+            let restated_ns =
+                self.last_ns.filter(|_| batch.restates || removed.length_ns() == 0).map(u64::from);
             removed.end_ns =
                 all.map(|it| it.start_ns).or(restated_ns).unwrap_or(0).max(removed.end_ns);
         }

@@ -1,15 +1,16 @@
 //! Decodes one log block by block.
 
+use super::content::copy_of_log;
 use super::corrections::Corrections;
 use super::error::{Error, at};
 use super::files::{LogFiles, Opened, ReadAt, Source};
 use super::info::Info;
 use super::selection::Selection;
-use super::sources::{Snapshot, Tee, concatenate};
+use super::sources::{Snapshot, concatenate};
 use cuwake_format::internal::{Bookmark, IndexEntry, PackedRecords};
 use cuwake_format::{Activity, Batch, Level, Metadata, ReadError, Reader};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::rc::Rc;
 
 /// One block of a log.
@@ -170,11 +171,7 @@ fn open_with_corrections(files: &LogFiles) -> Result<(Vec<Opened>, Rc<Correction
         return Ok((opened, Corrections::new(reopen).into()));
     };
     let copy_all = || -> Result<(File, Rc<File>), ReadError> {
-        let copy = tempfile::tempfile()?;
-        let mut source = Tee { source: pipe.into_source(), copy: copy.try_clone()? };
-        // The header is checked first, because input that is not a log may never end.
-        Reader::new(&mut source)?;
-        io::copy(&mut source, &mut io::sink())?;
+        let copy = copy_of_log(pipe.into_source())?;
         Ok((copy.try_clone()?, copy.into()))
     };
     let (copy, shared) = copy_all().map_err(at(files.path()))?;

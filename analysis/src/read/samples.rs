@@ -1,9 +1,10 @@
 //! The samples of the Python threads.
 
+use super::info::Info;
 use super::log::Block;
 use crate::span::Span;
 use crate::stacks::SiteIndex;
-use cuwake_format::{Activity, Stack, ThreadId, ThreadState};
+use cuwake_format::{Activity, Process, Stack, ThreadId, ThreadState};
 
 /// Consecutive samples of one thread that are all alike. `Site` is their stack, or its index in a trace.
 #[derive(Clone)]
@@ -34,12 +35,12 @@ impl Samples<Stack> {
 }
 
 impl Samples {
-    /// The time that they stand for, at the sampler's usual rate.
-    pub fn covered(&self) -> Span {
-        const HALF_PERIOD_NS: u64 = 5_000_000;
+    /// The time that they stand for.
+    pub fn covered(&self, info: &Info) -> Span {
+        let half_ns = Process::time_of_sample_ns(info.process.as_ref()) / 2;
         Span::new(
-            self.span.start_ns.saturating_sub(HALF_PERIOD_NS),
-            self.span.end_ns.saturating_add(HALF_PERIOD_NS),
+            self.span.start_ns.saturating_sub(half_ns),
+            self.span.end_ns.saturating_add(half_ns),
         )
     }
 

@@ -98,9 +98,14 @@ impl LogSummary {
     pub(crate) fn steady_from_ns(&self) -> Option<u64> {
         *self.steady_from_ns.get_or_init(|| {
             steps::first_steady(&self.steps)
-                .filter(|_| self.has_start_of_run())
+                .filter(|_| self.may_have_start_up())
                 .map(|it| it.span.start_ns)
         })
+    }
+
+    /// A trace does not say how long its program had been running.
+    pub(crate) fn may_have_start_up(&self) -> bool {
+        self.has_start_of_run() || self.info.is_imported()
     }
 
     pub(crate) fn has_start_of_run(&self) -> bool {

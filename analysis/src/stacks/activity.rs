@@ -1,6 +1,6 @@
 //! Recognises what the host is doing by the files of its Python frames.
 
-use cuwake_format::internal::text;
+use cuwake_format::internal::{pytorch, text};
 use cuwake_format::{Frame, FrameKind};
 use std::sync::Arc;
 
@@ -60,5 +60,7 @@ pub(super) fn of(frames: &[Arc<Frame>]) -> Option<HostActivity> {
         let (file, function) = (text(&frame.file), text(&frame.function));
         SIGNS.iter().position(|sign| file.contains(sign.0) && function.contains(sign.1))
     });
-    signs.min().map(|index| SIGNS[index].2)
+    let annotated =
+        || frames.iter().any(|it| pytorch::loads_data(it)).then_some(HostActivity::LoadingData);
+    signs.min().map(|index| SIGNS[index].2).or_else(annotated)
 }

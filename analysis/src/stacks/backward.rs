@@ -103,7 +103,7 @@ impl Linker {
         }
         let is_optimizer = frames.iter().any(|it| pytorch::is_of_optimizer(it));
         let names = frames.iter().filter_map(|it| pytorch::operator(it)).filter(|_| !is_optimizer);
-        let operators = HashSet::from_iter(names.map(|name| self.number_of(name)));
+        let operators = HashSet::from_iter(names.map(|name| self.number_of(&name)));
         let lines = self.lines.len();
         let line = *self.lines.entry(location.clone()).or_insert(lines);
         Role::Forward { operators: Vec::from_iter(operators), python: python.id(), line }

@@ -35,11 +35,7 @@ impl CallSite {
 
     fn with_inferred(stack: Stack, inferred_frames: usize) -> Self {
         let frames = stack.frames();
-        let operator = frames
-            .iter()
-            .rev()
-            .find_map(|it| pytorch::operator(it))
-            .map(|it| format!("aten::{it}"));
+        let operator = frames.iter().rev().find_map(|it| pytorch::operator(it)).map(Into::into);
         let location = origin::index_of_location(frames).map(|index| Location {
             inferred: index < inferred_frames,
             ..Location::of_frame(&frames[index])
@@ -88,11 +84,14 @@ impl CallSite {
         let frames = self.stack.frames();
         let has_own = frames.iter().any(|it| it.kind == FrameKind::PYTHON || is_users(it));
         let shown = frames.iter().enumerate().filter_map(|(index, frame)| {
-            let operator = pytorch::operator(frame).map(|name| format!("aten::{name}"));
+            let operator = pytorch::operator(frame).map(Into::into);
             let is_own = |frame: &Frame| frame.kind == FrameKind::NATIVE && is_users(frame);
             let location = match operator.or(pytorch::backward_node(frame).map(Into::into)) {
                 function @ Some(_) => Location { function, ..Location::default() },
                 None if origin::is_device_stub(&text(&frame.function)) => return None,
+                None if frame.kind == FrameKind::OPERATOR && pytorch::evaluates_node(frame) => {
+                    return None;
+                }
                 None if frame.kind != FrameKind::NATIVE
                     || !has_own
                     || is_own(frame)

@@ -3,7 +3,7 @@
 use crate::input::{self, windows::check_found};
 use crate::render::{text, warnings, windows};
 use anyhow::Result;
-use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, find_logs, operation_id};
+use cuwake_analysis::{CallMatcher, Info, Log, Nvtx, RangeJoiner, operation_id};
 use cuwake_format::{Activity, Frame, StackId};
 use serde::Serialize;
 use std::collections::HashSet;
@@ -57,7 +57,7 @@ struct StackLine<'a> {
 pub fn run(arguments: &input::Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let (selection, mut infos) = (arguments.windows.selection(), Vec::new());
     let chosen = arguments.choose_run()?;
-    let skimmed = find_logs(&chosen.paths)
+    let skimmed = input::find(&chosen.paths)
         .0
         .into_iter()
         .filter_map(|files| input::reopen(&files)?.read_metadata().ok());

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Log files, folders of them, or - for the standard input
+    /// Logs or traces of torch.profiler, folders of them, or - for the standard input
     #[arg(required = true)]
     logs: Vec<PathBuf>,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use crate::render::style::{MANY_ROWS, Style};
 use crate::render::text;
 use crate::render::{history, page};
 use anyhow::{Context, Result, anyhow, ensure};
-use cuwake_analysis::{LogFiles, NoMatch, Pending, ReportBuilder, find_logs, for_each_launch};
+use cuwake_analysis::{NoMatch, Pending, ReportBuilder, for_each_launch};
 use cuwake_format::EXTENSION;
 use serde_json::json;
 use std::io::Write;
@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         );
     }
     let Chosen { paths: logs, warning, .. } = &arguments.input.choose_run()?;
-    let (selection, files) = (windows.selection(), find_logs(logs).0);
+    let (selection, files) = (windows.selection(), input::find(logs).0);
     let is_whole = !filters.filter().narrows() && selection.windows.is_empty();
     if arguments.history {
         ensure!(
@@ -111,8 +111,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let is_long =
         has_summaries || report.logs.iter().any(|it| it.recorded().length_ns() >= HISTORY_FROM_NS);
     let wants_history = is_long && is_whole && !filters.narrows() && status == ExitCode::SUCCESS;
-    let history = (wants_history && files.iter().all(LogFiles::can_reopen))
-        .then(|| minutes::history(logs, &filters.ranks, None));
+    let history = wants_history.then(|| minutes::history(logs, &filters.ranks, None));
     // A summary that cannot be read must not cost the report.
     let history = history
         .and_then(|it| it.map_err(text::print_message).ok())

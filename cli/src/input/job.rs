@@ -1,6 +1,7 @@
 //! Follows the logs of a running job, and notices those that appear later.
 
 use super::runs::{self, RunFlag};
+use super::traces;
 use anyhow::{Result, bail, ensure};
 use cuwake_analysis::{Error, LiveProcess, LogFiles, ProcessState, ProcessStatus, find_logs};
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,8 +46,7 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// Reads the newest part of each log. Unless it `waits`, a job without any log is an error.
     pub fn open(arguments: &'a Arguments, waits: bool) -> Result<Self> {
-        let (logs, errors) = find_logs(&arguments.logs);
-        for files in &logs {
+        for files in &find_logs(&arguments.logs).0 {
             let path = files.path();
             ensure!(
                 files.can_reopen() || !path.exists() && path.as_os_str() != "-",
@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
             Self { arguments, processes, seen, chosen, searched_at: Instant::now(), warnings };
         job.search()?;
         job.read(Duration::MAX);
-        match job.warnings.first().cloned().or(errors.first().map(Error::to_string)) {
+        match job.warnings.first().cloned() {
             _ if waits || !job.processes.is_empty() => Ok(job),
             Some(why) => bail!(why),
             None => bail!("the logs do not name their processes yet"),
@@ -85,12 +85,12 @@ impl<'a> Job<'a> {
 
     fn search(&mut self) -> Result<()> {
         let Arguments { logs: paths, run } = self.arguments;
-        let (logs, errors) = find_logs(paths);
+        let (logs, errors) = traces::find(paths);
         (self.searched_at, self.warnings) =
             (Instant::now(), errors.iter().map(Error::to_string).collect());
         let all = BTreeSet::from_iter(logs.iter().map(LogFiles::first_of_series));
         if all != self.seen {
-            let chosen = find_logs(&runs::choose_silently(paths, run.run)?.paths).0;
+            let chosen = traces::find(&runs::choose_silently(paths, run.run)?.paths).0;
             (self.seen, self.chosen) =
                 (all, chosen.iter().map(LogFiles::first_of_series).collect());
             self.processes.retain(|first, _| self.chosen.contains(first));

@@ -1,8 +1,9 @@
 //! Opens and reads logs, with a progress bar for large ones.
 
+use super::traces;
 use crate::render::text;
 use anyhow::{Context, Result};
-use cuwake_analysis::{Error, Info, Log, LogFiles, Selection, find_logs};
+use cuwake_analysis::{Error, Info, Log, LogFiles, Selection};
 use cuwake_format::Process;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
@@ -32,7 +33,7 @@ pub fn head(files: &LogFiles) -> Option<Info> {
 
 /// Returns each log that has a [`head`], together with that head.
 pub fn heads(paths: &[PathBuf]) -> impl Iterator<Item = (LogFiles, Info)> {
-    find_logs(paths).0.into_iter().filter_map(|files| head(&files).map(|head| (files, head)))
+    traces::find(paths).0.into_iter().filter_map(|files| head(&files).map(|head| (files, head)))
 }
 
 /// The [`Info`] of each log that can be read, and the status that [`read_each`] gives.
@@ -67,7 +68,7 @@ pub fn each_log(
     progress: (&str, u64),
     read: impl FnMut(&LogFiles, &ProgressBar) -> Result<Result<(), Error>>,
 ) -> Result<ExitCode> {
-    each_found(&find_logs(paths), progress, read)
+    each_found(&traces::find(paths), progress, read)
 }
 
 pub fn each_found(

@@ -2,7 +2,7 @@
 
 use super::filters::{RankCheck, RankFlag};
 use super::logs;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cuwake_analysis::{History, HistoryBuilder, Minutes, Span};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,13 +15,6 @@ pub fn each(
 ) -> Result<ExitCode> {
     let mut ranks = RankCheck::new(ranks);
     let status = logs::each_log(paths, ("summarising", 1), |files, _| {
-        let is_pipe =
-            !files.can_reopen() && (files.path().exists() || files.path().as_os_str() == "-");
-        ensure!(
-            !is_pipe,
-            "{}: the history cannot be read from a pipe; name a folder or a file",
-            files.path().display()
-        );
         if ranks.skips(files) {
             return Ok(Ok(()));
         }

@@ -10,10 +10,12 @@ mod parse;
 pub mod runs;
 pub mod settings;
 pub mod tolerance;
+mod traces;
 pub mod windows;
 
 pub use display::{Format, Names, TopFlag};
 pub use logs::{each_found, heads, infos, process_of, read_each, reopen};
+pub use traces::find;
 
 use anyhow::Result;
 use runs::{Chosen, RunFlag};
@@ -23,7 +25,7 @@ use windows::WindowFlags;
 #[derive(clap::Args)]
 #[group(id = "input")]
 pub struct Arguments {
-    /// Log files, folders of them, or - for the standard input
+    /// Logs or traces of torch.profiler, folders of them, or - for the standard input
     #[arg(required = true)]
     logs: Vec<PathBuf>,
     #[command(flatten)]

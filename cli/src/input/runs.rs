@@ -1,8 +1,9 @@
 //! Chooses among the runs that a folder holds.
 
+use super::traces;
 use crate::render::text::{self, counted};
 use anyhow::{Result, ensure};
-use cuwake_analysis::{Error, LogFiles, find_logs, find_runs};
+use cuwake_analysis::{Error, LogFiles, find_runs};
 use cuwake_format::Timestamp;
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -63,7 +64,7 @@ pub fn choose(paths: &[PathBuf], choice: Option<Choice>) -> Result<Chosen> {
 }
 
 pub fn choose_silently(paths: &[PathBuf], choice: Option<Choice>) -> Result<Chosen> {
-    let (logs, errors) = find_logs(paths);
+    let (logs, errors) = traces::find(paths);
     let runs = find_runs(&logs);
     let folders = Vec::from_iter(paths.iter().filter(|path| path.is_dir()));
     let is_in = |log: usize, folder: &PathBuf| logs[log].path().starts_with(folder);

@@ -27,6 +27,9 @@ pub fn document(
     let mut document = Document::default();
     document.warnings(warnings::losses_first(logs));
     document.line(summary(diff, gate));
+    if diff.differences.iter().any(|it| it.what == "profiler") {
+        document.line("A and B were recorded by different profilers, which add different amounts of host time.");
+    }
     for (measure, what) in
         [(Measure::Wall, "A step's wall time"), (Measure::Device, "A step's kernel time")]
     {

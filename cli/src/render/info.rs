@@ -72,6 +72,21 @@ fn process_rows(process: &Process, clock: Option<&ClockSample>) -> Vec<(&'static
         or_unknown(process.driver_version.clone()),
         or_unknown(process.driver_cuda_version.map(text::cuda_version))
     );
+    let identity = ("process", format!("pid {} on {}{rank}", process.pid, process.host));
+    if let Some(profiler) = &process.imported_from {
+        return vec![
+            identity,
+            (
+                "trace",
+                format!(
+                    "recorded by {profiler}; its losses and the error of its clock are unknown"
+                ),
+            ),
+            ("driver", driver),
+            ("cupti", or_unknown(process.cupti_version.map(text::cupti_version))),
+            ("runtime", or_unknown(process.runtime_version.clone())),
+        ];
+    }
     let cupti = process.cupti_version.zip(process.cupti_path.as_ref());
     let cupti = cupti.map_or("not found".into(), |(version, path)| {
         format!("{}, {path}", text::cupti_version(version))
@@ -87,7 +102,7 @@ fn process_rows(process: &Process, clock: Option<&ClockSample>) -> Vec<(&'static
         process.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
     vec![
         ("command", text::shell_words(process.command.iter().map(String::as_str))),
-        ("process", format!("pid {} on {}{rank}", process.pid, process.host)),
+        identity,
         ("cuwake", format!("{}, with {}", process.cuwake_version, settings.join(" "))),
         ("driver", driver),
         ("cupti", cupti),

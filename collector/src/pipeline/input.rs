@@ -163,7 +163,7 @@ impl Pipeline {
 impl Pipeline {
     /// A command is dropped if the drain thread has ended, in which case that thread has reported why.
     pub fn send(&self, command: Command) {
-        _ = self.drain.get().map(|drain| drain.commands.send(command));
+        self.drain.get().inspect(|drain| _ = drain.commands.send(command));
         self.wake_drain();
     }
 

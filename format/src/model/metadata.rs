@@ -53,6 +53,22 @@ pub struct Process {
     pub settings: BTreeMap<String, String>,
     /// The abstract Unix socket on which it waits for `cuwake capture`.
     pub capture_socket: Option<String>,
+    /// The profiler that recorded it, if the log was converted from a trace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported_from: Option<String>,
+    /// The time between two samples of a thread, if it is not the collector's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample_period_ns: Option<u64>,
+}
+
+impl Process {
+    /// The `host` of a trace that names none.
+    pub const UNKNOWN_HOST: &str = "an unknown host";
+
+    /// The time that one sample stands for, at the sampler's usual rate.
+    pub fn time_of_sample_ns(process: Option<&Self>) -> u64 {
+        process.and_then(|it| it.sample_period_ns).unwrap_or(10_000_000)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +138,8 @@ pub enum Trigger {
     Code,
     /// `--max-overhead`.
     Budget,
+    /// It is what another profiler recorded.
+    Import,
     /// One that a later cuwake added.
     #[serde(other)]
     Other,

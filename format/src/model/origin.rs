@@ -38,6 +38,8 @@ pub fn index_of_location(frames: &[Arc<Frame>]) -> Option<usize> {
         .or_else(|| innermost(&is_users))
         .or_else(|| innermost(&|it| pytorch::backward_node(it).is_some()))
         .or_else(|| innermost(&|it| it.kind == FrameKind::NATIVE && !is_of_cuda(it)))
+        // Without Python frames, the operator that the program called is the nearest thing to its line.
+        .or_else(|| frames.iter().position(|it| it.kind == FrameKind::OPERATOR))
 }
 
 pub fn is_users(frame: &Frame) -> bool {

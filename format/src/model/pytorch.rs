@@ -1,8 +1,10 @@
-//! Recognises PyTorch's operators and its autograd engine by the mangled names of their native frames.
+//! Recognises PyTorch's operators and its autograd engine by the mangled names of their native frames, or by the
+//! names that they have in a trace of torch.profiler.
 
 use crate::model::name::text;
 use crate::model::stack::Frame;
 use crate::model::values::FrameKind;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// How the names of overloads begin, apart from those that begin with a capital letter.
@@ -32,9 +34,33 @@ fn class_of<'a>(frame: &'a Frame, namespace: &str, method: &str) -> Option<&'a s
     rest.starts_with(method).then_some(class)
 }
 
-/// `add` for `at::_ops::add_Tensor::call`, through which every call of `aten::add` enters the dispatcher.
-pub fn operator(frame: &Frame) -> Option<&str> {
-    class_of(frame, "_ZN2at4_ops", "4callE").map(without_overload)
+fn name_in_trace(frame: &Frame) -> Option<&str> {
+    str::from_utf8(
+        frame.function.as_ref().filter(|_| frame.kind == FrameKind::OPERATOR)?.as_bytes(),
+    )
+    .ok()
+}
+
+/// `aten::add` for `at::_ops::add_Tensor::call`, through which every call of that enters the dispatcher.
+pub fn operator(frame: &Frame) -> Option<Cow<'_, str>> {
+    let is_other =
+        || evaluates_node(frame) || backward_node(frame).is_some() || is_own_annotation(frame);
+    let native = || class_of(frame, "_ZN2at4_ops", "4callE").map(without_overload);
+    let traced = name_in_trace(frame).filter(|_| !is_other());
+    traced.map(Into::into).or_else(|| Some(format!("aten::{}", native()?).into()))
+}
+
+/// Whether it is one of the annotations that PyTorch makes itself. They stand in for Python frames in a trace without any.
+pub fn is_own_annotation(frame: &Frame) -> bool {
+    loads_data(frame) || steps_optimizer(frame)
+}
+
+pub fn loads_data(frame: &Frame) -> bool {
+    name_in_trace(frame).is_some_and(|it| it.starts_with("enumerate(DataLoader)"))
+}
+
+fn steps_optimizer(frame: &Frame) -> bool {
+    name_in_trace(frame).is_some_and(|it| it.starts_with("Optimizer.step#"))
 }
 
 fn without_overload(class: &str) -> &str {
@@ -55,12 +81,19 @@ fn without_overload(class: &str) -> &str {
 
 /// `MmBackward0` for `torch::autograd::generated::MmBackward0::apply`.
 pub fn backward_node(frame: &Frame) -> Option<&str> {
+    let is_node = |name: &&str| {
+        name.trim_end_matches(|it: char| it.is_ascii_digit()).ends_with("Backward")
+            && !name.contains(' ')
+    };
     class_of(frame, "_ZN5torch8autograd9generated", "5applyE")
+        .or(name_in_trace(frame).filter(is_node))
 }
 
 /// Everything that the backward pass does for one node happens inside this frame.
 pub fn evaluates_node(frame: &Frame) -> bool {
     class_of(frame, "_ZN5torch8autograd", "17evaluate_functionE") == Some("Engine")
+        || name_in_trace(frame)
+            .is_some_and(|it| it.starts_with("autograd::engine::evaluate_function"))
 }
 
 /// This also holds what runs after the last node, such as the copies of DistributedDataParallel.
@@ -85,6 +118,7 @@ pub fn starts_backward(frame: &Frame) -> bool {
 
 pub fn is_of_optimizer(frame: &Frame) -> bool {
     frame.file.as_ref().is_some_and(|file| file.to_text().contains("/torch/optim/"))
+        || steps_optimizer(frame)
 }
 
 /// An optimizer can call the model through a closure, and `zero_grad` is no part of its step.
@@ -106,7 +140,7 @@ pub fn common_name(name: &str) -> String {
         .trim_end_matches(|it: char| it.is_ascii_digit())
         .strip_suffix("Backward")
         .unwrap_or(name);
-    name.replace('_', "").to_lowercase()
+    name.trim_start_matches("aten::").replace('_', "").to_lowercase()
 }
 
 #[cfg(test)]
@@ -137,7 +171,7 @@ mod tests {
                 function: Some(mangled.as_str().into()),
                 ..Frame::default()
             };
-            assert_eq!(operator(&frame), Some(name));
+            assert_eq!(operator(&frame), Some(format!("aten::{name}").into()));
         }
     }
 }

@@ -260,10 +260,12 @@ codes! {
         SCATTER = 18 => "scatter",
     }
     /// What a [`Frame`](crate::Frame) is. A range is an NVTX range that was open when a graph node was captured.
+    /// An operator is one of PyTorch's, as a trace of torch.profiler names it.
     FrameKind {
         PYTHON = 1 => "python",
         NATIVE = 2 => "native",
         RANGE = 3 => "range",
+        OPERATOR = 4 => "operator",
     }
     /// What a thread was doing when it was [sampled](crate::Sample).
     ThreadState {

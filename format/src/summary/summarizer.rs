@@ -3,7 +3,7 @@
 use crate::codec::packed::{PackedRecords, Row};
 use crate::file::reader::{Batch, Reader};
 use crate::model::activity::{Activity, Allocation, Marker, Sample};
-use crate::model::metadata::{LossCause, Metadata};
+use crate::model::metadata::{LossCause, Metadata, Process};
 use crate::model::name::Name;
 use crate::model::values::*;
 use crate::summary::busy::Busy;
@@ -25,8 +25,6 @@ const MAX_THREADS: usize = 4096;
 const RECENT_WINDOWS: usize = 16;
 /// How long a period stays open for the records that CUPTI has yet to deliver.
 const DELAY_NS: u64 = 2_000_000_000;
-/// What one sample of a thread stands for.
-const SAMPLE_NS: u64 = 10_000_000;
 
 #[derive(Clone, Copy, Default)]
 struct Sums {
@@ -101,6 +99,7 @@ pub struct Summarizer {
     threads: HashMap<ThreadId, (Option<u32>, u64)>,
     /// If so, a thread's time at a line comes from its samples. Otherwise a call's line gets the time since the call before.
     has_samples: bool,
+    sample_ns: u64,
     /// The capture window, the number and the time of the last boundary between two steps.
     last_step: Option<(Option<u32>, u64, u64)>,
     windows: BTreeMap<u32, [u64; 2]>,
@@ -121,6 +120,7 @@ impl Summarizer {
             without_call: Vec::new(),
             threads: HashMap::default(),
             has_samples: false,
+            sample_ns: Process::time_of_sample_ns(None),
             last_step: None,
             windows: BTreeMap::new(),
             has_other_profiler: false,
@@ -191,6 +191,9 @@ impl Summarizer {
 
     fn add_metadata(&mut self, metadata: &Metadata, is_restated: bool) {
         match metadata {
+            Metadata::Process(process) => {
+                self.sample_ns = Process::time_of_sample_ns(Some(process))
+            }
             Metadata::Window(window) => {
                 let [start_ns, end_ns] =
                     [window.start_ns, window.end_ns].map(|it| it.map(u64::from));
@@ -429,7 +432,7 @@ impl Summarizer {
         if let Some(line) =
             self.lines.of_stack(stack).filter(|_| self.threads.contains_key(&sample.thread))
         {
-            let span = [start_ns.get(), end_ns.get().saturating_add(SAMPLE_NS)];
+            let span = [start_ns.get(), end_ns.get().saturating_add(self.sample_ns)];
             self.periods.spread(span, |period, part_ns| {
                 period.lines.entry(line).or_default().host_ns += part_ns
             });

@@ -297,4 +297,15 @@ def test_windows_come_and_go_beside_a_graph_capture():
             time.sleep(0.3)
 
 
+def test_a_program_records_itself_within_a_budget():
+    gpu = Gpu()
+    with fails("INVALID_ARGUMENT", "with its % sign"):
+        cuwake.record("0.03")
+    gpu.spin(blocks=OUTSIDE)
+    cuwake.record("3%")
+    gpu.spin(blocks=2)
+    gpu.synchronize()
+    same((kernels_by_window(), pick(dump("window"), "trigger", "sampling")), ({(0, 2): 1}, [("budget", None)]))
+
+
 main(globals())

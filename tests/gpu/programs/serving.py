@@ -1,11 +1,12 @@
-"""Does the same GPU work again and again, until its stdin closes."""
+"""Does the same GPU work again and again, until its stdin closes. With `small`, it is bound by its launches."""
 
 import sys
 import threading
 
 import torch
 
-model, inputs = torch.nn.Linear(4096, 4096).cuda(), torch.randn(4096, 4096, device="cuda")
+size = 64 if sys.argv[1:] == ["small"] else 4096
+model, inputs = torch.nn.Linear(size, size).cuda(), torch.randn(size, size, device="cuda")
 closed = threading.Thread(target=sys.stdin.read)
 closed.start()
 model(inputs)

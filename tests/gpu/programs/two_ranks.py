@@ -1,9 +1,12 @@
 """One of two NCCL ranks that share a GPU and talk over loopback. Rank 1 is the odd one.
 
-Usage: two_ranks.py even | late_host | late_kernels | mixed | graph | skip | other
+Usage: two_ranks.py even | late_host | late_kernels | mixed | graph | skip | other | endless
+
+In the last, rank 1 is late, and stops taking steps when its stdin closes.
 """
 
 import os
+import select
 import sys
 import time
 
@@ -25,9 +28,11 @@ if case == "graph":
     with torch.cuda.graph(graph):
         dist.all_reduce(small)
 
-for _ in range(60):
+for _ in range(10_000 if case == "endless" else 60):
+    if case == "endless" and select.select([sys.stdin], [], [], 0)[0]:
+        time.sleep(100)
     with torch.cuda.nvtx.range("step"):
-        if rank == 1 and case in ("late_host", "mixed", "graph"):
+        if rank == 1 and case in ("late_host", "mixed", "graph", "endless"):
             time.sleep(0.015)
         if rank == 1 and case == "late_kernels":
             torch.cuda._sleep(30_000_000)

@@ -144,6 +144,9 @@ impl CollectivesBuilder {
         for (operation, position) in trace.operations.iter().zip(trace.operations_before..) {
             let shape = trace.shape(operation);
             let Some(function) = self.functions[shape.type_index as usize] else { continue };
+            // A trace can begin with kernels that were launched before it, and more of them on one rank than on another.
+            let function =
+                function.filter(|_| operation.call().is_some() || !trace.info.is_imported());
             function.inspect(|_| self.communicator_use.add_stream(shape.device, shape.stream.id));
             if let Some(call) = operation.call() {
                 let thread = self.threads.entry(trace.caller(call).thread).or_default();

@@ -75,8 +75,9 @@ pub enum Ambiguity {
     Sequences,
 }
 
+/// The traces of a job begin at the same point of its program on every rank, which serves as well as its start.
 pub(super) fn is_whole(info: &Info) -> bool {
-    let has_all = matches!(&info.windows[..], [only] if only.window.trigger == Trigger::Run);
+    let has_all = matches!(&info.windows[..], [only] if matches!(only.window.trigger, Trigger::Run | Trigger::Import));
     has_all && !info.lacks_records() && !info.lacks_files()
 }
 
@@ -209,9 +210,10 @@ fn by_order(processes: &[Participant]) -> Result<(Vec<Match>, Method), Ambiguity
         }))?;
     let longest =
         sequences.iter().map(|(_, it)| it).max_by_key(|it| it.len()).map_or(&[][..], Vec::as_slice);
-    let did_all_finish = processes
-        .iter()
-        .all(|it| it.info.condition.ended_cleanly && it.info.untimed_operations == 0);
+    // A trace ends without waiting for its last kernels.
+    let did_all_finish = processes.iter().all(|it| {
+        it.info.condition.ended_cleanly && it.info.untimed_operations == 0 && !it.info.is_imported()
+    });
     let agrees = |(_, it): &(_, Vec<(Function, u32)>)| {
         it.iter().zip(longest).all(|(a, b)| a.0 == b.0)
             && (it.len() == longest.len() || !did_all_finish)

@@ -305,6 +305,7 @@ fn facts_of(logs: &[Info]) -> BTreeMap<String, BTreeSet<String>> {
         info.devices.iter().for_each(|device| add("GPU", Some(device.name.clone())));
         info.windows.iter().for_each(|info| add("level", Some(info.window.level.to_string())));
         let Some(process) = &info.process else { continue };
+        add("profiler", Some(process.imported_from.as_deref().unwrap_or("cuwake").into()));
         add("host", Some(process.host.clone()));
         add("command", Some(process.command.join(" ")));
         add("driver", process.driver_version.clone());

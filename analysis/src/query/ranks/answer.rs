@@ -204,6 +204,8 @@ fn spent(work: &Work, process: &Participant, waits: &Waits) -> DeviceTime {
     };
     let is_known =
         kernels().all(|(kernel, wait)| wait.is_some() || !kernel.function.is_some_and(is_barrier));
+    // Sends and receives wait too, for a time that nothing tells.
+    let is_known = is_known && (work.kernels.is_empty() || kernels().any(|it| it.1.is_some()));
     let wait_ns = times::sum(kernels().filter_map(|(_, wait)| wait));
     DeviceTime {
         compute_ns: work.compute_ns,

@@ -78,15 +78,19 @@ impl Coverage {
         self.levels.extend(info.windows.iter().map(|info| info.window.level));
         self.losses += info.losses.len() as u64;
         let counts = info.losses.iter().map(|loss| loss.records).chain([self.lost_records]);
-        self.lost_records =
-            counts.collect::<Option<Vec<_>>>().filter(|_| !info.has_holes()).map(times::sum);
+        self.lost_records = counts
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| !info.has_holes() && !info.is_imported())
+            .map(times::sum);
         for (index, window) in &unmatched.0 {
             let trigger = index.and_then(|index| Some(info.window(index)?.window.trigger));
             let is_whole_run = trigger == Some(Trigger::Run) && info.windows.len() == 1;
             let at_edges = window.at_edges.len() as u64;
             let outside = if is_whole_run { 0 } else { at_edges };
-            let may_be_lost =
-                info.lacks_records() || info.lacks_files() || !info.condition.ended_cleanly;
+            let may_be_lost = info.lacks_records()
+                || info.lacks_files()
+                || info.is_imported()
+                || !info.condition.ended_cleanly;
             let why = if may_be_lost { NoCall::MaybeLost } else { NoCall::Unexplained };
             for (why, count) in [
                 (NoCall::Level, window.by_level),
@@ -124,6 +128,8 @@ impl Coverage {
                 CallKind::Copy | CallKind::Memset | CallKind::GraphLaunch
             ) {
                 NoOperation::MaybeEmpty
+            } else if trace.info.is_imported() {
+                NoOperation::MaybeUnfinished
             } else {
                 NoOperation::Unexplained
             };

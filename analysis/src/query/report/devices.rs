@@ -109,7 +109,7 @@ impl Device {
     pub fn new(id: DeviceId, period: Spans, summary: &LogSummary, filter: &Filter) -> Self {
         let timed = summary.devices[&id].operations;
         // A time or a step that the user chose is analysed in full.
-        let has_start_up = summary.has_start_of_run()
+        let has_start_up = summary.may_have_start_up()
             && timed / START_UP_SHARE >= MIN_START_UP_OPERATIONS
             && filter.time.is_none()
             && filter.steps.is_none();

@@ -1,6 +1,7 @@
 //! `cuwake diff --periods`, for periods of which only the summaries of the minutes are left.
 
 use super::{Arguments, Side};
+use crate::input;
 use crate::input::filters::origin_of;
 use crate::input::minutes;
 use crate::render::document::Document;
@@ -8,7 +9,7 @@ use crate::render::history::add_comparison;
 use crate::render::style::{Origin, Style};
 use crate::render::text::{self, age};
 use anyhow::{Context, Result, ensure};
-use cuwake_analysis::{Minutes, Span, find_logs};
+use cuwake_analysis::{Minutes, Span};
 use serde_json::json;
 use std::io::Write;
 use std::process::ExitCode;
@@ -21,7 +22,7 @@ fn span_of(side: &Side) -> Result<Span> {
 
 /// Any error is met again when the logs are read.
 pub fn lacks_detail(side: &Side) -> bool {
-    let (logs, _) = find_logs(&side.logs);
+    let (logs, _) = input::find(&side.logs);
     let from_ns = logs.iter().filter_map(|it| Minutes::detail_from_ns(it).ok()?).max();
     span_of(side).is_ok_and(|it| Some(it.start_ns) < from_ns)
 }

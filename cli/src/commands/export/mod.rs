@@ -7,10 +7,10 @@ mod source;
 
 pub use source::{Exported, Source};
 
+use crate::input;
 use crate::os::staging::{self, Staged, Staging};
 use crate::render::text;
 use anyhow::{Context, Result, bail, ensure};
-use cuwake_analysis::find_logs;
 use cuwake_format::EXTENSION;
 use cuwake_interchange::{Error, PerfettoTrace, write_parquet};
 use flate2::{Compression, write::GzEncoder};
@@ -140,7 +140,8 @@ fn check_output(path: &Path, format: Format, source: &Source) -> Result<()> {
         .flatten()
         .any(|it| it.extension() == Some(EXTENSION.as_ref()));
     ensure!(
-        !has_log_name && !find_logs(&source.logs).0.iter().flat_map(|log| log.all()).any(is_input),
+        !has_log_name
+            && !input::find(&source.logs).0.iter().flat_map(|log| log.all()).any(is_input),
         "{name}: this is the name of a log, and --output must name the file or folder to write"
     );
     match format {

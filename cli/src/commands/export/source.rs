@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// Log files, folders of them, or - for the standard input
+    /// Logs or traces of torch.profiler, folders of them, or - for the standard input
     #[arg(required = true)]
     pub logs: Vec<PathBuf>,
     #[command(flatten)]

@@ -2,9 +2,7 @@
 
 use crate::input;
 use anyhow::Result;
-use cuwake_analysis::{
-    Error, Filter, FilterCheck, IndexedLog, LogFiles, RankLog, ReadOptions, find_logs,
-};
+use cuwake_analysis::{Error, Filter, FilterCheck, IndexedLog, LogFiles, RankLog, ReadOptions};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,7 +18,7 @@ pub fn rank_logs(
     options: &ReadOptions,
     filter: &Filter,
 ) -> Result<(Vec<RankLog>, ExitCode)> {
-    let (found, mut check) = (find_logs(paths), FilterCheck::default());
+    let (found, mut check) = (input::find(paths), FilterCheck::default());
     let read = |files: &LogFiles| -> Result<_, Error> {
         let mut check = FilterCheck::default();
         Ok((RankLog::read(&IndexedLog::open(files, options)?, filter, &mut check)?, check))

@@ -19,11 +19,11 @@ pub fn processes(ranks: &Ranks) -> String {
         Some(size) => format!(": {} of {}", text::ranks(observed), number((*size).into())),
         None => format!(": {}", text::ranks(observed)),
     };
-    format!(
-        "{} on {}{which}",
-        counted(ranks.logs.len() as u64, "process", "processes"),
-        counted(hosts.len() as u64, "host", "hosts")
-    )
+    let hosts = match hosts.iter().any(|&it| it == cuwake_format::Process::UNKNOWN_HOST) {
+        true => String::new(),
+        false => format!(" on {}", counted(hosts.len() as u64, "host", "hosts")),
+    };
+    format!("{}{hosts}{which}", counted(ranks.logs.len() as u64, "process", "processes"))
 }
 
 /// A rank that has no log may be the one that the others wait for.

@@ -63,8 +63,11 @@ pub fn add(document: &mut Document, report: &Report) {
     let lost = coverage
         .lost_records
         .map_or("an unknown number of records".into(), |it| counted(it, "record", "records"));
+    let is_imported = report.logs.iter().any(|it| it.is_imported());
+    let has_lost = report.logs.iter().any(|it| it.has_holes() || !it.losses.is_empty());
+    add_if_any(is_imported.into(), "A trace does not say whether records were lost.".into());
     add_if_any(
-        coverage.lost_records.unwrap_or(1),
+        coverage.lost_records.unwrap_or(has_lost.into()),
         format!("The recording lost {lost}. The warnings at the top say when."),
     );
     add_if_any(
@@ -96,7 +99,15 @@ pub fn add(document: &mut Document, report: &Report) {
             calls_have(coverage.captured_calls)
         ));
     }
-    lines.extend(coverage.levels.iter().filter_map(|level| {
+    if is_imported && report.lines.iter().any(|it| it.location.line.is_some()) {
+        lines.push("In a trace, a line is where its function begins, or where it was when the trace began.".into());
+    } else if is_imported && !report.lines.is_empty() {
+        lines.push(
+            "Operators stand in for lines, as the trace was recorded without with_stack=True."
+                .into(),
+        );
+    }
+    lines.extend(coverage.levels.iter().filter(|_| !is_imported).filter_map(|level| {
         let lacks = match level {
             Level::Gpu => "calls, NVTX ranges, CUDA events, waits or allocations",
             Level::Standard => {

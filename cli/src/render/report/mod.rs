@@ -175,7 +175,9 @@ impl Answers {
         };
         let read: Vec<_> = report.logs.iter().flat_map(|log| &log.windows).collect();
         let is_whole_run = !read.is_empty()
-            && read.iter().all(|info| info.window.trigger == Trigger::Run)
+            && read
+                .iter()
+                .all(|info| matches!(info.window.trigger, Trigger::Run | Trigger::Import))
             && report.logs.iter().all(|log| log.windows_left_out.is_empty());
         let windows = if is_whole_run {
             String::new()

@@ -154,10 +154,13 @@ pub fn add_timers_and_calls(document: &mut Document, report: &Report, style: &St
         timers,
         style,
     );
+    // A trace has no return codes.
+    let is_imported = report.logs.iter().any(|it| it.is_imported());
+    let failed = |count| if is_imported && count == 0 { "-".into() } else { number(count) };
     let calls = report.calls.iter().map(|row| {
         Row(
             &row.times,
-            vec![number(row.failed), row.readable_name.as_deref().unwrap_or(UNNAMED).into()],
+            vec![failed(row.failed), row.readable_name.as_deref().unwrap_or(UNNAMED).into()],
             row.readable_name.clone().map(Target::Call),
         )
     });

@@ -46,7 +46,7 @@ impl LogDetector for Compilation {
         for (samples @ &Samples { span, count, site, .. }, compiler) in compiling {
             // A log that lacks the start of the run has no start-up, and one without steps has nothing else.
             let steady_from_ns = *self.steady_from_ns.get_or_insert_with(|| {
-                if summary.has_start_of_run() { summary.steady_from_ns() } else { Some(0) }
+                if summary.may_have_start_up() { summary.steady_from_ns() } else { Some(0) }
             });
             let is_steady = steady_from_ns.is_some_and(|it| it <= span.start_ns);
             let step =
@@ -61,7 +61,7 @@ impl LogDetector for Compilation {
                             || span.start_ns.saturating_sub(end_ns) < PAUSE_NS)
                 });
             phase.count += u64::from(!continues);
-            phase.compiling.add(samples.covered());
+            phase.compiling.add(samples.covered(&trace.info));
             phase.by_site.add(Some(site), count.into());
             *self.samples_by_compiler.entry(compiler).or_default() += u64::from(count);
         }

@@ -22,8 +22,10 @@ impl HostTime {
             trace.samples.iter().filter(|it| it.span.start_ns >= trace.host_span.start_ns)
         {
             if let Some(location) = &trace.sites[samples.site as usize].location {
-                let time_ns =
-                    samples.covered().intersection(first.span.hull(last.span)).length_ns();
+                let time_ns = samples
+                    .covered(&trace.info)
+                    .intersection(first.span.hull(last.span))
+                    .length_ns();
                 let sum_ns = self.by_line_ns.entry(location.clone()).or_default();
                 *sum_ns = sum_ns.saturating_add(time_ns);
             }
