@@ -24,9 +24,12 @@ pub fn demangled(name: &Name) -> String {
     demangled_with(name, DemangleOptions::new().no_params().no_return_type())
 }
 
-/// The name of a native function on a stack, which can be Rust's too.
+/// The name of a function on a stack. It can be Rust's too, or a trace's name for a node of the backward pass.
 pub fn function(name: &Name) -> String {
     let text = name.to_text();
+    if let Some(node) = text.strip_prefix("autograd::engine::evaluate_function: ") {
+        return node.into();
+    }
     // Rust's older mangling is that of C++, with a hash of 16 digits at the end.
     let is_rust =
         text.starts_with("_R") || text.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17);

@@ -1,6 +1,6 @@
 // Preloaded, it lets a test fill, stall or shrink the disk under the collector's writer, set the wall clock,
 // refuse changes of page permissions (INJECT_NO_MPROTECT), fail the Nth new thread (INJECT_FAILING_THREAD),
-// and make the thread of a given name panic (INJECT_PANIC).
+// make the thread of a given name panic (INJECT_PANIC), and stall every write to a file (INJECT_STALLED_FILES).
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -37,6 +38,8 @@ static int must_panic(void) {
 
 ssize_t write(int file, const void *bytes, size_t count) {
     if (must_panic()) return count + 1;
+    struct stat status;
+    while (getenv("INJECT_STALLED_FILES") && file > 2 && !fstat(file, &status) && S_ISREG(status.st_mode)) usleep(1000);
     if (is_thread("cuwake-writer")) {
         int nearly_full = NEARLY_FULL;
         while (disk == STALLED) usleep(1000);

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Stdio;
 
 const FORMATS: [&str; 4] = ["perfetto", "kineto", "parquet", "csv"];
 
@@ -244,14 +243,14 @@ fn a_disk_that_fills_leaves_no_file() {
 #[test]
 fn ctrl_c_leaves_no_file() {
     let scene = Scene::of("streams").recorded("standard");
-    let mut command = scene.cuwake(&["export", "logs", "/dev/stdin", "-o", "a.pftrace"]);
-    let mut child = command.stdin(Stdio::piped()).starts();
-    child.write(&cuwake_format::FILE_HEADER);
+    let stalling = scene.library("cc", "fault_injection.c", "fault_injection.so", &[]);
+    let mut command = scene.cuwake(&["export", "logs", "-o", "a.pftrace"]);
+    let child = command.env("LD_PRELOAD", stalling).env("INJECT_STALLED_FILES", "1").starts();
     let is_half_written =
         |name: &String| scene.path(name).join("1").metadata().is_ok_and(|it| it.is_file());
     wait_until(|| names_in(scene.home.path()).iter().any(is_half_written));
     assert_eq!(child.stop_with(libc::SIGINT).status.signal(), Some(libc::SIGINT));
-    assert_eq!(names_in(scene.home.path()), ["logs"]);
+    assert_eq!(names_in(scene.home.path()), ["fault_injection.so", "logs"]);
 }
 
 #[test]

@@ -143,19 +143,22 @@ fn text_from_a_log_stays_text() {
 fn a_failure_is_one_line_that_names_the_file_and_the_cause() {
     let scene = Scene::of("window");
     fs::write(scene.path("empty.cuwake"), "").unwrap();
-    fs::write(scene.path("trace.json"), "{\"traceEvents\": []}").unwrap();
+    fs::write(scene.path("notes.txt"), "some words").unwrap();
     fs::write(scene.path("newer.cuwake"), b"\x89CUWAKE\n\x03\0\0\0").unwrap();
     fs::create_dir(scene.path("folder")).unwrap();
     for command in ["info", "report", "dump", "pending", "timers"] {
         for (path, cause) in [
             ("missing", "No such file or directory (os error 2)"),
             ("empty.cuwake", "the file is empty"),
-            ("trace.json", "not a cuwake log"),
+            ("notes.txt", "not a cuwake log"),
             (
                 "newer.cuwake",
                 "the log has format 3, and this cuwake reads formats 1 to 2; upgrade cuwake",
             ),
-            ("folder", "no .cuwake file is in this folder, or up to 3 levels below it"),
+            (
+                "folder",
+                "no .cuwake file and no trace is in this folder, or up to 3 levels below it",
+            ),
         ] {
             let ended = scene.cuwake(&[command, path]).ends();
             assert_eq!((ended.status.code(), ended.stdout.as_str()), (Some(1), ""));

@@ -154,7 +154,7 @@ fn real_traces_give_their_steps_frames_and_operators() {
         );
         assert_eq!(launching("operators")["operator"], "aten::addmm");
         assert_eq!(
-            pick(&report["findings"][0]["location"], &["line", "function"]),
+            pick(&report["gaps"][0]["location"], &["line", "function"]),
             json!([11, "__getitem__"])
         );
     }
@@ -254,6 +254,7 @@ fn what_is_no_trace_gets_its_cause_and_its_position() {
         ("{\"a\": 1}".into(), "not a trace of torch.profiler: this JSON has no \"traceEvents\""),
         (in_trace("{\"cat\": \"v8\"}"), "it has 1 events, and none has a category of Kineto's"),
         (in_trace("{\"ts\" 1}"), "expected `:`, at line 2, byte 25"),
+        ("// mine\n{}".into(), "expected `{`, at line 1, byte 1"),
         (in_trace("{} {}"), "expected `,`, at line 2, byte 22"),
         (in_trace("") + "{}", "more text follows the trace, at line 2, byte 21"),
         ("{\"traceEvents\": [{\"na".into(), "it ends early, at line 1, byte 22"),

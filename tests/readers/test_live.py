@@ -29,13 +29,13 @@ def running(*command, **options):
 
 
 def rank(folder, number, program):
-    variables = os.environ | ON_GPU | {"RANK": str(number), "WORLD_SIZE": "2"}
-    script = ROOT / "tests/stacks/programs.py"
-    return running(CUWAKE, "run", "-o", "logs", "--", "python3", "-B", script, *program, cwd=folder, env=variables)
+    variables = os.environ | ON_GPU | {"RANK": str(number), "WORLD_SIZE": "2", "CUWAKE_OUTPUT": "logs"}
+    variables["LD_PRELOAD"] = str(WORK / "lib/python/cuwake/libcuwake.so")
+    return running("python3", "-B", ROOT / "tests/stacks/programs.py", *program, cwd=folder, env=variables)
 
 
 def eventually(get):
-    deadline = time.monotonic() + TIMEOUT_S
+    deadline = time.monotonic() + TIMEOUT_S / 10
     while not (value := get()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
@@ -106,3 +106,10 @@ class Top(unittest.TestCase):
             os.write(ours, b"q")
             eventually(lambda: shows() and top.poll() is not None)
         self.assertEqual((top.returncode, termios.tcgetattr(theirs)), (0, before))
+
+    def test_it_ends_when_its_terminal_goes_away(self):
+        ours, theirs = pty.openpty()
+        with running(CUWAKE, "top", LOGS["ddp"], stdin=theirs, stdout=theirs, start_new_session=True) as top:
+            os.read(ours, 1)
+            os.close(ours)
+            self.assertEqual(top.wait(TIMEOUT_S / 10), 1)

@@ -1,8 +1,9 @@
 //! Tells a log from JSON by its first bytes, which a pipe gives only once.
 
 use super::files::{LogFiles, Opened, Source};
+use super::find::usual_name;
 use super::sources::Tee;
-use cuwake_format::{EXTENSION, ReadError, Reader};
+use cuwake_format::{EXTENSION, FILE_HEADER, ReadError, Reader};
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -27,7 +28,11 @@ impl LogFiles {
         let (mut source, mut start) = (Opened::new(self.path())?.into_source(), Vec::new());
         source.by_ref().take(SEEN_BYTES).read_to_end(&mut start)?;
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
-        let is_json = matches!(text.first(), Some(b'{' | b'['));
+        // Text in a file that is named as JSON gets the message that says where it is not.
+        let is_named_as_json = usual_name(self.path()).ends_with(".json");
+        let is_json = text
+            .first()
+            .is_some_and(|it| b"{[".contains(it) || is_named_as_json && *it != FILE_HEADER[0]);
         let whole = Box::new(io::Cursor::new(start).chain(source));
         Ok(match (is_json, self.can_reopen()) {
             (true, _) => Content::Json(whole),

@@ -82,7 +82,7 @@ fn search(
 }
 
 /// The file's name in lower case and without `.gz`.
-fn usual_name(file: &Path) -> String {
+pub(super) fn usual_name(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.strip_suffix(".gz").unwrap_or(&name).into()
 }

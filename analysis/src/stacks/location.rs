@@ -22,10 +22,7 @@ impl Location {
     /// A function without a name is given as its library and the address in that.
     pub fn of_frame(frame: &Frame) -> Self {
         let function = match (&frame.function, frame.kind) {
-            (Some(name), FrameKind::NATIVE) => Some(names::function(name)),
-            (Some(name), FrameKind::OPERATOR) => Some(
-                name.to_text().trim_start_matches("autograd::engine::evaluate_function: ").into(),
-            ),
+            (Some(name), FrameKind::NATIVE | FrameKind::OPERATOR) => Some(names::function(name)),
             (Some(name), _) => Some(name.to_text().into()),
             (None, _) => {
                 frame.address.map(|it| format!("{}+{it:#x}", file_name(&text(&frame.module))))

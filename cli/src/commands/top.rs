@@ -6,13 +6,15 @@ use crate::render::report::explained_findings;
 use crate::render::style::{Origin, Style};
 use crate::render::text;
 use crate::render::top::Screen;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cuwake_analysis::{ProcessState, Report};
+use nix::poll::{PollFd, PollFlags, poll};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::widgets::ListState;
 use serde_json::json;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -39,7 +41,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
         Style::new(arguments.top.rows(), arguments.names.full_names, Origin::default(), &[]);
     if is_live {
         let outcome = watch(job, &mut ratatui::try_init()?, &style);
-        ratatui::restore();
+        _ = ratatui::try_restore();
         return outcome.map(|()| ExitCode::SUCCESS);
     }
     let processes = job.processes();
@@ -87,6 +89,21 @@ fn first_finding(process: &Followed, style: &Style) -> Result<(Report, Style)> {
     Ok((report, style))
 }
 
+/// crossterm spins for ever if the terminal goes away while it waits, as it can without a SIGHUP. So the waiting is
+/// done here.
+fn has_event(within: Duration) -> Result<bool> {
+    const SLICE_MS: u8 = 20;
+    let (since, terminal) = (Instant::now(), io::stdout());
+    loop {
+        let mut hangup = [PollFd::new(terminal.as_fd(), PollFlags::empty())];
+        ensure!(poll(&mut hangup, SLICE_MS) != Ok(1), "the terminal has been closed");
+        let has_event = event::poll(Duration::ZERO)?;
+        if has_event || since.elapsed() >= within {
+            return Ok(has_event);
+        }
+    }
+}
+
 fn watch(mut job: Job, terminal: &mut DefaultTerminal, style: &Style) -> Result<()> {
     let (mut list, mut updated_at) = (ListState::default(), Instant::now());
     // Until a key chooses a process, the selection follows the most suspect.
@@ -105,7 +122,7 @@ fn watch(mut job: Job, terminal: &mut DefaultTerminal, style: &Style) -> Result<
         let is_same = found.as_ref().map(|it| &it.0) == name_at(selected).as_ref();
         finding = finding.filter(|_| is_same);
         if (!is_same || found.as_ref().is_some_and(|it| it.1.elapsed() >= FINDING_PERIOD))
-            && !event::poll(Duration::ZERO)?
+            && !has_event(Duration::ZERO)?
         {
             finding = processes.get(selected).and_then(|it| first_finding(it, style).ok());
             found = name_at(selected).map(|name| (name, Instant::now()));
@@ -120,7 +137,7 @@ fn watch(mut job: Job, terminal: &mut DefaultTerminal, style: &Style) -> Result<
         };
         terminal.draw(|frame| screen.draw(frame, &mut list, style))?;
 
-        if event::poll(UPDATE_PERIOD.saturating_sub(updated_at.elapsed()))?
+        if has_event(UPDATE_PERIOD.saturating_sub(updated_at.elapsed()))?
             && let Event::Key(key) = event::read()?
         {
             match key.code {

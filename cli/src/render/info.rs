@@ -22,13 +22,9 @@ pub fn describe(info: &Info, selection: &Selection) -> String {
     rows.extend(info.devices.iter().map(|device| {
         let [major, minor] = device.compute_capability;
         let memory = text::bytes(device.memory_bytes);
-        (
-            "gpu",
-            format!(
-                "{}: {}, sm_{major}{minor}, {memory}, {}",
-                device.device, device.name, device.uuid
-            ),
-        )
+        let uuid =
+            if device.uuid.is_empty() { String::new() } else { format!(", {}", device.uuid) };
+        ("gpu", format!("{}: {}, sm_{major}{minor}, {memory}{uuid}", device.device, device.name))
     }));
     let (by_budget, others): (Vec<_>, Vec<_>) =
         info.windows.iter().partition(|it| it.window.trigger == Trigger::Budget);

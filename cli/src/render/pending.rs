@@ -169,7 +169,8 @@ fn write_log(
 fn state_of(info: &Info) -> String {
     let last = timestamp(info.last_ns);
     if info.condition.ended_cleanly {
-        return format!("The process exited at {last}. The ages below are relative to that time.");
+        let end = if info.is_imported() { "The trace ends" } else { "The process exited" };
+        return format!("{end} at {last}. The ages below are relative to that time.");
     }
     let now = UNIX_EPOCH.elapsed().ok().and_then(|now| (now.as_nanos() as u64).try_into().ok());
     let ago = duration_ns(info.last_ns, now).map(|ago| format!(", {} ago", text::age(ago)));

@@ -141,7 +141,11 @@ impl<'a> Loose<'a> {
         let text = self.text();
         let last_word = text.rsplit(' ').next().unwrap_or(text);
         let hash = || text.bytes().fold(0u32, |hash, it| hash.wrapping_mul(31) ^ u32::from(it));
-        last_word.parse::<i64>().map_or_else(|_| hash(), |it| it as u32)
+        last_word
+            .strip_suffix(".0")
+            .unwrap_or(last_word)
+            .parse::<i64>()
+            .map_or_else(|_| hash(), |it| it as u32)
     }
 
     /// Reads microseconds. A floating-point number would lose the nanoseconds of a date.

@@ -29,6 +29,10 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Resul
     Ok((value, values.byte_offset()))
 }
 
+fn count(byte: u8, text: &[u8]) -> usize {
+    memchr::memchr_iter(byte, text).count()
+}
+
 impl<R: Read> Json<R> {
     pub fn new(source: R) -> Result<Self, ImportError> {
         let start = Position { line: 1, byte: 1 };
@@ -136,9 +140,8 @@ impl<R: Read> Json<R> {
     /// Checks the value that begins here and has at least so many bytes. serde_json has no limit on what it skips.
     fn check_limits(&self, bytes: usize) -> Result<(), ImportError> {
         let text = &self.buffer[self.at..][..bytes];
-        let opens = |byte: u8| matches!(byte, b'[' | b'{');
         let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
-        let may_be_deep = text.iter().filter(|&&it| opens(it)).count() > MAX_DEPTH;
+        let may_be_deep = count(b'[', text) + count(b'{', text) > MAX_DEPTH;
         for (offset, &byte) in text.iter().enumerate().take_while(|_| may_be_deep) {
             match byte {
                 _ if is_escaped => is_escaped = false,
@@ -146,7 +149,8 @@ impl<R: Read> Json<R> {
                 b'"' => in_string = !in_string,
                 _ if in_string => {}
                 b']' | b'}' => depth = depth.saturating_sub(1),
-                _ => depth += usize::from(opens(byte)),
+                b'[' | b'{' => depth += 1,
+                _ => {}
             }
             if depth > MAX_DEPTH {
                 let why = format!("a value is nested more than {MAX_DEPTH} levels deep");
@@ -173,7 +177,7 @@ impl<R: Read> Json<R> {
     }
 
     fn position(&self, at: usize) -> Position {
-        let lines = self.buffer[..at].iter().filter(|&&it| it == b'\n').count();
+        let lines = count(b'\n', &self.buffer[..at]);
         Position { line: self.start.line + lines as u64, byte: self.start.byte + at as u64 }
     }
 

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 pub(super) struct Fields(pub Map<String, Value>);
 
 fn number<T: TryFrom<u64>>(value: &Value) -> Option<T> {
-    value.as_u64().or_else(|| value.as_str()?.trim().parse().ok())?.try_into().ok()
+    let whole = || value.as_f64().filter(|it| *it >= 0.0).map(|it| it as u64);
+    value.as_u64().or_else(whole).or_else(|| value.as_str()?.trim().parse().ok())?.try_into().ok()
 }
 
 impl Fields {

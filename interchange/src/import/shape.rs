@@ -130,7 +130,8 @@ impl Launch {
             stream: StreamId(args.stream.number().unwrap_or_else(|| tid.id())),
             graph: args.graph.number().filter(|&it| it != 0).map(GraphId),
             graph_node: args.graph_node.number(),
-            dimensions: [args.grid, args.block, args.cluster].map(|it| it.parse()),
+            dimensions: [args.grid, args.block, args.cluster]
+                .map(|it| Some(it.parse::<[f64; 3]>()?.map(|size| size as u32))),
             registers: args.registers.number().unwrap_or(0),
             shared_bytes: args.shared_bytes.number().unwrap_or(0),
             bytes: args.bytes.number().unwrap_or(0),
