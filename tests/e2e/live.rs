@@ -91,6 +91,17 @@ fn the_server_waits_for_a_log_and_follows_it_through_rotation_and_a_loss() {
 }
 
 #[test]
+fn processes_of_the_same_host_and_pid_get_series_of_their_own() {
+    let scene = Scene::of("streams");
+    for (name, time) in [("a.json", 1), ("b.json", 2)] {
+        let kernel = json!({"ph": "X", "cat": "kernel", "ts": time, "dur": 5});
+        fs::write(scene.path(name), json!([kernel]).to_string()).unwrap();
+    }
+    let metrics = scene.cuwake(&["metrics", "a.json", "b.json"]).succeeds().stdout;
+    [r#"pid="0","#, r#"pid="0-2","#].iter().for_each(|it| assert_has(&metrics, it));
+}
+
+#[test]
 fn what_cannot_be_followed_is_named() {
     let scene = Scene::of("streams");
     fs::create_dir(scene.path("empty")).unwrap();

@@ -2,6 +2,7 @@
 
 use cuwake_analysis::{ProcessState, ProcessStatus};
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
+use std::collections::BTreeMap;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const LABELS: [&str; 3] = ["rank", "host", "pid"];
@@ -37,22 +38,23 @@ fn seconds(time_ns: u64) -> f64 {
     time_ns as f64 / 1e9
 }
 
-pub fn text<'a>(processes: impl Iterator<Item = &'a ProcessStatus> + Clone) -> Result<String> {
+pub fn text<'a>(processes: impl Iterator<Item = &'a ProcessStatus>) -> Result<String> {
     let (registry, options) =
         (Registry::new(), |name, help| Opts::new(name, help).namespace("cuwake"));
-    let labels = |it: &ProcessStatus| {
-        vec![
-            it.rank.map(|rank| rank.to_string()).unwrap_or_default(),
-            it.host.clone(),
-            it.pid.to_string(),
-        ]
-    };
+    // The containers of one host can each have the same pid.
+    let mut seen = BTreeMap::<_, u32>::new();
+    let processes = Vec::from_iter(processes.map(|it| {
+        let count = seen.entry((it.rank, &it.host, it.pid)).and_modify(|it| *it += 1).or_insert(1);
+        let pid = if *count == 1 { it.pid.to_string() } else { format!("{}-{count}", it.pid) };
+        (it, [it.rank.map(|rank| rank.to_string()).unwrap_or_default(), it.host.clone(), pid])
+    }));
     for (gauges, needs_life) in [(&ALWAYS[..], false), (&WHILE_ALIVE, true)] {
         for &(name, help, value) in gauges {
             let gauge = GaugeVec::new(options(name, help), &LABELS)?;
-            for process in processes.clone().filter(|it| !needs_life || it.state.is_alive()) {
-                value(process)
-                    .inspect(|&value| gauge.with_label_values(&labels(process)).set(value));
+            for (process, labels) in
+                processes.iter().filter(|it| !needs_life || it.0.state.is_alive())
+            {
+                value(process).inspect(|&value| gauge.with_label_values(labels).set(value));
             }
             registry.register(Box::new(gauge))?;
         }
@@ -65,12 +67,12 @@ pub fn text<'a>(processes: impl Iterator<Item = &'a ProcessStatus> + Clone) -> R
         "The records that are missing from the log. A loss of unknown size counts as one.",
     );
     let lost = IntCounterVec::new(lost, &LABELS)?;
-    for process in processes {
+    for (process, labels) in &processes {
         for state in ProcessState::ALL {
-            let labels = [labels(process), vec![state.to_string()]].concat();
+            let labels = [&labels[..], &[state.to_string()]].concat();
             states.with_label_values(&labels).set(f64::from(state == process.state));
         }
-        lost.with_label_values(&labels(process)).inc_by(process.all_lost_records);
+        lost.with_label_values(labels).inc_by(process.all_lost_records);
     }
     registry.register(Box::new(states))?;
     registry.register(Box::new(lost))?;

@@ -60,7 +60,9 @@ pub fn write_losses<'a>(
 /// Returns the losses of every log, followed by all other warnings.
 pub fn losses_first(logs: &[Info]) -> impl Iterator<Item = String> {
     let others = logs.iter().flat_map(|info| prefix_path(info, others(info)));
-    logs.iter().flat_map(losses_with_path).chain(others)
+    // Two periods of one run have the same log.
+    let mut seen = BTreeSet::new();
+    logs.iter().flat_map(losses_with_path).chain(others).filter(move |it| seen.insert(it.clone()))
 }
 
 pub fn write_warnings(
