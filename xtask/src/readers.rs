@@ -27,6 +27,8 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     let install = || {
         let mut pip = Command::new(&python);
         pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+        // Compiling all their modules takes minutes, and the checks import few of them.
+        pip.arg("--no-compile");
         pip
     };
     run(install().arg("--requirement").arg(checks.join("requirements.txt")))?;
