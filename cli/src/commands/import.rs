@@ -6,9 +6,8 @@ use anyhow::{Context, Result, ensure};
 use cuwake_analysis::{Info, Log, LogFiles, find_logs};
 use cuwake_format::EXTENSION;
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -81,8 +80,7 @@ fn may_replace(path: &Path, new: &Info) -> bool {
 
 fn write(log: &LogFiles, folder: &Path, path: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
     io::copy(&mut log.read_all()?, &mut file)?;
     Ok(file.persist(path).map(drop)?)
 }
