@@ -24,7 +24,9 @@ fn format_1_gives_every_record_that_it_gave_when_it_was_frozen() {
 
 #[test]
 fn format_2_gives_every_record_that_it_gave_when_it_was_frozen() {
-    ["format-2", "format-2-stacks", "format-2-telemetry"].into_iter().for_each(check);
+    ["format-2", "format-2-stacks", "format-2-telemetry", "format-2-imported"]
+        .into_iter()
+        .for_each(check);
 }
 
 fn check(name: &str) {
