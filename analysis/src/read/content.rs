@@ -21,8 +21,7 @@ pub enum Content {
 impl LogFiles {
     pub fn look_inside(&self) -> Result<Content, ReadError> {
         let is_named_as_log = self.path().extension().is_some_and(|it| it == EXTENSION);
-        let is_missing = !self.can_reopen() && !self.path().exists() && self.path() != "-";
-        if self.all().len() > 1 || is_missing || is_named_as_log && self.can_reopen() {
+        if self.all().len() > 1 || !self.is_pipe() && (is_named_as_log || !self.can_reopen()) {
             return Ok(Content::Log);
         }
         let (mut source, mut start) = (Opened::new(self.path())?.into_source(), Vec::new());

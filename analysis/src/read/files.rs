@@ -58,6 +58,11 @@ impl LogFiles {
         self.content.is_some() || can_reopen(self.path())
     }
 
+    /// A path that does not exist is no pipe, so that opening it reports that.
+    pub fn is_pipe(&self) -> bool {
+        !self.can_reopen() && (is_stdin(self.path()) || self.path().exists())
+    }
+
     /// All at once, as a process that is running removes its oldest.
     pub(super) fn open(&self) -> Result<Vec<Opened>, Error> {
         if let Some(content) = &self.content {

@@ -139,6 +139,11 @@ impl Info {
         self.process.as_ref().is_some_and(|it| it.imported_from.is_some())
     }
 
+    /// Whether it has the last operations that were launched. A trace ends without waiting for them.
+    pub(crate) fn has_last_operations(&self) -> bool {
+        self.condition.ended_cleanly && !self.is_imported()
+    }
+
     /// Logs with the same id were timed by the same clock.
     pub fn clock_id(&self) -> Option<ClockId> {
         let process = self.process.as_ref()?;

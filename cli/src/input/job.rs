@@ -47,12 +47,8 @@ impl<'a> Job<'a> {
     /// Reads the newest part of each log. Unless it `waits`, a job without any log is an error.
     pub fn open(arguments: &'a Arguments, waits: bool) -> Result<Self> {
         for files in &find_logs(&arguments.logs).0 {
-            let path = files.path();
-            ensure!(
-                files.can_reopen() || !path.exists() && path.as_os_str() != "-",
-                "{}: a pipe cannot be followed; name a folder or a file",
-                path.display()
-            );
+            let path = files.path().display();
+            ensure!(!files.is_pipe(), "{path}: a pipe cannot be followed; name a folder or a file");
         }
         let (processes, seen, chosen, warnings) = Default::default();
         let mut job =

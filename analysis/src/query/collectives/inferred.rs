@@ -24,9 +24,7 @@ pub(super) fn matches(processes: &[Participant], tolerance: Tolerance) -> Vec<Ma
     {
         let sequence = process.collectives.sequence();
         let agrees = |(other, theirs): &Sequence| {
-            let has_finished = |log: usize| {
-                processes[log].info.condition.ended_cleanly && !processes[log].info.is_imported()
-            };
+            let has_finished = |log: usize| processes[log].info.has_last_operations();
             theirs.iter().zip(&sequence).all(|(a, b)| a.0 == b.0)
                 && (theirs.len() == sequence.len() || !has_finished(log) || !has_finished(*other))
         };

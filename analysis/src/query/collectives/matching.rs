@@ -210,10 +210,8 @@ fn by_order(processes: &[Participant]) -> Result<(Vec<Match>, Method), Ambiguity
         }))?;
     let longest =
         sequences.iter().map(|(_, it)| it).max_by_key(|it| it.len()).map_or(&[][..], Vec::as_slice);
-    // A trace ends without waiting for its last kernels.
-    let did_all_finish = processes.iter().all(|it| {
-        it.info.condition.ended_cleanly && it.info.untimed_operations == 0 && !it.info.is_imported()
-    });
+    let did_all_finish =
+        processes.iter().all(|it| it.info.has_last_operations() && it.info.untimed_operations == 0);
     let agrees = |(_, it): &(_, Vec<(Function, u32)>)| {
         it.iter().zip(longest).all(|(a, b)| a.0 == b.0)
             && (it.len() == longest.len() || !did_all_finish)

@@ -87,10 +87,8 @@ impl Coverage {
             let is_whole_run = trigger == Some(Trigger::Run) && info.windows.len() == 1;
             let at_edges = window.at_edges.len() as u64;
             let outside = if is_whole_run { 0 } else { at_edges };
-            let may_be_lost = info.lacks_records()
-                || info.lacks_files()
-                || info.is_imported()
-                || !info.condition.ended_cleanly;
+            let may_be_lost =
+                info.lacks_records() || info.lacks_files() || !info.has_last_operations();
             let why = if may_be_lost { NoCall::MaybeLost } else { NoCall::Unexplained };
             for (why, count) in [
                 (NoCall::Level, window.by_level),
