@@ -82,9 +82,12 @@ fn a_week_stays_within_its_bounds_and_the_slowdown_on_its_third_day_is_found() {
     assert_eq!(slowdown["lasts"], true);
     assert_has(&scene.cuwake(&["report", "logs"]).succeeds().stdout, "% slower at 2d");
 
-    let removed = scene.cuwake(&["report", "logs", "--from", "3d", "--to", "4d"]).ends();
+    // Which days were removed depends on how well the log compressed, and that on when it was flushed.
+    let removed_from_ns = scene.info()["removed"][0]["start_ns"].as_u64().unwrap() - origin_ns;
+    let [from, to] = [10, 70].map(|it| format!("{}s", (removed_from_ns / MINUTE_NS + it) * 60));
+    let removed = scene.cuwake(&["report", "logs", "--from", &from, "--to", &to]).ends();
     assert_has(&removed.stderr, "--history shows its summary");
-    let compared = &scene.json_with("diff", &["--periods", "1d..2d, 3d .. 4d"])["summaries"];
+    let compared = &scene.json_with("diff", &["--periods", "1h..2d, 3d .. 4d"])["summaries"];
     assert_near(&compared["a"]["step_ns"], STEP_NS, STEP_NS / 200);
     assert_near(&compared["b"]["step_ns"], STEP_NS * 5 / 4, STEP_NS / 200);
     let in_detail =
