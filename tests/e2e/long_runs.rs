@@ -1,11 +1,12 @@
 //! A simulated week, recorded by the real collector.
 
 use crate::harness::*;
+use cuwake_format::internal::{compress_summaries, read_summaries};
 use raw_recording::{Recording, layout};
 use serde_json::Value;
 use std::fs;
 
-const STEP_NS: u64 = 14_000_000_000;
+const STEP_NS: u64 = 7_000_000_000;
 const MINUTE_NS: u64 = 60_000_000_000;
 const SLOW_FROM_NS: u64 = (2 * 24 + 10) * 60 * MINUTE_NS;
 const WEEK_NS: u64 = 7 * 24 * 60 * MINUTE_NS;
@@ -28,6 +29,21 @@ fn as_one_step(mut recording: Recording) -> Recording {
         }
     }
     recording
+}
+
+fn total(history: &Value, field: &str) -> u64 {
+    history["periods"].as_array().unwrap().iter().map(|it| it[field].as_u64().unwrap()).sum()
+}
+
+/// Leaves the summaries as they would be if their thread had come less far by this many blocks.
+fn set_summaries_back(scene: &Scene, blocks: u32) {
+    let mut files = fs::read_dir(scene.path("logs")).unwrap().map(|it| it.unwrap().path());
+    let path = files.find(|it| it.extension().unwrap() == "zst").unwrap();
+    let mut summaries = Vec::new();
+    read_summaries(fs::File::open(&path).unwrap(), |it| summaries.push(it)).unwrap();
+    let last_block = summaries.last().unwrap().last_block - blocks;
+    summaries.retain(|it| it.last_block <= last_block);
+    fs::write(path, compress_summaries(&mut summaries, usize::MAX).unwrap()).unwrap();
 }
 
 #[track_caller]
@@ -65,16 +81,8 @@ fn a_week_stays_within_its_bounds_and_the_slowdown_on_its_third_day_is_found() {
     let report = scene.json("report");
     let (history, origin_ns) = (&report["history"], report["origin_ns"].as_u64().unwrap());
     assert_eq!(history, &scene.json_with("report", &["--history"])["history"]);
-    let total = |field| {
-        each(&history["periods"], field)
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| it.as_u64().unwrap())
-            .sum::<u64>()
-    };
-    assert_eq!(total("operations"), steps.next_multiple_of(7) * 10);
-    assert_near(&total("recorded_ns").into(), WEEK_NS, 3 * MINUTE_NS);
+    assert_eq!(total(history, "operations"), steps.next_multiple_of(7) * 10);
+    assert_near(&total(history, "recorded_ns").into(), WEEK_NS, 3 * MINUTE_NS);
     let [slowdown] = &history["slowdowns"].as_array().unwrap()[..] else { panic!("{history}") };
     assert_near(&slowdown["during"]["start_ns"], origin_ns + SLOW_FROM_NS, 8 * MINUTE_NS);
     assert_near(&slowdown["a"]["step_ns"], STEP_NS, STEP_NS / 200);
@@ -92,5 +100,12 @@ fn a_week_stays_within_its_bounds_and_the_slowdown_on_its_third_day_is_found() {
     assert_near(&compared["b"]["step_ns"], STEP_NS * 5 / 4, STEP_NS / 200);
     let in_detail =
         scene.cuwake(&["diff", "logs", "--periods", "166h..167h,167h..", "--fail-over", "3%"]);
-    assert_has(&{ in_detail }.succeeds().stdout, "A step's wall time went from 17.50 s to 17.50 s");
+    assert_has(&{ in_detail }.succeeds().stdout, "A step's wall time went from 8.75 s to 8.75 s");
+
+    // A file has some 70 blocks, and the thread can be anywhere in one when the process ends.
+    for _ in 0..3 {
+        set_summaries_back(&scene, 25);
+        let resumed = &scene.json_with("report", &["--history"])["history"];
+        assert_eq!(total(resumed, "operations"), total(history, "operations"));
+    }
 }

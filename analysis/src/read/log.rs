@@ -117,7 +117,7 @@ impl Log {
         self.reader.skip_activities();
         self.corrections.read_only_the_start();
         while self.next_block()?.is_some_and(|it| !is_enough(it.info, it.batch.position)) {}
-        Ok(self.info)
+        Ok(Info { first_block: self.reader.first_block(), ..self.info })
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block<'_>>, Error> {

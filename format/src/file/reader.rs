@@ -209,6 +209,11 @@ impl<R: Read> Reader<R> {
         self.first_block
     }
 
+    /// The number of the block that was read last.
+    pub(crate) fn last_block(&self) -> u32 {
+        self.last.map_or(0, |it| it.number)
+    }
+
     /// The next records, or `None` at the end. Each record comes once, except that a device, a
     /// stream or the like can come again after missing blocks.
     pub fn next_batch(&mut self) -> io::Result<Option<&Batch>> {

@@ -16,6 +16,10 @@ pub const MINUTE_NS: u64 = 60_000_000_000;
 #[serde(default)]
 pub struct PeriodSummary {
     pub start_ns: u64,
+    /// The numbers of two blocks of the log, as of when it was made: the last that had been read, and the first with
+    /// records of a period that was still open. A reader that goes on from the summaries begins at the second.
+    pub last_block: u32,
+    pub first_open_block: u32,
     /// How long a capture window was open. All that follows is of that time, except the telemetry.
     pub recorded_ns: u64,
     /// The marked steps that ended in it, and their time on the host.
@@ -74,7 +78,7 @@ fn add_each<const N: usize>(pairs: [(&mut u64, u64); N]) {
 }
 
 impl PeriodSummary {
-    /// Its start stays as it is.
+    /// Its start and its blocks stay as they are.
     pub fn add(&mut self, more: &Self) {
         add_each([
             (&mut self.recorded_ns, more.recorded_ns),

@@ -47,6 +47,7 @@ impl Sums {
 
 #[derive(Default)]
 struct Period {
+    first_block: u32,
     summary: PeriodSummary,
     operations: HashMap<Name, Sums>,
     lines: HashMap<Line, Sums>,
@@ -56,6 +57,7 @@ struct Period {
 struct Periods {
     length_ns: u64,
     open: BTreeMap<u64, Period>,
+    last_block: u32,
 }
 
 impl Periods {
@@ -64,7 +66,8 @@ impl Periods {
     }
 
     fn at(&mut self, time_ns: u64) -> &mut Period {
-        self.open.entry(self.start_of(time_ns)).or_default()
+        let new = || Period { first_block: self.last_block, ..Period::default() };
+        self.open.entry(self.start_of(time_ns)).or_insert_with(new)
     }
 
     /// Adds the part of the span that lies in each period.
@@ -114,7 +117,7 @@ impl Summarizer {
     /// The periods begin at multiples of their length, so that they are the same in all processes of a job.
     pub fn new(period_ns: u64) -> Self {
         Self {
-            periods: Periods { length_ns: period_ns, open: BTreeMap::new() },
+            periods: Periods { length_ns: period_ns, open: BTreeMap::new(), last_block: 0 },
             lines: Lines::default(),
             busy: BTreeMap::new(),
             without_call: Vec::new(),
@@ -137,6 +140,7 @@ impl Summarizer {
         if reader.next_indexed_batch()?.is_none() {
             return Ok(None);
         }
+        self.periods.last_block = reader.last_block();
         let packed = reader.take_packed().unwrap_or_default();
         let batch = &*reader.batch_mut();
         if batch.follows_removed_files || batch.restates && self.now_ns == 0 {
@@ -181,7 +185,11 @@ impl Summarizer {
             sums.fill(Total { name: name.to_text().into(), ..Total::default() })
         });
         let lines = period.lines.iter().map(|(&line, sums)| sums.fill(self.lines.describe(line)));
-        let mut summary = PeriodSummary { start_ns, ..period.summary.clone() };
+        let last_block = self.periods.last_block;
+        let first_open_block =
+            self.periods.open.values().map(|it| it.first_block).fold(last_block, u32::min);
+        let mut summary =
+            PeriodSummary { start_ns, last_block, first_open_block, ..period.summary.clone() };
         // Several frames can have one function and line.
         Total::add_all(&mut summary.operations, &Vec::from_iter(operations));
         Total::add_all(&mut summary.lines, &Vec::from_iter(lines));

@@ -36,16 +36,14 @@ pub struct Minutes {
 impl Minutes {
     /// It reads only the part of the log that has not been summarised. The log must not be a pipe.
     pub fn read(log: &LogFiles) -> Result<Self, Error> {
-        let (head, mut files, mut stored_until_ns) = (Log::open(log)?.head()?, Vec::new(), 0);
+        let (head, mut files, mut stored) =
+            (Log::open(log)?.head()?, Vec::new(), Stored::default());
         for path in log.summaries() {
             let file = File::open(&path).map_err(at(&path))?;
-            let reach = |it: PeriodSummary| {
-                stored_until_ns = stored_until_ns.max(it.start_ns.saturating_add(MINUTE_NS))
-            };
-            read_summaries(&file, reach).map_err(at(&path))?;
+            read_summaries(&file, |it| stored.add(&it)).map_err(at(&path))?;
             files.push((path, file));
         }
-        files.push((log.path().into(), summarize_from(log, stored_until_ns)?));
+        files.push((log.path().into(), summarize_rest(log, stored)?));
         let (pattern, mut counted) = (StepPattern::find(log)?, BTreeSet::new());
         read_each(&files, |it| {
             if it.steps == 0 && pattern.count_steps(&it).is_some() {
@@ -129,19 +127,41 @@ fn step_times(minutes: &BTreeMap<u64, Sums>) -> (Vec<Span>, Vec<f64>) {
     times_ns.into_iter().unzip()
 }
 
-/// Writes the summaries from this time on to a temporary file.
-fn summarize_from(log: &LogFiles, from_ns: u64) -> Result<File, Error> {
+/// The stored summaries hold what the log has up to this block about the minutes before this time. Later blocks can
+/// have more about those minutes, as CUPTI may hold records back for long.
+#[derive(Clone, Copy, Default)]
+struct Stored {
+    until_ns: u64,
+    last_block: u32,
+    first_open_block: u32,
+}
+
+impl Stored {
+    fn add(&mut self, summary: &PeriodSummary) {
+        self.until_ns = self.until_ns.max(summary.start_ns.saturating_add(MINUTE_NS));
+        self.last_block = self.last_block.max(summary.last_block);
+        self.first_open_block = self.first_open_block.max(summary.first_open_block);
+    }
+
+    fn holds(self, summary: &PeriodSummary) -> bool {
+        summary.start_ns < self.until_ns && summary.last_block <= self.last_block
+    }
+}
+
+/// Writes the summaries that are not stored to a temporary file.
+fn summarize_rest(log: &LogFiles, stored: Stored) -> Result<File, Error> {
     let files = log.each_file();
     let begins_before = |file: &LogFiles| {
-        let head = Log::open(file).and_then(Log::head);
-        head.is_ok_and(|it| it.first_heartbeat_ns.is_some_and(|it| it.get() < from_ns))
+        Log::open(file)
+            .and_then(Log::head)
+            .is_ok_and(|it| it.first_block <= stored.first_open_block)
     };
     let first = files.iter().rposition(begins_before).unwrap_or(0);
     let mut reader = Reader::new(log.starting_at(first).read_all()?).map_err(at(log.path()))?;
     let mut summarize = || -> io::Result<File> {
         let (mut summarizer, mut file) = (Summarizer::new(MINUTE_NS), tempfile::tempfile()?);
         let mut write = |mut summaries: Vec<PeriodSummary>| {
-            summaries.retain(|it| it.start_ns >= from_ns);
+            summaries.retain(|it| !stored.holds(it));
             if summaries.is_empty() {
                 Ok(())
             } else {
