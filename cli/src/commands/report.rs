@@ -10,7 +10,7 @@ use crate::render::style::{MANY_ROWS, Style};
 use crate::render::text;
 use crate::render::{history, page};
 use anyhow::{Context, Result, anyhow, ensure};
-use cuwake_analysis::{NoMatch, Pending, ReportBuilder, for_each_launch};
+use cuwake_analysis::{History, NoMatch, Pending, ReportBuilder, for_each_launch};
 use cuwake_format::EXTENSION;
 use serde_json::json;
 use std::io::Write;
@@ -45,8 +45,6 @@ pub struct Arguments {
 
 /// How many rows the tables of the HTML page show, unless `--top` is given.
 const PAGE_ROWS: usize = 500;
-/// A shorter run cannot show a slowdown.
-const HISTORY_FROM_NS: u64 = 10 * 60 * 1_000_000_000;
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let Arguments { input: input::Arguments { windows, format, .. }, html, top, filters, .. } =
@@ -108,9 +106,10 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let again = files.iter().filter(|files| has_fault(files.path())).filter_map(input::reopen);
     let faulted = again.map(Pending::of).collect::<Result<_, _>>()?;
     let style = Style::new(top.rows(), arguments.names.full_names, origin, &report.logs);
-    let is_long =
-        has_summaries || report.logs.iter().any(|it| it.recorded().length_ns() >= HISTORY_FROM_NS);
-    let wants_history = is_long && is_whole && !filters.narrows() && status == ExitCode::SUCCESS;
+    // Without stored summaries the history takes another pass over the logs.
+    let adds_something = has_summaries || History::shows_slowdown(&report.steps);
+    let wants_history =
+        adds_something && is_whole && !filters.narrows() && status == ExitCode::SUCCESS;
     let history = wants_history.then(|| minutes::history(logs, &filters.ranks, None));
     // A summary that cannot be read must not cost the report.
     let history = history

@@ -123,7 +123,8 @@ impl<'a> Deserialize<'a> for Loose<'a> {
 impl<'a> Loose<'a> {
     /// Without the quotes of a string, but with its escapes.
     pub fn text(self) -> &'a str {
-        self.0.map_or("", |it| it.get().trim_matches('"').trim())
+        let json = self.0.map_or("", RawValue::get);
+        if json.starts_with('"') { json.trim_matches('"').trim() } else { json }
     }
 
     pub fn parse<T: Deserialize<'a>>(self) -> Option<T> {
@@ -139,6 +140,9 @@ impl<'a> Loose<'a> {
     /// Of a process, a thread or a stream. It can be negative, or text such as `stream 7`.
     pub fn id(self) -> u32 {
         let text = self.text();
+        if let Ok(id) = text.parse() {
+            return id;
+        }
         let last_word = text.rsplit(' ').next().unwrap_or(text);
         let hash = || text.bytes().fold(0u32, |hash, it| hash.wrapping_mul(31) ^ u32::from(it));
         last_word

@@ -12,8 +12,9 @@ const RECENT: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct Launches {
-    /// By unwrapped correlation id: the newest, and the ones before them.
-    calls: [HashMap<u64, Call>; 2],
+    /// By unwrapped correlation id: the newest, and the ones before them. Few are ever looked up, and ids come almost in
+    /// order, so sorting is far quicker than hashing.
+    calls: [Vec<(u64, Call)>; 2],
     ranges: [Vec<Range>; 2],
     /// Older calls that are still asked for, and the ranges around them.
     kept_calls: HashMap<u64, Call>,
@@ -23,7 +24,19 @@ pub(super) struct Launches {
 
 impl Launches {
     pub fn add_call(&mut self, id: u64, call: &Call) {
-        self.calls[0].insert(id, call.clone());
+        self.calls[0].push((id, call.clone()));
+    }
+
+    /// Lets the calls that have been added be looked up. Of those with one id, the last is kept.
+    pub fn sort(&mut self) {
+        self.calls[0].sort_by_key(|it| it.0);
+        self.calls[0].dedup_by(|later, kept| {
+            let is_same = later.0 == kept.0;
+            if is_same {
+                mem::swap(later, kept);
+            }
+            is_same
+        });
     }
 
     pub fn add_ranges(&mut self, batch: &Batch) {
@@ -38,7 +51,7 @@ impl Launches {
     pub fn forget_old(&mut self, wanted: HashSet<u64>) {
         self.calls.swap(0, 1);
         self.ranges.swap(0, 1);
-        self.kept_calls.extend(self.calls[0].drain().filter(|(id, _)| wanted.contains(id)));
+        self.kept_calls.extend(self.calls[0].drain(..).filter(|(id, _)| wanted.contains(id)));
         self.kept_calls.retain(|id, _| wanted.contains(id));
 
         let calls = wanted.iter().filter_map(|&id| self.call(id));
@@ -52,12 +65,15 @@ impl Launches {
     }
 
     pub fn call(&self, id: u64) -> Option<&Call> {
-        self.calls.iter().chain([&self.kept_calls]).find_map(|calls| calls.get(&id))
+        let mut recent = self.calls.iter();
+        let found = recent.find_map(|it| it.get(it.binary_search_by_key(&id, |it| it.0).ok()?));
+        found.map(|it| &it.1).or_else(|| self.kept_calls.get(&id))
     }
 
     /// All that are kept, with their ids, in no particular order.
     pub fn calls(&self) -> impl Iterator<Item = (u64, &Call)> {
-        self.calls.iter().chain([&self.kept_calls]).flatten().map(|(&id, call)| (id, call))
+        let recent = self.calls.iter().flatten().map(|(id, call)| (*id, call));
+        recent.chain(self.kept_calls.iter().map(|(&id, call)| (id, call)))
     }
 
     /// For after the last batch.

@@ -202,6 +202,7 @@ impl StreamTracker {
     /// An untimed operation has finished if a later one in its stream has. With one context, so has all
     /// that was launched before a device-wide synchronisation.
     fn forget_what_must_have_finished(&mut self) {
+        self.launches.sort();
         let synchronized_ns = self.synchronized_ns.filter(|_| self.contexts.len() == 1);
         self.unfinished.retain(|it| {
             let launch_end = self.launches.call(it.id).and_then(|call| call.end_ns);

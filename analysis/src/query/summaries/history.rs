@@ -4,6 +4,7 @@ use super::comparison::Comparison;
 use super::figures::{Figures, KernelNames, Sums};
 use super::slowdowns::{self, MIN_MINUTES};
 use super::step_pattern::StepPattern;
+use crate::query::report::StepRow;
 use crate::read::{Error, Info, Log, LogFiles, at};
 use crate::span::Span;
 use cuwake_format::Reader;
@@ -185,6 +186,20 @@ pub struct History {
     pub slowdowns: Vec<Slowdown>,
     /// Whether some process has enough minutes with steps to show a slowdown.
     pub has_steps: bool,
+}
+
+impl History {
+    /// Whether the steps of some process slowed down for several minutes. That is far quicker to tell than why.
+    pub fn shows_slowdown(steps: &[StepRow]) -> bool {
+        steps.chunk_by(|a, b| a.log == b.log).any(|steps| {
+            let steady = Vec::from_iter(steps.iter().filter(|it| it.is_steady()));
+            let minute_of = |it: &StepRow| it.span.end_ns / MINUTE_NS;
+            let times_ns = steady.chunk_by(|a, b| minute_of(a) == minute_of(b)).map(|steps| {
+                steps.iter().map(|it| it.host_ns.max(1) as f64).sum::<f64>() / steps.len() as f64
+            });
+            slowdowns::levels(&Vec::from_iter(times_ns)).windows(2).any(|it| it[1].1 > it[0].1)
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
