@@ -40,7 +40,7 @@ fn a_costly_program_is_sampled_and_its_hang_between_samples_is_described() {
     assert_eq!(thread["location"]["line"], marked("stormed")[0]);
 
     wait_until(|| scene.json_so_far("report")["findings"][0]["kind"] == "stalled");
-    assert_eq!(scene.json("top")["processes"][0]["state"], "stalled");
+    wait_until(|| scene.json("top")["processes"][0]["state"] == "stalled");
     let (report, windows) = (scene.json("report"), windows(&scene));
     assert_eq!(pick(&windows[0], &["trigger"]), json!(["run"]));
     assert_eq!(pick(windows.last().unwrap(), &["trigger", "end_ns"]), json!(["budget", null]));

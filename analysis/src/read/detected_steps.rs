@@ -4,11 +4,11 @@
 use super::main_loop::{Event, MIN_STEPS, MainLoop, Role, Token};
 use super::operation_type::OperationType;
 use super::steps::{Step, StepSource};
-use super::trace::Trace;
+use super::trace::{Shape, Trace};
 use crate::span::Span;
 use crate::stacks::{HostActivity, Location, SiteIndex};
 use crate::times::sum;
-use cuwake_format::{CallKind, Direction, GraphId, ThreadId};
+use cuwake_format::{CallKind, Direction, GraphId, Stack, ThreadId};
 use foldhash::HashMap;
 
 const MAX_EVENTS: usize = 1 << 19;
@@ -19,10 +19,12 @@ pub const MAX_DETECTED_STEPS: usize = 500_000;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    /// With the index of the operation's type, unless a PyTorch operator launched it. Those choose among several
-    /// kernels by the size and the alignment of their tensors.
-    Launch(Option<SiteIndex>, Option<u32>),
-    Replay(Option<SiteIndex>, GraphId),
+    /// A PyTorch operator chooses among several kernels by the size and the alignment of its tensors.
+    Operator(Option<SiteIndex>),
+    /// The user's frames, and the index of the operation's type. A library can take another path to the same kernel,
+    /// as JAX does just after it has compiled.
+    Launch(Option<Stack>, u32),
+    Replay(Option<Stack>, GraphId),
     Wait(Option<SiteIndex>, CallKind),
     /// An optimizer launches other kernels in its first step, so it goes by the line that calls it.
     Optimizer(Option<Location>),
@@ -69,16 +71,16 @@ impl StepDetector {
     fn token_of(&mut self, trace: &Trace, call: usize) -> (Token, Role) {
         let (caller, first) = (trace.caller(call), trace.operations_of(call).first());
         let site = caller.site.map(|it| &trace.sites[it as usize]);
+        let own_stack = || site.map(|it| it.own_stack());
         let identity = match first.map(|it| trace.shape(it)) {
             _ if site.is_some_and(|it| it.is_in_optimizer) => {
                 Identity::Optimizer(trace.location(caller.site))
             }
-            Some(shape) => {
-                let kind = site.is_none_or(|it| it.operator.is_none()).then_some(shape.type_index);
-                shape.graph.map_or(Identity::Launch(caller.site, kind), |it| {
-                    Identity::Replay(caller.site, it)
-                })
+            Some(&Shape { graph: Some(graph), .. }) => Identity::Replay(own_stack(), graph),
+            Some(_) if site.is_some_and(|it| it.operator.is_some()) => {
+                Identity::Operator(caller.site)
             }
+            Some(shape) => Identity::Launch(own_stack(), shape.type_index),
             None => Identity::Wait(caller.site, caller.kind),
         };
         let token = self.tokens.len() as Token;

@@ -1,4 +1,4 @@
-//! Recognises what the host is doing by the files of its Python frames.
+//! Recognises what the host is doing by the files of its Python frames, and a few other frames.
 
 use cuwake_format::internal::{pytorch, text};
 use cuwake_format::{Frame, FrameKind};
@@ -62,5 +62,10 @@ pub(super) fn of(frames: &[Arc<Frame>]) -> Option<HostActivity> {
     });
     let annotated =
         || frames.iter().any(|it| pytorch::loads_data(it)).then_some(HostActivity::LoadingData);
-    signs.min().map(|index| SIGNS[index].2).or_else(annotated)
+    // XLA runs its candidates on threads that have no Python frames. This is the mangled `xla::Autotuner`.
+    let tuning = || {
+        let is_of_tuner = |it: &Arc<Frame>| text(&it.function).contains("3xla9Autotuner");
+        frames.iter().any(is_of_tuner).then_some(HostActivity::Compiling("XLA"))
+    };
+    signs.min().map(|index| SIGNS[index].2).or_else(annotated).or_else(tuning)
 }

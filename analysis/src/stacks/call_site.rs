@@ -73,6 +73,12 @@ impl CallSite {
         self.stack.frames().iter().skip(self.inferred_frames).any(|it| it.kind == FrameKind::PYTHON)
     }
 
+    /// The user's own frames, or all if there are none.
+    pub(crate) fn own_stack(&self) -> Stack {
+        let own = Stack::new(self.stack.frames().iter().filter(|it| is_users(it)).cloned());
+        if own.frames().is_empty() { self.stack.clone() } else { own }
+    }
+
     /// The stack as a person wants to read it, the outermost frame first. Of the native frames of libraries, it has
     /// only the operators, and the first that the user's native code calls.
     pub fn summary(&self) -> Vec<Location> {

@@ -10,10 +10,12 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU16, Ordering::SeqCst};
 
-const DOMAINS: usize = 8;
-const MAX_LISTENERS: usize = 16;
+const DOMAINS: u32 = 8;
+const MAX_LISTENERS: usize = 15;
+/// The other profiler's place in [`Subscription::wanted`].
+const FOREIGN: usize = MAX_LISTENERS;
 
 thread_local! {
     /// The other profiler calls our hooks from inside its callback, and they have no argument to tell them so.
@@ -29,27 +31,29 @@ pub struct Subscription {
     cupti: &'static Cupti,
     subscriber: OnceLock<Subscriber>,
     /// They are in a fixed array so that a callback needs no lock to go through them.
-    listeners: [OnceLock<(&'static dyn Listener, Box<IdSet>)>; MAX_LISTENERS],
+    listeners: [OnceLock<&'static dyn Listener>; MAX_LISTENERS],
+    /// For each domain and id, a bit for each listener that wants it. The program's own work between two launches
+    /// empties the caches, so a callback should read as little memory as it can.
+    wanted: Box<[AtomicU16]>,
     /// The other profiler's callback and its argument, or null. They are never freed, because a thread may still
     /// be in the call.
     foreign: AtomicPtr<(RawCallback, *mut c_void)>,
-    foreign_ids: IdSet,
 }
 
 /// Lets one listener choose its callbacks.
 #[derive(Clone, Copy)]
-pub struct Registration(&'static Subscription, &'static IdSet);
+pub struct Registration(&'static Subscription, usize);
 
 impl Registration {
     /// A CUPTI that is newer than the driver refuses the calls that the driver lacks.
     pub fn enable(&self, domain: CUpti_CallbackDomain, id: u32) -> Result<(), CuptiError> {
-        self.1.set(domain, id, true);
+        self.0.set(self.1, domain, id, true);
         self.0.update(domain, id)
     }
 
     /// A thread that is inside the call just then gets no callback at its exit.
     pub fn disable(&self, domain: CUpti_CallbackDomain, id: u32) {
-        if self.1.set(domain, id, false) {
+        if self.0.set(self.1, domain, id, false) {
             _ = self.0.update(domain, id);
         }
     }
@@ -63,7 +67,7 @@ impl Subscription {
             subscriber: OnceLock::new(),
             listeners: Default::default(),
             foreign: AtomicPtr::default(),
-            foreign_ids: IdSet::default(),
+            wanted: (0..DOMAINS * ID_LIMIT).map(|_| 0.into()).collect(),
         }
     }
 
@@ -85,25 +89,29 @@ impl Subscription {
     /// Returns `None` if we have not subscribed. A listener gets no callbacks until it enables them.
     pub fn add_listener(&'static self, listener: &'static dyn Listener) -> Option<Registration> {
         self.subscriber.get()?;
-        let slot = self.listeners.iter().find(|slot| slot.set((listener, Box::default())).is_ok());
-        Some(Registration(self, &slot?.get()?.1))
+        let place = self.listeners.iter().position(|slot| slot.set(listener).is_ok());
+        Some(Registration(self, place?))
     }
 
-    fn listeners_of(
-        &self,
-        domain: CUpti_CallbackDomain,
-        id: u32,
-    ) -> impl Iterator<Item = &'static dyn Listener> {
-        let all = self.listeners.iter().map_while(OnceLock::get);
-        all.filter(move |(_, ids)| ids.contains(domain, id)).map(|&(listener, _)| listener)
+    fn bits(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&AtomicU16> {
+        (domain < DOMAINS && id < ID_LIMIT).then(|| &self.wanted[(domain * ID_LIMIT + id) as usize])
+    }
+
+    fn wanted_by(&self, domain: CUpti_CallbackDomain, id: u32) -> u16 {
+        self.bits(domain, id).map_or(0, |bits| bits.load(SeqCst))
+    }
+
+    /// Returns whether that changed anything.
+    fn set(&self, place: usize, domain: CUpti_CallbackDomain, id: u32, on: bool) -> bool {
+        let (Some(bits), bit) = (self.bits(domain, id), 1 << place) else { return false };
+        let before = if on { bits.fetch_or(bit, SeqCst) } else { bits.fetch_and(!bit, SeqCst) };
+        (before & bit != 0) != on
     }
 
     /// Tells CUPTI whether anyone wants this callback, and again if another thread has changed that in between.
     fn update(&self, domain: CUpti_CallbackDomain, id: u32) -> Result<(), CuptiError> {
         let Some(subscriber) = self.subscriber.get() else { return Ok(()) };
-        let is_wanted = || {
-            self.foreign_ids.contains(domain, id) || self.listeners_of(domain, id).next().is_some()
-        };
+        let is_wanted = || self.wanted_by(domain, id) != 0;
         loop {
             let on = is_wanted();
             self.cupti.switch_callback(subscriber, domain, id, on)?;
@@ -132,7 +140,7 @@ impl Subscription {
     }
 
     pub fn is_enabled_for_foreign(&self, domain: CUpti_CallbackDomain, id: u32) -> bool {
-        self.foreign_ids.contains(domain, id)
+        self.wanted_by(domain, id) >> FOREIGN != 0
     }
 
     pub fn set_foreign_callback(
@@ -141,16 +149,16 @@ impl Subscription {
         id: u32,
         on: bool,
     ) -> Result<(), CuptiError> {
-        self.foreign_ids.set(domain, id, on);
+        self.set(FOREIGN, domain, id, on);
         self.update(domain, id)
     }
 
     /// Sets one domain, or all of them. The caller must enable them in CUPTI. Disabling is done here, one
     /// callback at a time, so that our listeners miss nothing.
     pub fn set_foreign_domains(&self, only: Option<CUpti_CallbackDomain>, on: bool) {
-        for domain in only.map_or(0..DOMAINS as u32, |only| only..only.saturating_add(1)) {
+        for domain in only.map_or(0..DOMAINS, |only| only..only.saturating_add(1)) {
             for id in 0..ID_LIMIT {
-                if self.foreign_ids.set(domain, id, on) && !on {
+                if self.set(FOREIGN, domain, id, on) && !on {
                     _ = self.update(domain, id);
                 }
             }
@@ -172,10 +180,12 @@ unsafe extern "C-unwind" fn dispatch(
     let (subscription, callback) =
         unsafe { (user_data.cast::<Subscription>().as_ref(), Callback::new(domain, id, data)) };
     let Some(subscription) = subscription else { return };
-    for listener in subscription.listeners_of(domain, id) {
+    let wanted = subscription.wanted_by(domain, id);
+    let places = (0..MAX_LISTENERS).filter(|place| wanted >> place & 1 == 1);
+    for listener in places.filter_map(|place| subscription.listeners[place].get()) {
         contain_panic(|| listener.on_callback(&callback));
     }
-    if subscription.foreign_ids.contains(domain, id)
+    if wanted >> FOREIGN != 0
         // SAFETY: the pointer is null or is never freed.
         && let Some(&(foreign, user_data)) = unsafe { subscription.foreign.load(SeqCst).as_ref() }
     {
@@ -183,26 +193,5 @@ unsafe extern "C-unwind" fn dispatch(
         // SAFETY: this is the call that CUPTI would have made.
         unsafe { foreign(user_data, domain, id, data) };
         IS_IN_FOREIGN_CALLBACK.set(was_inside);
-    }
-}
-
-/// A set of callback ids that any thread can read and change without a lock.
-#[derive(Default)]
-struct IdSet([[AtomicU64; ID_LIMIT as usize / 64]; DOMAINS]);
-
-impl IdSet {
-    fn word(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&AtomicU64> {
-        self.0.get(domain as usize)?.get(id as usize / 64)
-    }
-
-    fn contains(&self, domain: CUpti_CallbackDomain, id: u32) -> bool {
-        self.word(domain, id).is_some_and(|word| word.load(SeqCst) >> (id % 64) & 1 == 1)
-    }
-
-    /// Returns whether that changed anything.
-    fn set(&self, domain: CUpti_CallbackDomain, id: u32, on: bool) -> bool {
-        let (Some(word), bit) = (self.word(domain, id), 1 << (id % 64)) else { return false };
-        let before = if on { word.fetch_or(bit, SeqCst) } else { word.fetch_and(!bit, SeqCst) };
-        (before & bit != 0) != on
     }
 }

@@ -7,9 +7,11 @@ use std::mem;
 use std::ops::AddAssign;
 
 /// The program counts as working in each slot of this length in which it has a call or an operation.
-const SLOT_NS: u64 = 1 << 23;
+const SLOT_NS: u64 = 1 << 21;
 /// Records arrive at most this many slots late. That is 8 seconds.
-const RECENT_SLOTS: usize = 1024;
+const RECENT_SLOTS: usize = 4096;
+/// A longer call waits, and so says nothing about the speed of the host.
+const MAX_CALL_NS: u64 = 20_000;
 /// Streams whose ids are equal modulo this count as one.
 const STREAMS: usize = 61;
 
@@ -17,6 +19,7 @@ const STREAMS: usize = 61;
 pub struct Load {
     /// The calls, or at level `gpu` the operations that had a call of their own.
     pub calls: u64,
+    pub in_calls_ns: u64,
     pub operations: u64,
     /// The time without the pauses. A server's overhead is a share of that, however long it waits for requests.
     pub working_ns: u64,
@@ -27,6 +30,7 @@ pub struct Load {
 impl AddAssign for Load {
     fn add_assign(&mut self, more: Self) {
         self.calls += more.calls;
+        self.in_calls_ns += more.in_calls_ns;
         self.operations += more.operations;
         self.working_ns += more.working_ns;
         self.busy_ns = self.busy_ns.saturating_add(more.busy_ns);
@@ -59,6 +63,7 @@ impl LoadMeter {
     pub fn add(&mut self, record: &Activity, row: &Row) {
         let Some(operation) = record.operation() else {
             self.load.calls += 1;
+            self.load.in_calls_ns += row.end_ns.saturating_sub(row.start_ns).min(MAX_CALL_NS);
             return self.add_slots(row.start_ns, row.start_ns);
         };
         self.load.operations += 1;

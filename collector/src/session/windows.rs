@@ -149,9 +149,15 @@ impl Windows {
     pub fn disable_if_idle(&mut self) {
         if self.open.is_none() && self.is_ours() {
             self.activity.set(None);
-            self.activity.rest();
-            self.sources.iter().for_each(|source| source.rest());
+            if self.activity.may_rest() {
+                self.activity.rest();
+                self.sources.iter().for_each(|source| source.rest());
+            }
         }
+    }
+
+    pub fn may_rest(&self) -> bool {
+        self.activity.may_rest()
     }
 
     pub fn disable_all(&mut self) {

@@ -94,7 +94,7 @@ impl Sums {
             steps,
             steps_ns: steps_ns as f64,
             device_time_ns: summary.recorded_ns as f64 * devices.max(1) as f64,
-            communication_ns: communicating.map(|it| it.device_ns as f64).sum(),
+            communication_ns: communicating.fold(0.0, |sum, it| sum + it.device_ns as f64),
             summary,
         }
     }

@@ -76,6 +76,7 @@ pub struct ActivityKinds {
     level: Option<Level>,
     traced: Traced,
     allow_list_works: bool,
+    has_traced_every_call: bool,
     has_setup: bool,
     records_nvtx: bool,
     records_whole_graphs: bool,
@@ -105,6 +106,7 @@ impl ActivityKinds {
             level: None,
             traced: Traced::NoCalls,
             allow_list_works,
+            has_traced_every_call: false,
             has_setup: false,
             records_nvtx: false,
             records_whole_graphs: false,
@@ -175,6 +177,12 @@ impl ActivityKinds {
         self.trace_calls_for(level);
     }
 
+    /// Whether calls and callbacks can be switched off between windows. Once every call has been traced, CUPTI 13.5
+    /// would not record the calls of the allow-list again.
+    pub fn may_rest(&self) -> bool {
+        !self.has_traced_every_call
+    }
+
     /// Stops tracing calls, where that can be undone and is safe. The level must be none.
     pub fn rest(&mut self) {
         if self.traced == Traced::AllowList && self.cupti.always_heeds_allow_list() {
@@ -232,6 +240,7 @@ impl ActivityKinds {
     }
 
     fn switch_every_call(&mut self, on: bool) {
+        self.has_traced_every_call |= on || self.traced == Traced::EveryCall;
         APIS.iter().for_each(|(.., kind)| self.switch(kind, on));
         self.traced = if on { Traced::EveryCall } else { Traced::NoCalls };
         self.allow_list_works = self.cupti.always_heeds_allow_list();

@@ -55,7 +55,7 @@ impl StackCache {
         let mut key = first_key;
         while let Some((slots, captured)) = self.stacks.get(&key) {
             // SAFETY: the slots were found on this thread, above this stack pointer.
-            match unsafe { native::first_difference(slots) } {
+            match unsafe { native::first_difference(stack_pointer, slots) } {
                 None => return Some(Arc::clone(captured)),
                 Some(found) => key = FixedState::default().hash_one((key, found)),
             }

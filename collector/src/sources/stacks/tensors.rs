@@ -15,7 +15,10 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use once_cell::race::OnceBox;
 use std::hash::{BuildHasher, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::{io, iter, mem};
 
 /// `c10::reportMemoryUsageToProfiler`. The mangled name vouches for the types of [`Report`].
@@ -54,6 +57,8 @@ struct Tensors {
     to_follow: AtomicU64,
     /// Each is 0, or a tensor's [`tag`] plus the index of its stack.
     tensors: Box<[AtomicU64]>,
+    /// A bit for each of those that is taken. Every release looks here, and this is small enough to stay in the cache.
+    taken: Box<[AtomicU64]>,
     stacks: Box<[Totals]>,
 }
 
@@ -83,6 +88,7 @@ pub fn watch(pipeline: &'static Pipeline, python: &'static Python) -> io::Result
         cache_bytes: table(1 << u8::BITS),
         to_follow: 0.into(),
         tensors: table(TENSOR_SLOTS),
+        taken: table(TENSOR_SLOTS / 64),
         stacks: table(STACK_SLOTS),
     };
     _ = TENSORS.set(Box::new(tensors));
@@ -118,15 +124,21 @@ fn tag(address: usize) -> u64 {
 }
 
 impl Tensors {
-    fn slot_of(&self, address: usize) -> &AtomicU64 {
-        &self.tensors[FixedState::default().hash_one(address) as usize % TENSOR_SLOTS]
+    /// Also returns the slot's word and bit in `taken`.
+    fn slot_of(&self, address: usize) -> (&AtomicU64, &AtomicU64, u64) {
+        let place = FixedState::default().hash_one(address) as usize % TENSOR_SLOTS;
+        (&self.tensors[place], &self.taken[place / 64], 1 << (place % 64))
     }
 
     fn release(&self, address: usize, bytes: u64) {
-        let slot = self.slot_of(address);
+        let (slot, taken, bit) = self.slot_of(address);
+        if taken.load(Relaxed) & bit == 0 {
+            return;
+        }
         let index = slot.load(Relaxed).wrapping_sub(tag(address));
         if let Some(totals) = self.stacks.get(index as usize).filter(|_| tag(address) != 0) {
-            slot.store(0, Relaxed);
+            taken.fetch_and(!bit, Relaxed);
+            slot.store(0, Release);
             totals.count.fetch_sub(1, Relaxed);
             totals.bytes.fetch_sub(bytes, Relaxed);
         }
@@ -142,9 +154,9 @@ impl Tensors {
         let window = self.pipeline.window.index_at(STACKS_LEVEL).filter(|_| tag(address) != 0)?;
 
         let index = self.index_of_stack()?;
-        self.slot_of(address)
-            .compare_exchange(0, tag(address) + index as u64, Relaxed, Relaxed)
-            .ok()?;
+        let (slot, taken, bit) = self.slot_of(address);
+        slot.compare_exchange(0, tag(address) + index as u64, Acquire, Relaxed).ok()?;
+        taken.fetch_or(bit, Relaxed);
         let totals = &self.stacks[index];
         let count = totals.count.fetch_add(1, Relaxed).wrapping_add(1);
         let bytes = totals.bytes.fetch_add(bytes, Relaxed).wrapping_add(bytes);

@@ -4,12 +4,13 @@ use super::{Evidence, Finding, NOTABLE, reaches};
 use std::cmp::Reverse;
 use std::mem::discriminant;
 
-/// Memory that fills the device within this many steps matters more than any time.
+/// Memory that fills the device within this many steps, or within this time, matters more than any lost time.
 const SOON_STEPS: u64 = 20_000;
+const SOON_NS: u64 = 3_600_000_000_000;
 
 /// Keeps the largest of each kind.
 pub(in crate::query::report) fn ranked(mut all: Vec<Finding>) -> Vec<Finding> {
-    all.sort_by_key(|it| (it.evidence.urgency(), Reverse(it.saving_ns)));
+    all.sort_by_key(|it| (urgency(it), Reverse(it.saving_ns)));
     let mut kept = Vec::<Finding>::new();
     for finding in all {
         match kept
@@ -41,6 +42,7 @@ pub(in crate::query::report) fn is_healthy(findings: &[Finding], devices: usize)
 fn explains(cause: &Finding, symptom: &Finding) -> bool {
     use Evidence::*;
     let is_comparable = reaches(cause.saving_ns, 33, symptom.saving_ns);
+    let is_on_same_line = cause.location.is_some() && cause.location == symptom.location;
     match (&cause.evidence, &symptom.evidence) {
         (_, OutOfMemory { .. } | Stalled { .. })
         | (Throttled { is_at_default_limit: true, .. }, _) => false,
@@ -57,9 +59,7 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
             reaches(cause.saving_ns, NOTABLE, cause.of_ns)
         }
         (Straggler { .. }, other) => other.is_of_host() && is_comparable,
-        (Readback { .. }, HostCode { .. }) => {
-            is_comparable && cause.location.is_some() && cause.location == symptom.location
-        }
+        (Readback { .. }, HostCode { .. }) => is_comparable && is_on_same_line,
         (Readback { .. }, LaunchBound { .. } | Synchronization { .. } | PageableCopies { .. })
         | (InputPipeline { .. }, Readback { .. } | Synchronization { .. })
         | (PageableCopies { .. } | AllocationInLoop { .. }, Synchronization { .. }) => {
@@ -72,6 +72,12 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
                 && reaches(cause.saving_ns, 50, symptom.saving_ns)
         }
         (LaunchBound { .. }, OutlierStep { .. }) => false,
+        // New shapes also make the libraries plan and load kernels, which is not seen as compiling.
+        (Compilation { .. }, OutlierStep { .. } | HostCode { .. })
+            if is_on_same_line && is_comparable =>
+        {
+            true
+        }
         (other, OutlierStep { .. }) => {
             other.is_of_host() && reaches(cause.saving_ns, 50, symptom.saving_ns)
         }
@@ -79,16 +85,20 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
     }
 }
 
-impl Evidence {
-    fn urgency(&self) -> u8 {
-        match *self {
-            Self::OutOfMemory { .. } => 0,
-            Self::Stalled { .. } => 1,
-            Self::MemoryGrowth { steps_until_full: Some(..=SOON_STEPS), .. } => 2,
-            _ => 3,
+fn urgency(finding: &Finding) -> u8 {
+    match finding.evidence {
+        Evidence::OutOfMemory { .. } => 0,
+        Evidence::Stalled { .. } => 1,
+        Evidence::MemoryGrowth { steps, steps_until_full: Some(left), .. }
+            if left <= SOON_STEPS || left.saturating_mul(finding.of_ns / steps) <= SOON_NS =>
+        {
+            2
         }
+        _ => 3,
     }
+}
 
+impl Evidence {
     /// Whether it only says where the time of a busy device goes.
     fn is_of_work(&self) -> bool {
         matches!(self, Self::GpuBound | Self::DominantKernel { .. })

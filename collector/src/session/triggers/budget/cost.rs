@@ -5,8 +5,10 @@ use crate::pipeline::Load;
 
 /// What a call costs the host while it is recorded. That is with cold caches, as in eager PyTorch. A tight loop of
 /// launches pays less for each, and no more than this share of its time.
-const CALL_NS: f64 = 4500.0;
+const CALL_NS: f64 = 5300.0;
 const MAX_HOST_SHARE: f64 = 0.35;
+/// On a slower host it costs more, in proportion to the time that the call takes.
+const SHARE_OF_CALL: f64 = 0.75;
 /// How much longer the device takes for an operation that is traced.
 const OPERATION_NS: f64 = 500.0;
 const MAX_DEVICE_SHARE: f64 = 0.35;
@@ -36,11 +38,12 @@ impl Cost {
         let time_ns = busy_ns.max(load.working_ns as f64);
         // A slower host delays the device only while the device waits for it.
         let waiting_ns = (time_ns - busy_ns - operations * QUEUED_GAP_NS).max(0.0);
-        let host_ns = (calls * CALL_NS).min(time_ns * MAX_HOST_SHARE).min(waiting_ns);
+        let calls_ns = (calls * CALL_NS).max(load.in_calls_ns as f64 * SHARE_OF_CALL);
+        let host_ns = calls_ns.min(time_ns * MAX_HOST_SHARE).min(waiting_ns);
         let device_ns = (operations * OPERATION_NS).min(time_ns * MAX_DEVICE_SHARE);
         let resting_ns = match at_rest {
             AtRest::Nothing => host_ns.min(calls * 350.0),
-            AtRest::Calls => host_ns.min(calls * 1000.0),
+            AtRest::Calls => host_ns.min(calls * 2000.0),
             AtRest::CallsAndKernels => host_ns * 0.75 + device_ns,
         };
         Self {
@@ -78,8 +81,13 @@ mod tests {
             ("launch storm", [3_000, 3_000, 16_050, 3_000], 0.50),
             ("graph replay", [15, 3_000, 4_560, 2_700], 0.52),
         ] {
-            let load =
-                Load { calls, operations, working_ns: time_us * 1000, busy_ns: busy_us * 1000 };
+            let load = Load {
+                calls,
+                operations,
+                working_ns: time_us * 1000,
+                busy_ns: busy_us * 1000,
+                ..Load::default()
+            };
             let [recording, _] = Cost::of(load, AtRest::Nothing).overheads();
             assert!(
                 (0.9 * measured..1.7 * measured).contains(&recording),
@@ -90,8 +98,13 @@ mod tests {
 
     #[test]
     fn calls_cost_nothing_while_the_device_has_work_queued() {
-        let load =
-            Load { calls: 1000, operations: 1000, working_ns: 36_000_000, busy_ns: 34_500_000 };
+        let load = Load {
+            calls: 1000,
+            operations: 1000,
+            working_ns: 36_000_000,
+            busy_ns: 34_500_000,
+            in_calls_ns: 20_000_000,
+        };
         let [recording, resting] = Cost::of(load, AtRest::Calls).overheads();
         assert_eq!(((recording * 1000.0).round(), resting), (14.0, 0.0));
     }

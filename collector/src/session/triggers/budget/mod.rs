@@ -3,7 +3,7 @@
 mod cost;
 mod schedule;
 
-use crate::cuda::clock;
+use crate::cuda::{Cupti, clock};
 use crate::error::{ErrorKind, Result, unavailable};
 use crate::os::thread::lock;
 use crate::os::worker::Worker;
@@ -38,14 +38,16 @@ pub fn arm(recording: &'static Recording, budget: f64, trigger: Trigger) -> Resu
 
 fn follow_schedule(recording: &Recording, budget: f64) {
     let &Recording { pipeline, cupti, level, .. } = recording;
-    let at_rest = match (cupti.can_stop_tracing_kernels(), cupti.always_heeds_allow_list()) {
-        (false, _) => AtRest::CallsAndKernels,
-        (true, false) => AtRest::Calls,
-        (true, true) => AtRest::Nothing,
-    };
     let (mut schedule, mut current, mut has_warned) =
         (Schedule::new(budget), Action::RecordAll, false);
     while !pipeline.is_exiting() && !pipeline.has_drain_ended() {
+        let stops_calls =
+            recording.windows().is_ok_and(|it| it.may_rest()) && cupti.always_heeds_allow_list();
+        let at_rest = match (cupti.can_stop_tracing_kernels(), stops_calls) {
+            (false, _) => AtRest::CallsAndKernels,
+            (true, false) => AtRest::Calls,
+            (true, true) => AtRest::Nothing,
+        };
         let load = lock(&pipeline.totals.load).replace(Default::default());
         schedule.add(Cost::of(load.unwrap_or_default(), at_rest));
         let now_ns = clock::wall_ns();
@@ -67,17 +69,15 @@ fn follow_schedule(recording: &Recording, budget: f64) {
             && sampling.mean_overhead() > budget
             && !std::mem::replace(&mut has_warned, true)
         {
-            pipeline.warn(cannot_be_met(budget, sampling, at_rest));
+            pipeline.warn(cannot_be_met(budget, sampling, cupti));
         }
         thread::sleep(FLUSH_PERIOD.min(Duration::from_nanos(until_ns - now_ns)));
     }
 }
 
-fn cannot_be_met(budget: f64, sampling: Sampling, at_rest: AtRest) -> String {
-    let advice = match at_rest {
-        AtRest::Nothing => "",
-        _ => "; from CUPTI 13.3 on, that costs less",
-    };
+fn cannot_be_met(budget: f64, sampling: Sampling, cupti: &Cupti) -> String {
+    let advice =
+        if cupti.always_heeds_allow_list() { "" } else { "; from CUPTI 13.3 on, that costs less" };
     format!(
         "the overhead budget of {} cannot be met, and about {:.1}% remains: CUPTI slows this program by about {:.1}% \
          even between capture windows{advice}",

@@ -24,10 +24,11 @@ unsafe extern "C" {
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
-/// A place on the stack, and the word that it held.
+/// A place on the stack, by its distance from the stack pointer, and the lower half of the word that it held. A launch
+/// reads dozens of them from cold memory, so they are small.
 pub struct Slot {
-    place: usize,
-    value: usize,
+    offset: i32,
+    value: u32,
 }
 
 pub struct NativeFrame {
@@ -90,14 +91,14 @@ pub fn unwind(stack_pointer: usize, modules: &mut Modules) -> (Vec<Slot>, Vec<Na
     for pair in found.windows(2).filter(|pair| pair[1].stack_pointer > stack_pointer) {
         let (callee, caller) = (pair[0], pair[1]);
         let callees_frame = callee.stack_pointer..caller.stack_pointer;
-        let Some((slot, file)) = find_saved(&callees_frame, caller.return_address)
+        let Some((slot, file)) = find_saved(stack_pointer, &callees_frame, caller.return_address)
             .zip(modules.at(caller.return_address))
         else {
             break;
         };
         slots.extend(saved.take_if(|_| callees_frame.contains(&callee.frame_pointer)));
         if caller.frame_pointer != callee.frame_pointer {
-            saved = find_saved(&callees_frame, caller.frame_pointer);
+            saved = find_saved(stack_pointer, &callees_frame, caller.frame_pointer);
         }
         slots.push(slot);
         let address = caller.return_address.wrapping_sub(file.base + 1);
@@ -107,41 +108,45 @@ pub fn unwind(stack_pointer: usize, modules: &mut Modules) -> (Vec<Slot>, Vec<Na
 }
 
 /// Finds where a frame has saved a register of its caller. That is at its top on x86-64, and near its bottom on Arm.
-fn find_saved(frame: &Range<usize>, value: usize) -> Option<Slot> {
+fn find_saved(stack_pointer: usize, frame: &Range<usize>, value: usize) -> Option<Slot> {
     // A frame that seems larger has switched to another stack.
     const MAX_FRAME_BYTES: usize = 8 << 20;
     const SAVED_REGISTERS: usize = 8;
-    // SAFETY: the places are in a frame of this thread.
-    let holds =
-        |place| Some(unsafe { slot_at(place) }).filter(|it| (it.value ^ value) & ADDRESS_MASK == 0);
-    match cfg!(target_arch = "x86_64") {
+    let holds = |place: usize| {
+        // SAFETY: the places are in a frame of this thread.
+        (unsafe { word_at(place) } ^ value) & ADDRESS_MASK == 0
+    };
+    let place = match cfg!(target_arch = "x86_64") {
         true => (1..=SAVED_REGISTERS)
             .map(|index| frame.end - index * WORD)
             .take_while(|it| frame.contains(it))
-            .find_map(holds),
+            .find(|&it| holds(it)),
         false if frame.len() > MAX_FRAME_BYTES => None,
-        false => frame.clone().step_by(WORD).find_map(holds),
-    }
+        false => frame.clone().step_by(WORD).find(|&it| holds(it)),
+    }?;
+    let offset = place.wrapping_sub(stack_pointer).cast_signed().try_into().ok()?;
+    Some(Slot { offset, value: value as u32 })
 }
 
 /// Returns the first word that is not what it was, if there is one.
 ///
 /// # Safety
-/// The slots must come from [`unwind`] on this thread, with the present stack pointer. A slot is then read only
+/// The slots must come from [`unwind`] on this thread, with this stack pointer. A slot is then read only
 /// if the frames below it are those of that stack, so it is still part of a frame.
 #[inline]
-pub unsafe fn first_difference(slots: &[Slot]) -> Option<(usize, usize)> {
+pub unsafe fn first_difference(stack_pointer: usize, slots: &[Slot]) -> Option<(i32, u32)> {
     slots.iter().find_map(|slot| {
         // SAFETY: the caller's promise.
-        let value = unsafe { slot_at(slot.place) }.value;
-        (value != slot.value).then_some((slot.place, value))
+        let value =
+            unsafe { word_at(stack_pointer.wrapping_add_signed(slot.offset as isize)) } as u32;
+        (value != slot.value).then_some((slot.offset, value))
     })
 }
 
 /// # Safety
 /// The place must be on this thread's stack.
 #[inline(always)]
-unsafe fn slot_at(place: usize) -> Slot {
+unsafe fn word_at(place: usize) -> usize {
     // SAFETY: the caller's promise.
-    Slot { place, value: unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() } }
+    unsafe { ptr::with_exposed_provenance::<usize>(place).read_volatile() }
 }

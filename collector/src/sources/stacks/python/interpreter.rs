@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::{mem, ptr};
 
-const GENERATIONS: usize = 1 << 16;
+/// Each launch reads one for each frame, so they take only a few pages.
+const GENERATIONS: usize = 1 << 12;
 
 /// It points into the session. It is static because a type's destructor has no user-data argument.
 static PYTHON: OnceRef<Python> = OnceRef::new();
