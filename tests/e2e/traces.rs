@@ -161,6 +161,32 @@ fn real_traces_give_their_steps_frames_and_operators() {
 }
 
 #[test]
+fn real_traces_of_two_ranks_give_their_operations_and_the_late_rank() {
+    let (scene, folder) = (Scene::of("streams"), workspace_root().join("tests/traces/two_ranks"));
+    let json = |command: &str, more: &[&str]| -> Value {
+        let printed = scene.cuwake(&[command, "--json"]).arg(&folder).args(more).succeeds().stdout;
+        serde_json::from_str(&printed).unwrap()
+    };
+    let report = json("report", &[]);
+    // Each of 12 steps has a graph of two kernels, a kernel, a collective and a copy.
+    assert_eq!(pick(&report, &["operations", "operations_without_call"]), json!([2 * 12 * 5, 0]));
+    assert_eq!(each(&report["steps"], "operations"), json!(vec![5; 24]));
+    let first = &report["findings"][0];
+    assert_eq!(
+        json!([first["kind"], first["evidence"]["rank"], first["location"]["function"]]),
+        json!(["straggler", 1, "be_late"])
+    );
+
+    let kernel = |number| format!("vectorized_elementwise_kernel#{number}");
+    let across_streams = json("order", &["--rank", "0", &kernel(2), &kernel(3)]);
+    assert_eq!(across_streams["basis"], "timestamps");
+    assert_has(&across_streams.to_string(), "unknown_wait");
+
+    let log = workspace_root().join("tests/diagnoses/late-rank");
+    assert_eq!(json("diff", &[log.to_str().unwrap()])["lines"], json!([]));
+}
+
+#[test]
 fn old_categories_and_loose_values_are_read_exactly() {
     let scene = with_trace(
         b"\xEF\xBB\xBF {\"traceEvents\": [

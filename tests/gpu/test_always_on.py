@@ -26,6 +26,8 @@ class AlwaysOn(GpuTest):
         def processes_in(state):
             processes = recorded.json("top")["processes"]
             assert [it["state"] for it in processes] == [state] * 2 and all(it["step_ns"] for it in processes)
+            # The first steps wait for the other rank to start.
+            assert state != "running" or all(it["steps"] >= 100 for it in processes)
             return processes
 
         with job("endless") as (ranks, recorded):

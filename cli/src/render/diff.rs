@@ -28,7 +28,7 @@ pub fn document(
     document.warnings(warnings::losses_first(logs));
     document.line(summary(diff, gate));
     if diff.differences.iter().any(|it| it.what == "profiler") {
-        document.line("A and B were recorded by different profilers, which add different amounts of host time.");
+        document.line("A and B were recorded by different profilers, which add different amounts of host time, and can differ by 0.2 us in the time of each kernel.");
     }
     for (measure, what) in
         [(Measure::Wall, "A step's wall time"), (Measure::Device, "A step's kernel time")]

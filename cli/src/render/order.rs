@@ -221,7 +221,7 @@ fn limitation(limitation: Limitation) -> String {
             "A dependency may be hidden in lost records, or between capture windows."
         }
         Limitation::UnknownWait => {
-            "A stream waits for a semaphore, a value in memory or a context-wide event, and the \
+            "A stream waits for a semaphore, a value in memory or an event, and the \
              log does not show what ends that wait."
         }
         Limitation::StreamTypeUnknown => {

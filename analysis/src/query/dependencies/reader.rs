@@ -51,7 +51,7 @@ impl<'a> NodeReader<'a> {
         self.recordings.calls()
     }
 
-    /// Whether a wait may lack its node because its event was recorded too long before.
+    /// Whether a wait may lack its node because its event was recorded too long before, or is not in a trace.
     pub fn has_missed_wait(&self) -> bool {
         self.recordings.has_missed
     }

@@ -2,7 +2,7 @@
 
 use super::node::{HostCall, Recording};
 use crate::read::{CallKind, Trace};
-use cuwake_format::{Event, EventId, Synchronization};
+use cuwake_format::{Event, EventId, Synchronization, Wait};
 use foldhash::HashMap;
 use std::mem;
 
@@ -27,7 +27,7 @@ pub(super) struct Recordings {
     /// The last call that may have recorded any event without a record of it.
     last_unseen: Option<u64>,
     has_forgotten: bool,
-    /// Whether a wait was for a recording that may have been forgotten.
+    /// Whether a wait was for a recording that may have been forgotten, or that a trace does not name.
     pub has_missed: bool,
 }
 
@@ -55,7 +55,8 @@ impl Recordings {
     ) -> Option<Recording> {
         let key @ (event, number) = (wait.event?, wait.recording.map(u64::from));
         let found = self.get(key);
-        self.has_missed |= found.is_none() && self.has_forgotten;
+        let is_left_out = trace.info.is_imported() && wait.wait == Wait::STREAM_FOR_EVENT;
+        self.has_missed |= found.is_none() && (self.has_forgotten || is_left_out);
         // Between two capture windows, the event may have been recorded again.
         let recorded = found.filter(|it| it.window == trace.caller(call).window)?;
         self.insert(key, recorded);

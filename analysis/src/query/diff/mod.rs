@@ -159,6 +159,8 @@ impl Diff {
                 [&mut facts_a, &mut facts_b].map(|facts| facts.remove(&what).unwrap_or_default());
             (a != b).then_some(Difference { what, a, b })
         });
+        // A trace has only the line where each function begins.
+        let is_trace = |report: &Report| report.logs.iter().any(Info::is_imported);
         let total = |figure: fn(&Times) -> u64| {
             [a, b].map(|report| sum(report.kernels.iter().map(|row| figure(&row.times.device))))
         };
@@ -169,7 +171,7 @@ impl Diff {
             idle_causes: whole::idle([a, b], has_steps),
             has_steps,
             have_something_in_common,
-            lines: code::lines([a, b]),
+            lines: if is_trace(a) == is_trace(b) { code::lines([a, b]) } else { Vec::new() },
             operators: code::operators([a, b]),
             appeared: only_in(&series_b, &series_a),
             vanished: only_in(&series_a, &series_b),
@@ -307,7 +309,7 @@ fn facts_of(logs: &[Info]) -> BTreeMap<String, BTreeSet<String>> {
         let Some(process) = &info.process else { continue };
         add("profiler", Some(process.imported_from.as_deref().unwrap_or("cuwake").into()));
         add("host", Some(process.host.clone()));
-        add("command", Some(process.command.join(" ")));
+        add("command", Some(process.command.join(" ")).filter(|it| !it.is_empty()));
         add("driver", process.driver_version.clone());
         add("driver's CUDA", process.driver_cuda_version.map(|it| it.to_string()));
         add("CUDA runtime", process.runtime_version.clone());
