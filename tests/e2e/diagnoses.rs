@@ -54,7 +54,7 @@ fn each_program_gets_its_expected_finding_and_steps() {
         assert!(found.abs_diff(steps) <= steps / 20, "{name}: {found} steps");
         checked += 1;
     }
-    assert!(checked >= 46, "{checked}");
+    assert!(checked >= 56, "{checked}");
 }
 
 #[test]

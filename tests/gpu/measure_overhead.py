@@ -57,7 +57,7 @@ def contenders(more_floors, previous, budget):
     yield cuwake("cuwake standard, no stacks", "CUWAKE_NO_STACKS=1")
     yield cuwake("cuwake standard, no telemetry", "CUWAKE_NO_TELEMETRY=1")
     yield cuwake("cuwake standard, graphs whole", "CUWAKE_GRAPHS=whole")
-    yield cuwake("cuwake, after a window", "CUWAKE_DURATION=100ms")
+    yield cuwake("cuwake, after a window", "CUWAKE_CAPTURE=nvtx:step", "CUWAKE_COUNT=20")
     if budget:
         yield cuwake("cuwake budget", f"CUWAKE_MAX_OVERHEAD={budget}")
     if previous:
@@ -223,8 +223,9 @@ def main():
     storms = compiled(PROGRAMS / "storms.cu", "-O2", "-shared", "-Xcompiler=-fPIC")
     with started(prefixes, arguments.copies, storms) as everyone:
         if arguments.budget:
-            take_rounds(everyone, workloads, arguments.rounds)
-            show_means(prefixes, workloads[0], everyone)
+            task = {"GPU-bound training": "steady GPU-bound training"}.get(workloads[0], workloads[0])
+            take_rounds(everyone, [task], arguments.rounds)
+            show_means(prefixes, task, everyone)
         else:
             take_turns(everyone, workloads, arguments.rounds)
             show(prefixes, workloads, everyone)

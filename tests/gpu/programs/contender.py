@@ -70,6 +70,8 @@ def usage():
 TASKS = {
     "eager training": lambda: timed(lambda: train(small, 3)),
     "GPU-bound training": gpu_bound_training,
+    # Under a budget, the small steps of the other would decide how much is recorded.
+    "steady GPU-bound training": lambda: timed(lambda: train(large, 3)),
     "launch storm": lambda: timed(lambda: storms.launches(3000)),
     "graph replay": lambda: timed(lambda: storms.replays(15)),
     "long graph replay": lambda: timed(lambda: storms.replays(150)),

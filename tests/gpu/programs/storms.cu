@@ -7,11 +7,15 @@ static cudaStream_t stream;
 static float *values;
 static cudaGraphExec_t graph;
 
-static void launch() { bump<<<1, 32, 0, stream>>>(values); }
+// The time to reach a value depends on where it lies in the GPU's cache, so the kernels take turns among many.
+constexpr int PLACES = 200, STRIDE = 1056;
+static int place;
+
+static void launch() { bump<<<1, 32, 0, stream>>>(values + (place = (place + 1) % PLACES) * STRIDE); }
 
 extern "C" int prepare(int nodes) {
     cudaGraph_t captured;
-    cudaMalloc(&values, 32 * sizeof(float));
+    cudaMalloc(&values, PLACES * STRIDE * sizeof(float));
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     launch();
     cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);

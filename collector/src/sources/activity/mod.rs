@@ -177,8 +177,8 @@ impl ActivityKinds {
         self.trace_calls_for(level);
     }
 
-    /// Whether calls and callbacks can be switched off between windows. Once every call has been traced, CUPTI 13.5
-    /// would not record the calls of the allow-list again.
+    /// Whether calls and callbacks can be switched off between windows. If a callback is switched off after every call
+    /// has been traced, CUPTI 13.5 no longer records that call from the allow-list.
     pub fn may_rest(&self) -> bool {
         !self.has_traced_every_call
     }

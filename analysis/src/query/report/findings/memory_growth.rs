@@ -1,5 +1,5 @@
 //! The process holds more device memory after each quarter of its steady steps than before it. A caching allocator
-//! grows too, but soon stops.
+//! grows too, but soon stops. The first quarter may be level, as what the cache had to spare is used up first.
 //!
 //! PyTorch's cache asks CUDA for memory at the peak of a step, wherever the tensors that stay were made. So its line
 //! comes from the log's counts of live tensors.
@@ -143,17 +143,22 @@ impl LogDetector for MemoryGrowth {
         } else {
             (self.allocations, MIN_ALLOCATIONS)
         };
-        let total = parts.into_iter().fold(0, i64::saturating_add);
-        let grows = total >= least && parts.iter().all(|&it| it >= total / (2 * PARTS as i64));
-        (grows && (self.has_sizes || !self.has_freed)).then_some(())?;
+        let growth = |parts: &[i64]| {
+            let total = parts.iter().copied().fold(0, i64::saturating_add);
+            let is_steady = parts.iter().all(|&it| it >= total / (2 * parts.len() as i64));
+            (total >= least && is_steady).then_some((total, parts.len()))
+        };
+        let (total, count) = growth(&parts).or_else(|| growth(&parts[1..]))?;
+        (self.has_sizes || !self.has_freed).then_some(())?;
 
-        let (steps, bytes) = (self.steps?, self.has_sizes.then_some(total.cast_unsigned()));
+        let steps = self.steps? * count as u64 / PARTS as u64;
+        let bytes = self.has_sizes.then_some(total.cast_unsigned());
         let device = view.trace.info.devices.iter().find(|it| Some(it.device) == self.device);
         let free_bytes = device
             .filter(|_| self.sees_all_allocations)
             .map(|it| it.memory_bytes.saturating_sub(self.held_in_all.max(total).cast_unsigned()));
         let evidence = Evidence::MemoryGrowth {
-            allocations: self.allocations.iter().sum::<i64>().cast_unsigned(),
+            allocations: self.allocations[PARTS - count..].iter().sum::<i64>().cast_unsigned(),
             bytes,
             steps,
             steps_until_full: free_bytes
@@ -162,7 +167,7 @@ impl LogDetector for MemoryGrowth {
         };
         Some(Finding::new(
             (0, evidence, self.location(view.trace)),
-            self.span.length_ns(),
+            self.span.length_ns() / PARTS as u64 * count as u64,
             log,
             None,
         ))

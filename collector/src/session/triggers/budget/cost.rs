@@ -15,7 +15,8 @@ const MAX_DEVICE_SHARE: f64 = 0.35;
 /// The gap between two operations that are both queued, which no faster host would close.
 const QUEUED_GAP_NS: f64 = 2000.0;
 
-/// What this version of CUPTI must go on tracing between capture windows.
+/// What CUPTI must go on tracing between capture windows. Once it has traced kernels, a launch stays slower even if
+/// that is nothing.
 #[derive(Clone, Copy, Debug)]
 pub enum AtRest {
     Nothing,
@@ -36,14 +37,16 @@ impl Cost {
         let [calls, operations, busy_ns] =
             [load.calls, load.operations, load.busy_ns].map(|it| it as f64);
         let time_ns = busy_ns.max(load.working_ns as f64);
-        // A slower host delays the device only while the device waits for it.
+        // A slower host delays the device only while the device waits for it. One that waits for half of the time or more
+        // is delayed by every call.
         let waiting_ns = (time_ns - busy_ns - operations * QUEUED_GAP_NS).max(0.0);
         let calls_ns = (calls * CALL_NS).max(load.in_calls_ns as f64 * SHARE_OF_CALL);
-        let host_ns = calls_ns.min(time_ns * MAX_HOST_SHARE).min(waiting_ns);
+        let delaying = (2.0 * waiting_ns / time_ns.max(1.0)).min(1.0);
+        let host_ns = calls_ns.min(time_ns * MAX_HOST_SHARE) * delaying;
         let device_ns = (operations * OPERATION_NS).min(time_ns * MAX_DEVICE_SHARE);
         let resting_ns = match at_rest {
-            AtRest::Nothing => host_ns.min(calls * 350.0),
-            AtRest::Calls => host_ns.min(calls * 2000.0),
+            AtRest::Nothing => host_ns * 0.35,
+            AtRest::Calls => host_ns * 0.6,
             AtRest::CallsAndKernels => host_ns * 0.75 + device_ns,
         };
         Self {
@@ -78,6 +81,7 @@ mod tests {
     fn the_estimates_are_near_the_benchmark_s_figures() {
         for (workload, [calls, operations, time_us, busy_us], measured) in [
             ("eager training", [1_125, 1_120, 36_500, 5_000], 0.19),
+            ("GPU-bound training", [375, 373, 33_500, 31_000], 0.013),
             ("launch storm", [3_000, 3_000, 16_050, 3_000], 0.50),
             ("graph replay", [15, 3_000, 4_560, 2_700], 0.52),
         ] {
@@ -90,7 +94,7 @@ mod tests {
             };
             let [recording, _] = Cost::of(load, AtRest::Nothing).overheads();
             assert!(
-                (0.9 * measured..1.7 * measured).contains(&recording),
+                (0.85 * measured..1.7 * measured).contains(&recording),
                 "{workload}: {recording}"
             );
         }

@@ -79,7 +79,7 @@ fn cannot_be_met(budget: f64, sampling: Sampling, cupti: &Cupti) -> String {
     let advice =
         if cupti.always_heeds_allow_list() { "" } else { "; from CUPTI 13.3 on, that costs less" };
     format!(
-        "the overhead budget of {} cannot be met, and about {:.1}% remains: CUPTI slows this program by about {:.1}% \
+        "the overhead budget of {} cannot be met, and about {:.2}% remains: CUPTI slows this program by about {:.2}% \
          even between capture windows{advice}",
         as_percentage(budget),
         100.0 * sampling.mean_overhead(),
