@@ -84,6 +84,23 @@ fn between_windows_a_recent_cupti_traces_only_graph_launches() {
 }
 
 #[test]
+fn kernels_are_traced_until_those_of_a_closed_window_have_been_delivered() {
+    let scene = Scene::with_cupti(130_501);
+    let ask = format!("switched-on={}", scene.stand_in.cupti.display());
+    let mut player =
+        Served::start(scene.live(&["cuda", "nvtx", "serve"]).env("CUWAKE_CAPTURE", "nvtx:a"));
+    player.does_all(&["hold=1", "push=a", "launch=late,1,1", "pop"]);
+    // The flushes that lead to a heartbeat with the backlog would each have disabled CUPTI.
+    wait_until(|| {
+        scene.info_so_far()["last_heartbeat"]["backlogs"][0]["waited_ns"].as_u64()
+            > Some(500_000_000)
+    });
+    assert!(!player.does(&ask).starts_with("0 kinds"));
+    player.does("release");
+    wait_until(|| player.does(&ask).starts_with("0 kinds"));
+}
+
+#[test]
 fn a_wrong_budget_is_refused_with_the_reason() {
     let scene = Scene::of("streams");
     for (flags, reason) in [

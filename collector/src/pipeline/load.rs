@@ -42,6 +42,8 @@ pub struct LoadMeter {
     load: Load,
     launches: u64,
     by_stream_ns: [u64; STREAMS],
+    /// The branches of a graph overlap in one stream, and count once.
+    busy_until_ns: [u64; STREAMS],
     slots: BTreeSet<u64>,
     last_slot: u64,
 }
@@ -52,6 +54,7 @@ impl Default for LoadMeter {
             load: Load::default(),
             launches: 0,
             by_stream_ns: [0; STREAMS],
+            busy_until_ns: [0; STREAMS],
             slots: BTreeSet::new(),
             last_slot: 0,
         }
@@ -69,8 +72,10 @@ impl LoadMeter {
         self.load.operations += 1;
         self.launches += u64::from(row.graph_node == 0);
         if (1..=row.end_ns).contains(&row.start_ns) {
-            let busy_ns = &mut self.by_stream_ns[operation.stream.0 as usize % STREAMS];
-            *busy_ns = busy_ns.saturating_add(row.end_ns - row.start_ns);
+            let stream = operation.stream.0 as usize % STREAMS;
+            let until_ns = &mut self.busy_until_ns[stream];
+            self.by_stream_ns[stream] += row.end_ns.saturating_sub(row.start_ns.max(*until_ns));
+            *until_ns = row.end_ns.max(*until_ns);
             self.add_slots(row.start_ns, row.end_ns);
         }
     }

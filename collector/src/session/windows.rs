@@ -14,6 +14,10 @@ use crate::sources::other_profilers::{OtherProfiler, Sharing};
 use crate::sources::ranges::Ranges;
 use cuwake_format::{Loss, LossCause, Metadata, Timestamp, Trigger, Window};
 use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// A kernel that never ends must not keep CUPTI enabled for ever.
+const MAX_DELIVERY_TIME: Duration = Duration::from_secs(10);
 
 pub struct Windows {
     pipeline: &'static Pipeline,
@@ -28,6 +32,7 @@ pub struct Windows {
     /// The start of the loss that the other profiler is causing in the open window.
     missing_since: Timestamp,
     open: Option<Window>,
+    closed_at: Instant,
     /// The window that the program's code has not closed yet, even if the recording has stopped.
     held_by_code: Option<u32>,
     /// The window that a trigger has asked for, and the index of the first window that has served it or will.
@@ -59,6 +64,7 @@ impl Windows {
             owned_at: clock::now(),
             missing_since: None,
             open: None,
+            closed_at: Instant::now(),
             held_by_code: None,
             background: None,
             next_index: 0,
@@ -120,19 +126,10 @@ impl Windows {
         Ok(())
     }
 
-    /// Goes on in another background window, or in none, with nothing lost in between.
-    pub fn replace_background(&mut self, window: Option<Window>) -> Result<()> {
-        match window {
-            Some(window) => {
-                self.background = None;
-                self.start_background(window)
-            }
-            None => {
-                self.end_background();
-                self.disable_if_idle();
-                self.check_running()
-            }
-        }
+    /// Goes on in another background window, with nothing lost in between.
+    pub fn replace_background(&mut self, window: Window) -> Result<()> {
+        self.background = None;
+        self.start_background(window)
     }
 
     /// Returns the indexes of the windows that have been open since the background was started.
@@ -145,9 +142,20 @@ impl Windows {
     }
 
     /// Closing a window leaves CUPTI enabled, so that closing costs nothing and a window that opens soon after finds it
-    /// ready. The flush thread calls this within one period.
+    /// ready. The flush thread calls this after each flush.
+    ///
+    /// Once kernels are disabled, a graph's next replay overwrites the end times of the last one that was traced. So
+    /// the records of the closed windows must have been delivered first.
     pub fn disable_if_idle(&mut self) {
-        if self.open.is_none() && self.is_ours() {
+        let Pipeline { totals, buffers, .. } = self.pipeline;
+        let is_delivered = || {
+            self.closed_at.elapsed() >= MAX_DELIVERY_TIME
+                || !totals
+                    .closed_and_pending()
+                    .into_iter()
+                    .any(|it| buffers.withholds_records_of(it))
+        };
+        if self.open.is_none() && self.is_ours() && is_delivered() {
             self.activity.set(None);
             if self.activity.may_rest() {
                 self.activity.rest();
@@ -351,6 +359,7 @@ impl Windows {
             let index = window.index;
             self.pipeline.push_metadata(Metadata::Window(Window { end_ns, ..window }));
             self.pipeline.totals.close(index);
+            self.closed_at = Instant::now();
             self.update_loss(end_ns);
         }
     }

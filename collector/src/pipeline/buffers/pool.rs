@@ -162,6 +162,11 @@ impl Pool {
         in_use.any(|buffer| buffer.contents().has_records_of(buffer.first_window(), window))
     }
 
+    /// The same for the buffers that CUPTI has not given back.
+    pub fn withholds_records_of(&self, window: u32) -> bool {
+        self.held_by_cupti().any(|it| it.contents().has_records_of(it.first_window(), window))
+    }
+
     /// How many records were dropped for lack of memory since the last call.
     pub fn take_dropped_count(&self) -> u64 {
         self.counters.dropped_records.swap(0, SeqCst)

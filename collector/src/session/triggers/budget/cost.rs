@@ -59,10 +59,22 @@ impl Cost {
     /// Gives older loads less weight as more work is seen, however long the program pauses.
     pub fn average_with(&mut self, new: Self) {
         const MEMORY_NS: f64 = 1e9;
-        let weight = (-new.untraced_ns / MEMORY_NS).exp();
-        self.untraced_ns = self.untraced_ns * weight + new.untraced_ns;
-        self.recording_ns = self.recording_ns * weight + new.recording_ns;
-        self.resting_ns = self.resting_ns * weight + new.resting_ns;
+        self.scale((-new.untraced_ns / MEMORY_NS).exp());
+        self.untraced_ns += new.untraced_ns;
+        self.recording_ns += new.recording_ns;
+        self.resting_ns += new.resting_ns;
+        self.weigh_at_most(MEMORY_NS);
+    }
+
+    /// From now on it counts no more than a load of this length.
+    pub fn weigh_at_most(&mut self, untraced_ns: f64) {
+        self.scale((untraced_ns / self.untraced_ns).min(1.0));
+    }
+
+    fn scale(&mut self, factor: f64) {
+        for sum_ns in [&mut self.untraced_ns, &mut self.recording_ns, &mut self.resting_ns] {
+            *sum_ns *= factor;
+        }
     }
 
     /// While recording and while resting, as shares of the untraced time.
@@ -98,6 +110,16 @@ mod tests {
                 "{workload}: {recording}"
             );
         }
+    }
+
+    #[test]
+    fn one_long_kernel_is_soon_forgotten() {
+        let cost = |operations, working_ns, busy_ns| {
+            Cost::of(Load { operations, working_ns, busy_ns, ..Load::default() }, AtRest::Nothing)
+        };
+        let mut mean = cost(1, 0, 30_000_000_000);
+        (0..8).for_each(|_| mean.average_with(cost(200_000, 250_000_000, 180_000_000)));
+        assert!(mean.overheads()[0] > 0.35, "{mean:?}");
     }
 
     #[test]

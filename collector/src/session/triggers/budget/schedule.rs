@@ -103,6 +103,8 @@ impl Schedule {
             ((spare - repaid) / (recording_overhead - resting_overhead)).max(MIN_PROBABILITY);
         (recording_overhead > self.budget && probability < 1.0).then(|| {
             self.add_credit(repaid * CYCLE_NS as f64);
+            // However short the next sample is, it must be able to show that the program has changed.
+            self.cost.weigh_at_most(probability * CYCLE_NS as f64 / 3.0);
             Sampling { probability, recording_overhead, resting_overhead }
         })
     }
@@ -184,6 +186,14 @@ mod tests {
             shares[0] < 0.11 && shares[1] == 1.0 && shares[2] < 0.11 && shares[3] == 1.0,
             "{shares:?}"
         );
+    }
+
+    #[test]
+    fn the_shortest_samples_notice_within_a_minute_that_start_up_is_over() {
+        let is_start_up = |time_ns| time_ns < 20_000_000_000;
+        let ticks =
+            simulate(0.005, |it| if is_start_up(it) { [0.19, 0.07] } else { [0.013, 0.002] });
+        assert!(share(&ticks[8000..14000]) > 0.1, "{}", share(&ticks[8000..14000]));
     }
 
     #[test]
