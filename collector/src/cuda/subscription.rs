@@ -181,9 +181,10 @@ unsafe extern "C-unwind" fn dispatch(
         unsafe { (user_data.cast::<Subscription>().as_ref(), Callback::new(domain, id, data)) };
     let Some(subscription) = subscription else { return };
     let wanted = subscription.wanted_by(domain, id);
-    let places = (0..MAX_LISTENERS).filter(|place| wanted >> place & 1 == 1);
-    for listener in places.filter_map(|place| subscription.listeners[place].get()) {
-        contain_panic(|| listener.on_callback(&callback));
+    let mut left = wanted & !(1 << FOREIGN);
+    while let Some(slot) = subscription.listeners.get(left.trailing_zeros() as usize) {
+        slot.get().map(|listener| contain_panic(|| listener.on_callback(&callback)));
+        left &= left - 1;
     }
     if wanted >> FOREIGN != 0
         // SAFETY: the pointer is null or is never freed.

@@ -161,10 +161,11 @@ impl Annotator for StackAnnotator {
                 Message::CallsDisabled => self.in_calls.retain(|_, (_, captured, _)| {
                     self.shared.is_followed_at_rest(CallKind::of(captured.call.as_ref()))
                 }),
-                Message::NodeCreated(node, created) => {
-                    self.add_node(node.get(), &created.0, created.1)
+                Message::NodeCreated(created) => {
+                    self.add_node(created.0.get(), &created.1, created.2)
                 }
-                Message::NodeCloned { node, original } => {
+                Message::NodeCloned(nodes) => {
+                    let [node, original] = *nodes;
                     self.nodes.remove(&node.get());
                     if let stack @ Some(_) = self.nodes.get(&original.get()).cloned() {
                         self.set_node(node.get(), stack);

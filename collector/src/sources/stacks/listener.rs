@@ -145,12 +145,12 @@ impl StackListener {
             CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
                 let caller = Caller { id: (callback.domain, callback.id), name: None, kernel: 0 };
                 let captured = thread.cache.capture(self.shared, self.python, &caller)?;
-                Message::NodeCreated(node, Box::new((captured, self.open_ranges.of_this_thread())))
+                Message::NodeCreated(Box::new((node, captured, self.open_ranges.of_this_thread())))
             }
             CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
                 // SAFETY: in this callback the original is set, and alive.
                 let original = unsafe { cupti.graph_node_id(data.originalNode) }?;
-                Message::NodeCloned { node, original }
+                Message::NodeCloned(Box::new([node, original]))
             }
             _ => Message::NodeDestroyed(node),
         });

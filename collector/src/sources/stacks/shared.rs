@@ -32,12 +32,10 @@ pub enum Message {
     Call(Correlation, Arc<Captured>),
     /// A thread that is in a call now may leave it unseen.
     CallsDisabled,
-    /// It has the NVTX ranges that were open.
-    NodeCreated(NonZeroU64, Box<(Arc<Captured>, Vec<Frame>)>),
-    NodeCloned {
-        node: NonZeroU64,
-        original: NonZeroU64,
-    },
+    /// It has the NVTX ranges that were open. The boxes keep the messages of calls small.
+    NodeCreated(Box<(NonZeroU64, Arc<Captured>, Vec<Frame>)>),
+    /// The new node, and its original.
+    NodeCloned(Box<[NonZeroU64; 2]>),
     NodeDestroyed(NonZeroU64),
 }
 

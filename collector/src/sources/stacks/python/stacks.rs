@@ -9,7 +9,7 @@ use crate::os::memory::MemoryReader;
 use crate::pipeline::Pipeline;
 use cuwake_format::{Frame, Stack};
 use foldhash::quality::FixedState;
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -20,11 +20,17 @@ impl Python {
         if self.is_layout_right.get().is_none() {
             self.check_layout(pipeline);
         }
-        self.walk_own(|_, visited| {
-            if let Visited::Frame(RawFrame { code, instruction, .. }) = visited {
-                (code, instruction, self.generation(code).load(SeqCst)).hash(hasher);
-            }
-        });
+        self.walk_own(
+            #[inline(always)]
+            |_, visited| {
+                if let Visited::Frame(RawFrame { code, instruction, .. }) = visited {
+                    // Addresses have 48 bits, so all three fit in what the hasher mixes in one step.
+                    let generation = u128::from(self.generation(code).load(SeqCst));
+                    hasher
+                        .write_u128(code as u128 ^ generation << 48 ^ (instruction as u128) << 80);
+                }
+            },
+        );
     }
 
     /// The innermost first, each with an address in the native frame that runs it.
@@ -49,7 +55,12 @@ impl Python {
         // SAFETY: the layout has been checked, and `own_head` leads to this thread's frames.
         let (mut memory, mut for_visitor) = unsafe { (OwnFrames::new(), OwnFrames::new()) };
         let head = self.own_head(&mut memory)?;
-        self.layout.walk(&mut memory, head, |visited| visit(&mut for_visitor, visited))
+        self.layout.walk(
+            &mut memory,
+            head,
+            #[inline(always)]
+            |visited| visit(&mut for_visitor, visited),
+        )
     }
 
     /// As the interpreter shuts down, it frees the states of daemon threads that may still be running C code, but not
