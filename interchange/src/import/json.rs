@@ -5,7 +5,6 @@
 use super::error::{ImportError, Position};
 use serde::Deserialize;
 use std::io::Read;
-use std::{mem, thread};
 
 /// The limits of one event, or of one field of the metadata.
 const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -21,8 +20,6 @@ pub(super) struct Json<R> {
     /// Of the start of the buffer.
     start: Position,
     has_all: bool,
-    /// Whether more has been read since the last call of [`with_new_text`](Self::with_new_text).
-    has_new_text: bool,
 }
 
 /// Parses the value at the start of the text, and gives its length.
@@ -32,49 +29,6 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Resul
     Ok((value, values.byte_offset()))
 }
 
-/// Parses further elements of an array, each with the comma before it, up to one that is cut, damaged or near a limit.
-/// Gives their length.
-fn parse_elements<'a, T: Deserialize<'a>>(text: &'a [u8], mut take: impl FnMut(T)) -> usize {
-    let mut rest = text;
-    while let Some(next) = rest.trim_ascii_start().strip_prefix(b",")
-        && let Ok((element, bytes)) = parse(next)
-        && bytes <= MAX_VALUE_BYTES
-        && !may_be_too_deep(&next[..bytes])
-    {
-        take(element);
-        rest = &next[bytes..];
-    }
-    text.len() - rest.len()
-}
-
-/// The same for elements that are objects, on two threads. The second begins where an element seems to end, and its
-/// work is used if the first arrives there.
-pub(super) fn parse_objects<'a, T: Deserialize<'a> + Send>(
-    text: &'a [u8],
-    mut take: impl FnMut(T),
-) -> usize {
-    let from = text.len() * 2 / 5;
-    let ends = memchr::memmem::find_iter(&text[from..], b"},").map(|it| from + it + 1);
-    let middle = { ends }.find(|&it| text[it + 1..].trim_ascii_start().starts_with(b"{"));
-    let (first, second) = text.split_at(middle.unwrap_or(text.len()));
-    let (mut later, mut later_bytes) = (Vec::new(), 0);
-    let bytes = thread::scope(|threads| {
-        let parse_second = || later_bytes = parse_elements(second, |it| later.push(it));
-        // Without a thread, the caller parses that part.
-        _ = thread::Builder::new().spawn_scoped(threads, parse_second);
-        parse_elements(first, &mut take)
-    });
-    if bytes < first.len() {
-        return bytes;
-    }
-    later.into_iter().for_each(take);
-    bytes + later_bytes
-}
-
-fn may_be_too_deep(value: &[u8]) -> bool {
-    count(b'[', value) + count(b'{', value) > MAX_DEPTH
-}
-
 fn count(byte: u8, text: &[u8]) -> usize {
     memchr::memchr_iter(byte, text).count()
 }
@@ -82,8 +36,7 @@ fn count(byte: u8, text: &[u8]) -> usize {
 impl<R: Read> Json<R> {
     pub fn new(source: R) -> Result<Self, ImportError> {
         let start = Position { line: 1, byte: 1 };
-        let mut json =
-            Self { source, buffer: Vec::new(), at: 0, start, has_all: false, has_new_text: false };
+        let mut json = Self { source, buffer: Vec::new(), at: 0, start, has_all: false };
         json.read_more()?;
         let byte_order_mark = "\u{feff}".as_bytes();
         json.at = if json.buffer.starts_with(byte_order_mark) { byte_order_mark.len() } else { 0 };
@@ -170,13 +123,6 @@ impl<R: Read> Json<R> {
         }
     }
 
-    /// Once after each read from the source, lets `read` take what it can of the buffer. It gives the length of that.
-    pub fn with_new_text(&mut self, read: impl FnOnce(&[u8]) -> usize) {
-        if mem::take(&mut self.has_new_text) {
-            self.at += read(&self.buffer[self.at..]);
-        }
-    }
-
     /// Kineto prints the bandwidth of a copy that took no time as `inf`, which is not JSON.
     fn replace_infinity(&mut self, within: usize) -> bool {
         let before = self.buffer[..within].iter().rev().take_while(|it| it.is_ascii_alphabetic());
@@ -195,7 +141,8 @@ impl<R: Read> Json<R> {
     fn check_limits(&self, bytes: usize) -> Result<(), ImportError> {
         let text = &self.buffer[self.at..][..bytes];
         let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
-        let may_be_deep = may_be_too_deep(text);
+        let may_be_deep =
+            bytes > 2 * MAX_DEPTH && count(b'[', text) + count(b'{', text) > MAX_DEPTH;
         for (offset, &byte) in text.iter().enumerate().take_while(|_| may_be_deep) {
             match byte {
                 _ if is_escaped => is_escaped = false,
@@ -221,11 +168,10 @@ impl<R: Read> Json<R> {
     /// What is left doubles, so that a long value is parsed only a few times.
     fn read_more(&mut self) -> Result<(), ImportError> {
         self.start = self.position(self.at);
-        self.buffer.drain(..mem::take(&mut self.at));
+        self.buffer.drain(..std::mem::take(&mut self.at));
         let wanted = self.buffer.len().min(MAX_VALUE_BYTES.saturating_sub(self.buffer.len()));
         let wanted = wanted.max(READ_BYTES);
         self.buffer.reserve_exact(wanted);
-        self.has_new_text = true;
         self.has_all =
             (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::error::{ImportError, Position};
 use super::event::{Event, Text};
-use super::json::{Json, parse, parse_objects};
+use super::json::{Json, parse};
 use super::metadata::Fields;
 use super::shape::{self, Called, Category, Key, Shape};
 use cuwake_format::{Correlation, Name, ThreadId};
@@ -101,9 +101,7 @@ impl Trace {
     fn add_events(&mut self, json: &mut Json<impl Read>) -> Result<(), ImportError> {
         json.expect(b'[')?;
         json.members(b']', |json| {
-            json.value(|text| parse(text).map(|(event, bytes)| (self.add(&event), bytes)))?;
-            json.with_new_text(|text| parse_objects(text, |event| self.add(&event)));
-            Ok(())
+            json.value(|text| parse(text).map(|(event, bytes)| (self.add(&event), bytes)))
         })
     }
 
