@@ -27,6 +27,11 @@ pub trait Annotator: Send {
     /// Runs for each device that CUPTI describes.
     fn see_device(&mut self, _device: &Device) {}
 
+    /// Whether it must be asked for the [variant](Self::variant) of the records of the next buffer.
+    fn has_variants(&self) -> bool {
+        false
+    }
+
     /// For a call or a graph node, a number that differs between those that it would annotate differently.
     fn variant(&self, _row: &Row) -> u64 {
         0
@@ -53,6 +58,7 @@ pub fn spawn(
             decoder: Decoder::new(calls),
             repeats: RepeatCache::default(),
             annotators,
+            with_variants: 0,
             log,
             metadata: metadata_in,
             last_heartbeat: (Instant::now(), Heartbeat::default()),
@@ -74,6 +80,8 @@ struct Drain {
     decoder: Decoder,
     repeats: RepeatCache,
     annotators: Vec<Box<dyn Annotator>>,
+    /// How many of those, at the front, have variants.
+    with_variants: usize,
     log: Log,
     metadata: Receiver<Metadata>,
     last_heartbeat: (Instant, Heartbeat),
@@ -145,6 +153,8 @@ impl Drain {
     fn begin_buffer(&mut self) -> io::Result<()> {
         self.repeats.clear();
         self.annotators.iter_mut().for_each(|annotator| annotator.update());
+        self.annotators.sort_by_key(|it| !it.has_variants());
+        self.with_variants = self.annotators.partition_point(|it| it.has_variants());
         self.encode_metadata()
     }
 
@@ -211,7 +221,8 @@ impl Drain {
     /// Returns false if the record must be decoded, as an untimed one always must.
     #[inline(always)]
     fn encode_repeat(&mut self, record: &[u8], window: u32) -> bool {
-        let found = self.repeats.find(record, |row| variant(&self.annotators, row));
+        let found =
+            self.repeats.find(record, |row| variant(&self.annotators[..self.with_variants], row));
         found.is_some_and(|(shape, row)| self.log.push_row(window, shape, row))
     }
 
@@ -230,7 +241,11 @@ impl Drain {
                 }
                 let shape = self.log.push(window.map(|open| open.index), &activity, status)?;
                 if let Some(shape) = shape.filter(|_| can_repeat) {
-                    self.repeats.insert(record, |row| variant(&self.annotators, row), shape);
+                    self.repeats.insert(
+                        record,
+                        |row| variant(&self.annotators[..self.with_variants], row),
+                        shape,
+                    );
                 }
             }
             Decoded::Device(device) => {

@@ -181,6 +181,10 @@ impl Annotator for StackAnnotator {
         self.sample_threads_in_calls(now);
     }
 
+    fn has_variants(&self) -> bool {
+        !(self.calls.iter().all(HashMap::is_empty) && self.nodes.is_empty())
+    }
+
     #[inline]
     fn variant(&self, row: &Row) -> u64 {
         match row.graph_node {
