@@ -96,3 +96,12 @@ fn the_steps_of_the_recordings_are_detected_without_their_ranges() {
     assert_eq!(count(Scene::of("torch-train").recorded("standard")), 210);
     assert_eq!(count(Scene::of_two_ranks("standard")), 2 * 60);
 }
+
+/// The log is that of `two_ranks.py endless`, after the stdin of rank 1 was closed.
+#[test]
+fn a_stall_is_at_the_rank_that_stopped_and_not_at_the_one_that_waits_for_it() {
+    let report = report("stopped-rank");
+    let first = &report["findings"][0];
+    let rank = &report["logs"][first["log"].as_u64().unwrap() as usize]["process"]["rank"];
+    assert_eq!(json!([first["kind"], rank, first["location"]["line"]]), json!(["stalled", 1, 33]));
+}

@@ -48,6 +48,10 @@ pub fn add(document: &mut Document, report: &Report, style: &Style) {
         let others = match finding.also_in {
             0 => String::new(),
             count if saving_ns == 0 => format!(", and {}", counted(count, "other", "others")),
+            // The longest stall may be that of a rank that only waits for this one.
+            count if matches!(finding.evidence, Evidence::Stalled { .. }) => {
+                format!(", and in {}", counted(count, "other", "others"))
+            }
             count => format!(", and no more than that on {}", counted(count, "other", "others")),
         };
         let size = match finding.evidence {

@@ -88,13 +88,14 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
 fn urgency(finding: &Finding) -> u8 {
     match finding.evidence {
         Evidence::OutOfMemory { .. } => 0,
-        Evidence::Stalled { .. } => 1,
+        // A rank whose work does not finish may only be waiting for one that has launched nothing more.
+        Evidence::Stalled { has_unfinished_work, .. } => 1 + u8::from(has_unfinished_work),
         Evidence::MemoryGrowth { steps, steps_until_full: Some(left), .. }
             if left <= SOON_STEPS || left.saturating_mul(finding.of_ns / steps) <= SOON_NS =>
         {
-            2
+            3
         }
-        _ => 3,
+        _ => 4,
     }
 }
 
