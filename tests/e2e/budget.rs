@@ -10,6 +10,15 @@ fn windows(scene: &Scene) -> Vec<Value> {
     scene.info_so_far()["windows"].as_array().cloned().unwrap_or_default()
 }
 
+/// Also returns the command that asks the player what is switched on in CUPTI.
+fn recording_range_a() -> (Scene, Served, String) {
+    let scene = Scene::with_cupti(130_501);
+    let ask = format!("switched-on={}", scene.stand_in.cupti.display());
+    let player =
+        Served::start(scene.live(&["cuda", "nvtx", "serve"]).env("CUWAKE_CAPTURE", "nvtx:a"));
+    (scene, player, ask)
+}
+
 #[test]
 fn a_program_that_fits_the_budget_is_recorded_in_full() {
     let scene = Scene::with_cupti(130_501);
@@ -66,10 +75,7 @@ fn a_budget_that_cannot_be_met_says_what_remains() {
 
 #[test]
 fn between_windows_a_recent_cupti_traces_only_graph_launches() {
-    let scene = Scene::with_cupti(130_501);
-    let ask = format!("switched-on={}", scene.stand_in.cupti.display());
-    let mut player =
-        Served::start(scene.live(&["cuda", "nvtx", "serve"]).env("CUWAKE_CAPTURE", "nvtx:a"));
+    let (scene, mut player, ask) = recording_range_a();
     for kernel in ["launch=first,1,1", "launch=second,1,1"] {
         player.does_all(&["push=a", kernel, "pop"]);
         wait_until(|| player.does(&ask) == "0 kinds, 4 calls\n");
@@ -85,10 +91,7 @@ fn between_windows_a_recent_cupti_traces_only_graph_launches() {
 
 #[test]
 fn kernels_are_traced_until_those_of_a_closed_window_have_been_delivered() {
-    let scene = Scene::with_cupti(130_501);
-    let ask = format!("switched-on={}", scene.stand_in.cupti.display());
-    let mut player =
-        Served::start(scene.live(&["cuda", "nvtx", "serve"]).env("CUWAKE_CAPTURE", "nvtx:a"));
+    let (scene, mut player, ask) = recording_range_a();
     player.does_all(&["hold=1", "push=a", "launch=late,1,1", "pop"]);
     // The flushes that lead to a heartbeat with the backlog would each have disabled CUPTI.
     wait_until(|| {

@@ -141,6 +141,7 @@ impl<R: Read> Json<R> {
     fn check_limits(&self, bytes: usize) -> Result<(), ImportError> {
         let text = &self.buffer[self.at..][..bytes];
         let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
+        // Each level takes two brackets, so most events need no counting.
         let may_be_deep =
             bytes > 2 * MAX_DEPTH && count(b'[', text) + count(b'{', text) > MAX_DEPTH;
         for (offset, &byte) in text.iter().enumerate().take_while(|_| may_be_deep) {

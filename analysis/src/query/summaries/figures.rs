@@ -94,6 +94,7 @@ impl Sums {
             steps,
             steps_ns: steps_ns as f64,
             device_time_ns: summary.recorded_ns as f64 * devices.max(1) as f64,
+            // An empty `sum` is -0.0, which JSON would show.
             communication_ns: communicating.fold(0.0, |sum, it| sum + it.device_ns as f64),
             summary,
         }
