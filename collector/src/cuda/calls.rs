@@ -65,8 +65,11 @@ impl Calls {
     }
 
     fn get(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&(Name, CallKind)> {
-        let calls =
-            if domain == CUPTI_CB_DOMAIN_RUNTIME_API { &self.runtime } else { &self.driver };
+        let calls = match domain {
+            CUPTI_CB_DOMAIN_RUNTIME_API => &self.runtime,
+            CUPTI_CB_DOMAIN_DRIVER_API => &self.driver,
+            _ => return None,
+        };
         calls.get(id as usize)?.as_ref()
     }
 }

@@ -1,8 +1,10 @@
-//! Reads this process's own memory through `/proc`, where a wrong address gives an error instead of a crash.
+//! Reads this process's own memory in ways in which a wrong address cannot crash it: through `/proc`, or by a prefetch.
 
+use std::arch::asm;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 const PATH: &str = "/proc/self/mem";
@@ -51,5 +53,20 @@ impl MemoryReader {
             self.pages.push_front((address, bytes));
         }
         self.pages.iter().find(|&&(known, _)| known == address).map(|(_, bytes)| &**bytes)
+    }
+}
+
+/// Starts to load these addresses into the processor's cache.
+#[inline(always)]
+pub fn prefetch(addresses: Range<usize>) {
+    const LINE_BYTES: usize = 64;
+    for line in (addresses.start & !(LINE_BYTES - 1)..addresses.end).step_by(LINE_BYTES) {
+        // SAFETY: a prefetch changes nothing, and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        }
     }
 }

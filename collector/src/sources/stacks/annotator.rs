@@ -121,8 +121,9 @@ impl StackAnnotator {
     /// A call's record is made when it returns, so only a sample can show where a hung thread stands.
     fn sample_threads_in_calls(&mut self, now: Instant) {
         let (pipeline, mut in_calls) = (self.shared.pipeline, mem::take(&mut self.in_calls));
-        in_calls
-            .retain(|_, (correlation, captured, _)| captured.current_call() == Some(*correlation));
+        in_calls.retain(|_, (correlation, captured, _)| {
+            captured.current_call.get() == Some(*correlation)
+        });
         for (_, captured, due) in in_calls.values_mut().filter(|it| it.2 <= now) {
             *due = now + IN_CALL_SAMPLES[1];
             if let Some(window) = pipeline.window_for_monitoring(STACKS_LEVEL) {
@@ -152,7 +153,7 @@ impl Annotator for StackAnnotator {
         for message in messages.try_iter().take(messages.len()) {
             match message {
                 Message::Call(correlation, captured) => {
-                    if captured.current_call() == Some(correlation) {
+                    if captured.current_call.get() == Some(correlation) {
                         let call = (correlation, Arc::clone(&captured), now + IN_CALL_SAMPLES[0]);
                         self.in_calls.insert(captured.thread, call);
                     }

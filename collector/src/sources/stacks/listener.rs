@@ -2,7 +2,7 @@
 
 use super::cache::{Caller, StackCache};
 use super::python::Python;
-use super::shared::{Captured, Message, STACKS_LEVEL, Shared};
+use super::shared::{CurrentCall, Message, STACKS_LEVEL, Shared};
 use crate::cuda::callback::{Call, Callback};
 use crate::cuda::calls::API_DOMAINS;
 use crate::cuda::subscription::{Listener, Registration};
@@ -13,7 +13,7 @@ use crate::sources::source::Context;
 use cupti_sys::*;
 use cuwake_format::{CallKind, Correlation, Level};
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 thread_local! {
     static THREAD: RefCell<Thread> = RefCell::default();
@@ -23,10 +23,12 @@ thread_local! {
 struct Thread {
     cache: StackCache,
     last_correlation: Option<Correlation>,
-    /// The domain and id of the call that the thread is in, and its stack.
-    current: Option<((CUpti_CallbackDomain, u32), Arc<Captured>)>,
-    /// The nodes that the driver creates meanwhile are copies, which do not belong to this line of code.
-    is_instantiating: bool,
+    current_call: CurrentCall,
+    /// The domain and id of that call.
+    entered: (CUpti_CallbackDomain, u32),
+    /// The driver call that is instantiating a graph. The nodes that it creates are copies, which do not belong to this
+    /// line of code.
+    instantiating: Option<(CUpti_CallbackDomain, u32)>,
 }
 
 pub struct StackListener {
@@ -101,17 +103,20 @@ impl StackListener {
         self.shared.send(Message::CallsDisabled);
     }
 
+    #[inline(always)]
     fn on_call(&self, thread: &mut Thread, &Callback { domain, id, .. }: &Callback, call: &Call) {
+        if !call.is_entry() {
+            if thread.entered == (domain, id) {
+                thread.current_call.set(None);
+            }
+            thread.instantiating.take_if(|it| *it == (domain, id));
+            return;
+        }
+        thread.cache.prefetch();
         let Context { pipeline, calls, .. } = self.context;
         let kind = calls.kind(domain, id);
         if kind == CallKind::GraphSetup && domain == CUPTI_CB_DOMAIN_DRIVER_API {
-            thread.is_instantiating = call.is_entry();
-        }
-        if !call.is_entry() {
-            if thread.current.as_ref().is_some_and(|(entered, _)| *entered == (domain, id)) {
-                thread.leave_call();
-            }
-            return;
+            thread.instantiating = Some((domain, id));
         }
         let (correlation, level) = (call.correlation(), pipeline.window.get().map(|it| it.level));
         let is_wanted = level.map_or_else(
@@ -124,26 +129,31 @@ impl StackListener {
         {
             return;
         }
-        thread.leave_call();
+        thread.entered = (domain, id);
+        thread.current_call.set(Some(correlation));
         let is_launch = matches!(kind, CallKind::Launch | CallKind::ExtendedLaunch);
         let kernel = if is_launch { call.address_of_kernel_name() } else { 0 };
-        let caller = Caller { id: (domain, id), name: calls.name(domain, id), kernel };
+        let caller = Caller { id: (domain, id), calls, kernel, current_call: &thread.current_call };
         if let Some(captured) = thread.cache.capture(self.shared, self.python, &caller) {
-            captured.set_current_call(Some(correlation));
-            self.shared.send(Message::Call(correlation, Arc::clone(&captured)));
-            thread.current = Some(((domain, id), captured));
+            self.shared.send(Message::Call(correlation, captured));
         }
     }
 
+    #[cold]
     fn on_node(&self, thread: &mut Thread, callback: &Callback) -> Option<()> {
-        let Context { pipeline, cupti, .. } = self.context;
+        let Context { pipeline, cupti, calls, .. } = self.context;
         let data = callback.graph_data().filter(|_| pipeline.is_recording())?;
         // SAFETY: the callback is about this node.
         let node = unsafe { cupti.graph_node_id(data.node) }?;
         self.shared.send(match callback.id {
-            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED if thread.is_instantiating => return None,
+            CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED if thread.instantiating.is_some() => return None,
             CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
-                let caller = Caller { id: (callback.domain, callback.id), name: None, kernel: 0 };
+                let caller = Caller {
+                    id: (callback.domain, callback.id),
+                    calls,
+                    kernel: 0,
+                    current_call: &thread.current_call,
+                };
                 let captured = thread.cache.capture(self.shared, self.python, &caller)?;
                 Message::NodeCreated(Box::new((node, captured, self.open_ranges.of_this_thread())))
             }
@@ -155,12 +165,6 @@ impl StackListener {
             _ => Message::NodeDestroyed(node),
         });
         Some(())
-    }
-}
-
-impl Thread {
-    fn leave_call(&mut self) {
-        self.current.take().inspect(|(_, captured)| captured.set_current_call(None));
     }
 }
 

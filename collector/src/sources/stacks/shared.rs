@@ -47,10 +47,13 @@ pub struct Captured {
     pub call: Option<Name>,
     pub created_ns: u64,
     pub bytes: usize,
-    /// The correlation id plus 1 of the call that the thread is in, or 0 if it is in none from this place.
-    current_call: AtomicU64,
+    pub current_call: CurrentCall,
     shared: &'static Shared,
 }
+
+/// The call that a thread is in. It holds the correlation id plus 1, or 0 for none.
+#[derive(Clone, Default)]
+pub struct CurrentCall(Arc<AtomicU64>);
 
 /// A stack as the program's thread found it, with the innermost frames first.
 pub struct Unresolved {
@@ -91,7 +94,12 @@ impl Shared {
     }
 
     /// Hands a new stack of the calling thread to the symbolizer.
-    pub fn add(&'static self, stack: Unresolved, call: Option<Name>) -> Arc<Captured> {
+    pub fn add(
+        &'static self,
+        stack: Unresolved,
+        call: Option<Name>,
+        current_call: CurrentCall,
+    ) -> Arc<Captured> {
         /// A frame is in the thread's cache and in the finished stack, and some of its names are its own.
         const FRAME_BYTES: usize = 48;
         const OTHER_BYTES: usize = 512;
@@ -103,7 +111,7 @@ impl Shared {
             call,
             created_ns: clock::monotonic_ns(),
             bytes,
-            current_call: 0.into(),
+            current_call,
             shared: self,
         });
         _ = self.new_stacks.0.send((Arc::clone(&captured), stack));
@@ -127,13 +135,13 @@ impl Shared {
     }
 }
 
-impl Captured {
-    pub fn current_call(&self) -> Option<Correlation> {
-        self.current_call.load(Relaxed).checked_sub(1).map(|id| Correlation(id as u32))
+impl CurrentCall {
+    pub fn get(&self) -> Option<Correlation> {
+        self.0.load(Relaxed).checked_sub(1).map(|id| Correlation(id as u32))
     }
 
-    pub fn set_current_call(&self, call: Option<Correlation>) {
-        self.current_call.store(call.map_or(0, |id| u64::from(id.0) + 1), Relaxed);
+    pub fn set(&self, call: Option<Correlation>) {
+        self.0.store(call.map_or(0, |id| u64::from(id.0) + 1), Relaxed);
     }
 }
 

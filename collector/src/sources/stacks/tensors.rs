@@ -13,13 +13,13 @@ use crate::pipeline::Pipeline;
 use cuwake_format::{LiveTensors, Stack};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use once_cell::race::OnceBox;
 use std::hash::{BuildHasher, Hasher};
+use std::sync::OnceLock;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
-use std::{io, iter, mem};
+use std::{array, io, iter, mem};
 
 /// `c10::reportMemoryUsageToProfiler`. The mangled name vouches for the types of [`Report`].
 const SYMBOL: &[u8] = b"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
@@ -44,8 +44,8 @@ struct Device {
 
 const CUDA: u8 = 1;
 
-/// It is static because the function has no user-data argument.
-static TENSORS: OnceBox<Tensors> = OnceBox::new();
+/// It is static because the function has no user-data argument. What every call reads is inline, in few pages.
+static TENSORS: OnceLock<Tensors> = OnceLock::new();
 
 /// The tables have a fixed size and need no lock. A tensor or a stack that finds no free slot is not followed.
 struct Tensors {
@@ -53,12 +53,12 @@ struct Tensors {
     python: &'static Python,
     real: Report,
     /// By the index of the device.
-    cache_bytes: Box<[AtomicU64]>,
+    cache_bytes: [AtomicU64; 1 << u8::BITS],
     to_follow: AtomicU64,
     /// Each is 0, or a tensor's [`tag`] plus the index of its stack.
     tensors: Box<[AtomicU64]>,
     /// A bit for each of those that is taken. Every release looks here, and this is small enough to stay in the cache.
-    taken: Box<[AtomicU64]>,
+    taken: [AtomicU64; TENSOR_SLOTS / 64],
     stacks: Box<[Totals]>,
 }
 
@@ -85,13 +85,13 @@ pub fn watch(pipeline: &'static Pipeline, python: &'static Python) -> io::Result
         python,
         // SAFETY: see `SYMBOL`.
         real: unsafe { mem::transmute::<usize, Report>(address) },
-        cache_bytes: table(1 << u8::BITS),
+        cache_bytes: array::from_fn(|_| 0.into()),
         to_follow: 0.into(),
         tensors: table(TENSOR_SLOTS),
-        taken: table(TENSOR_SLOTS / 64),
+        taken: array::from_fn(|_| 0.into()),
         stacks: table(STACK_SLOTS),
     };
-    _ = TENSORS.set(Box::new(tensors));
+    _ = TENSORS.set(tensors);
     // SAFETY: `report` has the type of the real function, and this library is never unloaded.
     unsafe { elf::redirect(&HashMap::from_iter([(address, report as Report as usize)])) }
 }
@@ -151,6 +151,11 @@ impl Tensors {
         before.store(cached, Relaxed);
         let to_follow = if has_grown { FOLLOWED } else { self.to_follow.load(Relaxed) };
         self.to_follow.store(to_follow.checked_sub(1)?, Relaxed);
+        self.follow(address, bytes)
+    }
+
+    #[inline(never)]
+    fn follow(&self, address: usize, bytes: u64) -> Option<()> {
         let window = self.pipeline.window.index_at(STACKS_LEVEL).filter(|_| tag(address) != 0)?;
 
         let index = self.index_of_stack()?;
@@ -176,7 +181,9 @@ impl Tensors {
         let mut hasher = FixedState::default().build_hasher();
         let empty = hasher.finish();
         self.python.hash_own_frames(self.pipeline, &mut hasher);
-        let key = Some(hasher.finish()).filter(|&it| it != empty)? | 1;
+        (hasher.finish() != empty).then_some(())?;
+        hasher.write_u64(self.python.own_code_version().generations);
+        let key = hasher.finish() | 1;
         let mut indexes =
             (0..PROBES).map(|probe| ((key >> 1) as usize).wrapping_add(probe) % STACK_SLOTS);
         indexes.find(|&index| {

@@ -40,7 +40,7 @@ impl FrameCache {
 }
 
 fn describe(python: &Python, memory: &mut impl Memory, frame: RawFrame) -> Option<Option<Frame>> {
-    let (layout, code) = (python.layout, frame.code);
+    let (layout, code) = (&python.layout, frame.code);
     (memory.word(code, OBJECT_TYPE)? == python.code_type).then_some(())?;
     // It counts instructions of two bytes, and is -1 before the first.
     let index = match layout.minor {

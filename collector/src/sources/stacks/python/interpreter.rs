@@ -9,17 +9,16 @@ use once_cell::race::OnceRef;
 use std::ffi::{c_char, c_int};
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::{mem, ptr};
 
-/// Each launch reads one for each frame, so they take only a few pages.
 const GENERATIONS: usize = 1 << 12;
 
 /// It points into the session. It is static because a type's destructor has no user-data argument.
 static PYTHON: OnceRef<Python> = OnceRef::new();
 
 pub struct Python {
-    pub(super) layout: &'static Layout,
+    pub(super) layout: Layout,
     /// The addresses of `PyCode_Type` and of `_PyRuntime`.
     pub(super) code_type: usize,
     pub(super) runtime: Range<usize>,
@@ -32,7 +31,8 @@ pub struct Python {
     /// Whether a thread's frames have been found where the layout says.
     pub(super) is_layout_right: OnceLock<bool>,
     free_code: extern "C" fn(usize),
-    /// How many code objects have been freed, by a hash of their address.
+    /// How many code objects have been freed: in all, and by a hash of their address.
+    pub(super) freed: AtomicU64,
     generations: Box<[AtomicU32]>,
 }
 
@@ -70,7 +70,7 @@ impl Python {
             let name = memory.word(code_type, TYPE_NAME)?;
             memory.array(name).filter(|name| name == b"code\0")?;
             Some(Self {
-                layout,
+                layout: *layout,
                 code_type,
                 runtime: runtime..runtime + elf::size_of_symbol_at(runtime)?,
                 own_thread_state: symbol(program, "PyGILState_GetThisThreadState")?,
@@ -83,6 +83,7 @@ impl Python {
                 free_code: mem::transmute::<usize, Option<extern "C" fn(usize)>>(
                     memory.word(code_type, TYPE_DEALLOC)?,
                 )?,
+                freed: 0.into(),
                 generations: (0..GENERATIONS).map(|_| 0.into()).collect(),
             })
         }
@@ -103,6 +104,7 @@ impl Python {
 extern "C" fn on_code_freed(code: usize) {
     if let Some(python) = PYTHON.get() {
         python.generation(code).fetch_add(1, SeqCst);
+        python.freed.fetch_add(1, SeqCst);
         (python.free_code)(code);
     }
 }

@@ -3,6 +3,7 @@
 //! These structs do not change within a release. Those that can, such as the interpreter's state, are found at run
 //! time in `threads.rs`. `tests/e2e/python_stacks.rs` compares the results with each interpreter's own.
 
+#[derive(Clone, Copy)]
 pub struct Layout {
     pub minor: u8,
     /// In `PyThreadState`.

@@ -10,4 +10,5 @@ mod threads;
 
 pub use code::FrameCache;
 pub use interpreter::Python;
+pub use stacks::CodeVersion;
 pub use threads::{PythonThread, Threads};

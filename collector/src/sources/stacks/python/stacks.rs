@@ -9,13 +9,24 @@ use crate::os::memory::MemoryReader;
 use crate::pipeline::Pipeline;
 use cuwake_format::{Frame, Stack};
 use foldhash::quality::FixedState;
+use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+/// Tells the code objects of a stack from later ones at the same addresses.
+#[derive(Clone, Copy, Default)]
+pub struct CodeVersion {
+    /// The hash of their generations.
+    pub generations: u64,
+    /// How many code objects had been freed when that was taken.
+    freed: u64,
+}
+
 impl Python {
-    /// Adds all that tells the calling thread's frames from others.
-    #[inline]
+    /// Adds the positions of the calling thread's frames. Together with their [`CodeVersion`], those tell them from
+    /// all others.
+    #[inline(always)]
     pub fn hash_own_frames(&self, pipeline: &Pipeline, hasher: &mut impl Hasher) {
         if self.is_layout_right.get().is_none() {
             self.check_layout(pipeline);
@@ -24,13 +35,32 @@ impl Python {
             #[inline(always)]
             |_, visited| {
                 if let Visited::Frame(RawFrame { code, instruction, .. }) = visited {
-                    // Addresses have 48 bits, so all three fit in what the hasher mixes in one step.
-                    let generation = u128::from(self.generation(code).load(SeqCst));
-                    hasher
-                        .write_u128(code as u128 ^ generation << 48 ^ (instruction as u128) << 80);
+                    hasher.write_u128(code as u128 | (instruction as u128) << 64);
                 }
             },
         );
+    }
+
+    #[inline(never)]
+    pub fn own_code_version(&self) -> CodeVersion {
+        let (freed, mut hasher) = (self.freed.load(SeqCst), FixedState::default().build_hasher());
+        self.walk_own(|_, visited| {
+            if let Visited::Frame(frame) = visited {
+                hasher.write_u32(self.generation(frame.code).load(SeqCst));
+            }
+        });
+        CodeVersion { generations: hasher.finish(), freed }
+    }
+
+    /// Takes the version of a stack whose frames were at the positions of the calling thread's, and brings it up to
+    /// date. That is quick as long as no code object is freed.
+    #[inline(always)]
+    pub fn runs_same_code(&self, version: &Cell<CodeVersion>) -> bool {
+        version.get().freed == self.freed.load(SeqCst) || {
+            let now = self.own_code_version();
+            let is_same = now.generations == version.get().generations;
+            is_same.then(|| version.set(now)).is_some()
+        }
     }
 
     /// The innermost first, each with an address in the native frame that runs it.
