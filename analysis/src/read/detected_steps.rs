@@ -45,8 +45,9 @@ pub(super) struct StepDetector {
 impl StepDetector {
     /// Takes the traces of a pass without carry-over.
     pub fn add(&mut self, trace: &Trace) {
-        // For each caller, the shape of what it launched last, and the token for that.
-        let mut known = vec![None; trace.callers.len()];
+        // A direct-mapped cache of the token for a caller and the shape of its first operation.
+        let mask = (4 * (trace.callers.len() + trace.shapes.len())).next_power_of_two() - 1;
+        let mut known = vec![None; mask + 1];
         for (index, call) in trace.calls.iter().enumerate() {
             let (caller, operations) = (trace.caller(index), trace.operations_of(index));
             // An autotuner runs each candidate in a loop, which can outnumber the program's own.
@@ -57,11 +58,12 @@ impl StepDetector {
             {
                 continue;
             }
-            let shape = operations.first().map(|it| it.shape_index());
-            let known = &mut known[call.caller_index()];
-            let last = known.filter(|&(last, _)| last == shape);
-            let (_, (token, role)) =
-                *known.insert(last.unwrap_or_else(|| (shape, self.token_of(trace, index))));
+            let pair =
+                [call.caller_index(), operations.first().map_or(0, |it| it.shape_index() + 1)];
+            let (token, role) = match &mut known[(pair[0] * 157 + pair[1]) & mask] {
+                Some((same, token)) if *same == pair => *token,
+                other => other.insert((pair, self.token_of(trace, index))).1,
+            };
             let device_ns = sum(operations.iter().filter_map(|it| it.duration_ns()));
             self.thread.get_or_insert(caller.thread);
             self.push(Event { token, role, window: caller.window, span: call.span(), device_ns });

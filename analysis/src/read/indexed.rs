@@ -10,6 +10,7 @@ use super::log::{Log, Rereader};
 use super::nvtx::{NvtxEvent, RangeJoiner};
 use super::samples::Samples;
 use super::selection::Selection;
+use super::steps::Step;
 use super::summary::{LogSummary, SummaryBuilder};
 use super::trace::{Joiner, Trace};
 use crate::span::Span;
@@ -116,14 +117,27 @@ impl IndexedLog {
             && log.summary.steps.is_empty()
             && (1..=max_calls_to_detect).contains(&log.info().count("call"))
         {
-            let mut detector = StepDetector::default();
-            log.for_each_trace(Pass::default(), |trace| detector.add(&trace))?;
-            let mut steps = detector.finish(log.info().condition.ended_cleanly);
+            let mut steps = log.detect_steps()?;
             let unrecorded = log.info().spans_unrecorded();
             steps.retain(|step| !unrecorded.overlaps(step.span));
             Arc::get_mut(&mut log.summary).expect("the pass has ended").steps = steps;
         }
         Ok(log)
+    }
+
+    /// Decoding takes about as long as joining and detecting together, so those two share the second thread.
+    fn detect_steps(&self) -> Result<Vec<Step>, Error> {
+        let mut chunks =
+            ChunkReader::open(&self.rereader, &self.index, &self.summary, None)?.with_only_rows();
+        let (mut joiner, mut detector) = (Joiner::new(&self.summary), StepDetector::default());
+        self.pipe(
+            || chunks.next(0),
+            |chunk| {
+                detector.add(&joiner.join(&chunk));
+                ControlFlow::Continue(())
+            },
+        )?;
+        Ok(detector.finish(self.info().condition.ended_cleanly))
     }
 
     pub fn info(&self) -> &Info {
@@ -160,16 +174,25 @@ impl IndexedLog {
     pub(crate) fn try_for_each_trace(
         &self,
         pass: Pass,
-        mut take: impl FnMut(Trace) -> ControlFlow<()> + Send,
+        take: impl FnMut(Trace) -> ControlFlow<()> + Send,
     ) -> Result<(), Error> {
         let mut traces = self.traces(pass)?;
+        self.pipe(|| Ok(traces.next()?.map(|(trace, _)| trace)), take)
+    }
+
+    /// Hands what `next` makes of each chunk to `take`, which runs on a second thread if there are several.
+    fn pipe<T: Send>(
+        &self,
+        mut next: impl FnMut() -> Result<Option<T>, Error>,
+        take: impl FnMut(T) -> ControlFlow<()> + Send,
+    ) -> Result<(), Error> {
         if self.index.chunks() == 1 {
-            return traces.next().map(|only| _ = only.map(|(trace, _)| take(trace)));
+            return next().map(|only| _ = only.map(take));
         }
         let (sender, receiver) = mpsc::sync_channel(2);
         thread::scope(move |scope| {
             scope.spawn(move || receiver.into_iter().try_for_each(take));
-            while traces.next()?.is_some_and(|(trace, _)| sender.send(trace).is_ok()) {}
+            while next()?.is_some_and(|it| sender.send(it).is_ok()) {}
             Ok(())
         })
     }

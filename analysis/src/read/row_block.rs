@@ -5,7 +5,7 @@ use super::log::Block;
 use cuwake_format::internal::{PackedRecords, Row};
 use cuwake_format::{Activity, Correlation};
 use std::mem;
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) const IDS_PER_LOG: u64 = 1_000_000_000_000;
 
@@ -23,7 +23,7 @@ pub(crate) struct RowBlock {
     /// An unwrapped correlation id that is near those of all its rows.
     near: u64,
     /// The fields that many rows have in common. Each row refers to one.
-    pub shapes: Rc<Vec<Activity>>,
+    pub shapes: Arc<Vec<Activity>>,
     pub calls: Vec<Row>,
     pub operations: Vec<Row>,
     /// The [id](operation_id) of each operation.
@@ -32,6 +32,9 @@ pub(crate) struct RowBlock {
     next_id: u64,
     /// The lowest and the highest key among its rows.
     pub keys: [Key; 2],
+    /// The lowest and the highest start among its calls, and among its operations. The lowest is of those that have one.
+    pub call_starts_ns: [u64; 2],
+    pub operation_starts_ns: [u64; 2],
 }
 
 impl RowBlock {
@@ -56,7 +59,7 @@ impl RowBlock {
                 rows.next_id += 1;
             }
         }
-        Self { shapes: shapes.into(), ..rows }.with_keys()
+        Self { shapes: shapes.into(), ..rows }.with_extremes()
     }
 
     /// Takes the packed records of the same block.
@@ -65,14 +68,24 @@ impl RowBlock {
         PackedRecords { shapes, calls, operations }: PackedRecords,
     ) -> Self {
         let ids = (self.next_id..).take(operations.len()).collect();
-        Self { shapes: shapes.into(), calls, operations, ids, ..*self }.with_keys()
+        Self { shapes: shapes.into(), calls, operations, ids, ..*self }.with_extremes()
     }
 
-    fn with_keys(self) -> Self {
-        let ids = self.rows().map(|row| self.key_of(row).1);
-        let (lowest, highest) =
-            ids.fold((u64::MAX, 0), |(low, high), id| (id.min(low), id.max(high)));
-        Self { keys: [(self.window, lowest), (self.window, highest)], ..self }
+    fn with_extremes(self) -> Self {
+        let (mut low, mut high) = (u64::MAX, 0);
+        let [call_starts_ns, operation_starts_ns] = [&self.calls, &self.operations].map(|rows| {
+            // Taking 1 away puts a missing start after all others.
+            let (mut first_ns, mut last_ns) = (u64::MAX, 0);
+            for row in rows {
+                let (_, id) = self.key_of(row);
+                (low, high) = (id.min(low), id.max(high));
+                (first_ns, last_ns) =
+                    (row.start_ns.wrapping_sub(1).min(first_ns), row.start_ns.max(last_ns));
+            }
+            [first_ns.saturating_add(1), last_ns]
+        });
+        let keys = [(self.window, low), (self.window, high)];
+        Self { keys, call_starts_ns, operation_starts_ns, ..self }
     }
 
     /// Takes out the rows with a lower key, if there are any.
@@ -106,15 +119,19 @@ impl RowBlock {
             ..*self
         };
         let is_taken = |row: &Row| accepts(empty.key_of(row));
-        let mut rows = self.operations.iter();
-        let ids = self.ids.extract_if(.., |_| rows.next().is_some_and(is_taken)).collect();
-        let [calls, operations] = [&mut self.calls, &mut self.operations]
-            .map(|rows| rows.extract_if(.., |row| is_taken(row)).collect());
-        *self = mem::take(self).with_keys();
-        Some(Self { calls, operations, ids, ..empty }.with_keys()).filter(|taken| taken.len() > 0)
+        let [for_calls, for_operations] =
+            [&self.calls, &self.operations].map(|rows| Vec::from_iter(rows.iter().map(is_taken)));
+        let (calls, operations, ids) = (
+            extract(&mut self.calls, &for_calls),
+            extract(&mut self.operations, &for_operations),
+            extract(&mut self.ids, &for_operations),
+        );
+        *self = mem::take(self).with_extremes();
+        Some(Self { calls, operations, ids, ..empty }.with_extremes())
+            .filter(|taken| taken.len() > 0)
     }
 
-    /// Drops the shapes that no row refers to, for a block that is kept for a long time.
+    /// Drops the spare capacity and the shapes that no row refers to, for a block that is kept for a long time.
     pub fn compact(mut self) -> Self {
         let (mut shapes, mut places) = (Vec::new(), vec![None; self.shapes.len()]);
         for Row { shape, .. } in self.calls.iter_mut().chain(&mut self.operations) {
@@ -123,6 +140,20 @@ impl RowBlock {
                 shapes.len() as u32 - 1
             });
         }
+        [&mut self.calls, &mut self.operations].into_iter().for_each(Vec::shrink_to_fit);
+        self.ids.shrink_to_fit();
         Self { shapes: shapes.into(), ..self }
     }
+}
+
+/// Takes out the items that are marked. Those are mostly the first ones, which can stay where they are.
+fn extract<T>(items: &mut Vec<T>, are_taken: &[bool]) -> Vec<T> {
+    let leading = are_taken.iter().take_while(|&&it| it).count();
+    let rest = items.split_off(leading);
+    let mut taken = mem::replace(items, rest);
+    if are_taken[leading..].contains(&true) {
+        let mut marks = are_taken[leading..].iter();
+        taken.extend(items.extract_if(.., |_| marks.next() == Some(&true)));
+    }
+    taken
 }

@@ -80,6 +80,9 @@ impl<'a> Planes<'a> {
         match self.bytes.len().checked_div(self.count) {
             Some(0) => values.fill(0),
             Some(1) => values.iter_mut().zip(plane(0)).for_each(|(value, &it)| *value = it.into()),
+            Some(2) => values.iter_mut().zip(plane(0).iter().zip(plane(1))).for_each(
+                |(value, (&low, &high))| *value = (u16::from(low) | u16::from(high) << 8).into(),
+            ),
             _ => values.iter_mut().zip(words([0, 1, 2, 3])).for_each(|(value, low)| *value = low),
         }
         if self.bytes.len() > 4 * self.count {

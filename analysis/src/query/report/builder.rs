@@ -167,7 +167,7 @@ impl OpenLog {
         self.telemetry.add(view, log);
         self.detectors.add(view);
         self.estimator.iter_mut().for_each(|estimator| estimator.add(view));
-        let host = Host::of(trace);
+        let host = Host::of(trace, self.profile.is_some());
         for device in &mut self.devices {
             device.add(view, &host, log);
             let (id, idle) = device.take_idle();

@@ -39,13 +39,15 @@ pub(super) enum GapEnd<'a> {
 /// Looks back along the threads' calls.
 pub(super) struct Host<'a> {
     trace: &'a Trace,
+    /// Whether each piece of idle time is wanted, and not just the totals.
+    pub keeps_pieces: bool,
     /// For each call, the one before it on its thread, or itself.
     previous: Vec<u32>,
     with_losses: Spans,
 }
 
 impl<'a> Host<'a> {
-    pub fn of(trace: &'a Trace) -> Self {
+    pub fn of(trace: &'a Trace, keeps_pieces: bool) -> Self {
         let threads = IndexSet::<ThreadId>::from_iter(trace.callers.iter().map(|it| it.thread));
         let places =
             Vec::from_iter(trace.callers.iter().filter_map(|it| threads.get_index_of(&it.thread)));
@@ -57,7 +59,12 @@ impl<'a> Host<'a> {
             *last = if call.end_ns >= last.1 { (index, call.end_ns) } else { *last };
             previous
         });
-        Self { trace, previous: previous.collect(), with_losses: trace.info.spans_with_losses() }
+        Self {
+            trace,
+            keeps_pieces,
+            previous: previous.collect(),
+            with_losses: trace.info.spans_with_losses(),
+        }
     }
 
     /// Whether the host did nothing but launch. That is true of most gaps, which then need no [`split`](Self::split).

@@ -117,7 +117,7 @@ impl Idle {
                 let mut is_late = false;
                 let mut take = |part: GapPart| {
                     self.causes.add(view.trace, part);
-                    self.code.add(view.trace, part);
+                    self.code.add(view.trace, part, host.keeps_pieces);
                     is_late |= part.cause.is_late_launch();
                 };
                 let is_short = gap.length_ns() < SHORT_PAUSE_NS || view.trace.sites.is_empty();

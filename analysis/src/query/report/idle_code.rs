@@ -125,11 +125,19 @@ fn take_share(left_ns: &mut u64, count: u64, left: &mut u64) -> u64 {
 
 impl IdleCode {
     #[inline]
-    pub fn add(&mut self, trace: &Trace, part: GapPart) {
+    pub fn add(&mut self, trace: &Trace, part: GapPart, keeps_pieces: bool) {
+        if keeps_pieces || !trace.sites.is_empty() {
+            self.attribute(trace, part, keeps_pieces);
+        }
+    }
+
+    fn attribute(&mut self, trace: &Trace, part: GapPart, keeps_pieces: bool) {
         let GapPart { cause, span, .. } = part;
-        let piece = |at, idle_ns| IdlePiece { cause, at, span, idle_ns };
+        let mut push = |at, idle_ns| {
+            self.pieces.extend(keeps_pieces.then_some(IdlePiece { cause, at, span, idle_ns }))
+        };
         if trace.sites.is_empty() {
-            self.pieces.push(piece(IdleAt::Call(None), span.length_ns()));
+            push(IdleAt::Call(None), span.length_ns());
         } else if let Some((sites, samples)) = as_pause(trace, part) {
             let (pauses, samples) =
                 (self.pauses.entry((cause, sites)).or_default(), Vec::from_iter(samples));
@@ -137,18 +145,20 @@ impl IdleCode {
             pauses.before_input += u64::from(part.is_before_input(trace));
             let (mut left_ns, mut left) =
                 (span.length_ns(), samples.iter().map(|it| it.1).sum::<u64>());
-            self.pieces.extend((left == 0).then(|| piece(IdleAt::Pause(sites, None), left_ns)));
+            if left == 0 {
+                push(IdleAt::Pause(sites, None), left_ns);
+            }
             for (sampled, count) in samples {
                 *pauses.samples.entry(sampled).or_default() += count;
                 let share_ns = take_share(&mut left_ns, count, &mut left);
-                self.pieces.push(piece(IdleAt::Pause(sites, Some(sampled)), share_ns));
+                push(IdleAt::Pause(sites, Some(sampled)), share_ns);
             }
         } else {
             let site = site_of(trace, part);
             site.inspect(|&site| {
                 *self.in_calls.entry((cause, site)).or_default() += span.length_ns()
             });
-            self.pieces.push(piece(IdleAt::Call(site), span.length_ns()));
+            push(IdleAt::Call(site), span.length_ns());
         }
     }
 

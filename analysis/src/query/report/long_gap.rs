@@ -123,7 +123,7 @@ impl Explained {
             let mut has_late_launch = false;
             let main = host.main_cause(view, span, end, |part| {
                 self.causes.add(view.trace, part);
-                self.code.add(view.trace, part);
+                self.code.add(view.trace, part, host.keeps_pieces);
                 has_late_launch |= part.cause.is_late_launch();
             });
             let Some(main) = main else { continue };

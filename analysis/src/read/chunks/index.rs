@@ -55,10 +55,7 @@ impl Earliest {
     }
 
     pub fn of(block: &RowBlock) -> Self {
-        let first_ns = |rows: &[Row]| {
-            rows.iter().map(|row| row.start_ns).filter(|&it| it > 0).min().unwrap_or(u64::MAX)
-        };
-        Self { call_ns: first_ns(&block.calls), operation_ns: first_ns(&block.operations) }
+        Self { call_ns: block.call_starts_ns[0], operation_ns: block.operation_starts_ns[0] }
     }
 }
 

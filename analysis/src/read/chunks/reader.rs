@@ -55,14 +55,16 @@ impl Chunk {
     /// Correlation ids are not exactly in the order of time. A call that starts after the end is moved to the next
     /// chunk, with its records.
     fn split_off(&mut self, end_ns: u64) -> Self {
-        let calls =
-            || self.blocks.iter().flat_map(|block| block.calls.iter().map(move |row| (block, row)));
-        let too_late = calls().filter(|(_, row)| row.start_ns >= end_ns);
+        let calls_from = |start_ns: u64| {
+            let blocks = self.blocks.iter().filter(move |it| it.call_starts_ns[1] >= start_ns);
+            blocks.flat_map(|block| block.calls.iter().map(move |row| (block, row)))
+        };
+        let too_late = calls_from(end_ns).filter(|(_, row)| row.start_ns >= end_ns);
         let mut beyond: HashSet<_> = too_late.map(|(block, row)| block.key_of(row)).collect();
         let mut later = Self::default();
         if !beyond.is_empty() {
             // A nested call stays with its outer one.
-            let in_time = calls().filter(|(_, row)| row.start_ns < end_ns);
+            let in_time = calls_from(0).filter(|(_, row)| row.start_ns < end_ns);
             in_time.for_each(|(block, row)| _ = beyond.remove(&block.key_of(row)));
             let blocks =
                 self.blocks.iter_mut().filter_map(|it| it.extract(|key| beyond.contains(&key)));
@@ -94,6 +96,7 @@ pub(in crate::read) struct ChunkReader<'a> {
     /// How many of those have been yielded.
     passed: usize,
     start_ns: u64,
+    has_only_rows: bool,
 }
 
 impl<'a> ChunkReader<'a> {
@@ -119,12 +122,18 @@ impl<'a> ChunkReader<'a> {
             filled: BTreeSet::new(),
             passed: 0,
             start_ns: 0,
+            has_only_rows: false,
         };
         index.late_blocks.iter().for_each(|block| reader.place_block(block.clone()));
         index.late_details.iter().for_each(|detail| reader.place_detail(detail.clone()));
         index.late_nvtx.iter().for_each(|nvtx| reader.place_nvtx(nvtx.clone()));
         index.late_samples.iter().for_each(|samples| reader.place_samples(samples.clone()));
         Ok(reader)
+    }
+
+    /// For a pass that needs only the calls and operations. It saves most of the work on the other records.
+    pub fn with_only_rows(self) -> Self {
+        Self { has_only_rows: true, ..self }
     }
 
     /// The chunk has more than this many records, unless it is the last.
@@ -177,8 +186,13 @@ impl<'a> ChunkReader<'a> {
                 self.place_joined(left);
                 return Ok(false);
             };
-            let (joined, mut samples) = (self.joiner.add(block.batch), Samples::of(&block));
             self.position = block.batch.position;
+            if self.has_only_rows {
+                let contents = Contents::of(&block, &mut self.unwrappers, self.summary.number);
+                self.place_contents(contents, self.last_boundary())?;
+                continue;
+            }
+            let (joined, mut samples) = (self.joiner.add(block.batch), Samples::of(&block));
             if self.seek.as_ref().is_none_or(|seek| seek.needs_block(self.position)) {
                 let contents = Contents::of(&block, &mut self.unwrappers, self.summary.number);
                 let mut details = Vec::from_iter(contents.details(&block).map(Detail::cloned));

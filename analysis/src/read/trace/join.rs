@@ -4,7 +4,6 @@ use super::Trace;
 use super::blockers::Blockers;
 use super::records::{Call, Caller, NO_CALL, NO_SITE, Operation, Shape};
 use crate::read::chunks::Chunk;
-use crate::read::correlation::Key;
 use crate::read::nvtx::HostRange;
 use crate::read::operation_type::{NamedType, OperationType};
 use crate::read::row_block::RowBlock;
@@ -361,49 +360,66 @@ impl<'a> Joiner<'a> {
     }
 }
 
-/// The index of each call that is not nested, sorted by the call's key.
-struct CallsByKey(Vec<(SortKey, u32)>);
+/// The calls that are not nested, in the order of their keys.
+struct CallsByKey {
+    indexes: Vec<u32>,
+    /// The [`window_key`] of each caller that there was before the nested calls got their own.
+    windows: Vec<u64>,
+}
 
 impl CallsByKey {
     /// Sorts the calls by their start, and marks the nested ones.
     fn of(calls: &mut [Call], callers: &mut IndexSet<Caller>) -> Self {
+        let windows = Vec::from_iter(callers.iter().map(|caller| window_key(caller.window)));
+        let key_of = |call: &Call| sort_key(windows[call.caller_index()], call.correlation);
+        let mut indexes = Vec::from_iter(0..calls.len() as u32);
+        if calls.is_sorted_by(|a, b| a.start_ns <= b.start_ns && key_of(a) < key_of(b)) {
+            return Self { indexes, windows };
+        }
         sort(calls, |call| call.start_ns);
-        let windows = Vec::from_iter(callers.iter().map(|caller| caller.window));
-        let key_of = |call: &Call| sort_key((windows[call.caller_index()], call.correlation));
-        let mut keys = Vec::from_iter(calls.iter().map(key_of).zip(0..));
-        sort(&mut keys, |&(key, _)| key);
+        sort(&mut indexes, |&index| key_of(&calls[index as usize]));
 
         // Of the calls that share an id, the outermost began first.
-        keys.dedup_by(|inner, outer| {
-            if inner.0 == outer.0 {
-                let call = &mut calls[inner.1 as usize];
+        indexes.dedup_by(|&mut inner, &mut outer| {
+            let is_nested = key_of(&calls[inner as usize]) == key_of(&calls[outer as usize]);
+            if is_nested {
+                let call = &mut calls[inner as usize];
                 let nested = Caller { is_nested: true, ..callers[call.caller_index()].clone() };
                 call.caller = callers.insert_full(nested).0 as u32;
             }
-            inner.0 == outer.0
+            is_nested
         });
-        Self(keys)
+        Self { indexes, windows }
+    }
+
+    fn key_of(&self, call: &Call) -> SortKey {
+        sort_key(self.windows[call.caller_index()], call.correlation)
     }
 
     /// A merge join, which leaves the operations in the order of their calls.
     fn join(&self, operations: &mut [Operation], shapes: &[Shape], calls: &mut [Call]) {
-        let key_of = |it: &Operation| sort_key((shapes[it.shape_index()].window, it.correlation));
+        let windows = Vec::from_iter(shapes.iter().map(|shape| window_key(shape.window)));
+        let key_of = |it: &Operation| sort_key(windows[it.shape_index()], it.correlation);
         sort(operations, |operation| (key_of(operation), operation.start_ns));
-        let mut later_keys = &self.0[..];
+        let (mut later, mut last_call, mut are_in_order) = (&self.indexes[..], 0, true);
         for operation in &mut *operations {
             let key = key_of(operation);
-            while let [(other, call), rest @ ..] = later_keys
-                && *other <= key
+            while let [index, rest @ ..] = later
+                && let call = &mut calls[*index as usize]
+                && self.key_of(call) <= key
             {
-                if *other == key {
-                    operation.call = *call;
-                    calls[*call as usize].operations_end += 1;
+                if self.key_of(call) == key {
+                    operation.call = *index;
+                    call.operations_end += 1;
                     break;
                 }
-                later_keys = rest;
+                later = rest;
             }
+            are_in_order &= mem::replace(&mut last_call, operation.call) <= operation.call;
         }
-        sort(operations, |operation| operation.call);
+        if !are_in_order {
+            operations.sort_by_key(|operation| operation.call);
+        }
         let mut total = 0;
         for call in calls {
             total += call.operations_end;
@@ -415,8 +431,10 @@ impl CallsByKey {
     /// the allocation of a module's variable.
     fn join_details(&self, chunk: &Chunk, trace: &mut Trace) {
         for detail in &chunk.details {
-            let found = self.0.binary_search_by_key(&detail.key.map(sort_key), |it| Some(it.0));
-            match (&detail.activity, found.ok().map(|index| self.0[index].1 as usize)) {
+            let key = detail.key.map(|(window, id)| sort_key(window_key(window), id));
+            let key_of = |&index: &u32| Some(self.key_of(&trace.calls[index as usize]));
+            let found = self.indexes.binary_search_by_key(&key, key_of);
+            match (&detail.activity, found.ok().map(|place| self.indexes[place] as usize)) {
                 (Activity::Event(it), Some(call)) => trace.events.push((call, it.clone())),
                 (Activity::StreamCommand(it), Some(call)) => {
                     trace.commands.push((call, it.clone()))
@@ -442,11 +460,15 @@ impl CallsByKey {
     }
 }
 
-/// A [`Key`] as one number, which compares more quickly.
+/// A [`Key`](crate::read::correlation::Key) as one number, which compares more quickly.
 type SortKey = u128;
 
-fn sort_key((window, id): Key) -> SortKey {
-    u128::from(window.map_or(0, |index| u64::from(index) + 1)) << 64 | u128::from(id)
+fn sort_key(window_key: u64, id: u64) -> SortKey {
+    u128::from(window_key) << 64 | u128::from(id)
+}
+
+fn window_key(window: Option<u32>) -> u64 {
+    window.map_or(0, |index| u64::from(index) + 1)
 }
 
 /// A stable sort. Most input is sorted already, and then needs no scratch memory.

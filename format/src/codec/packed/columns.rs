@@ -179,7 +179,9 @@ impl<'a> StoredRows<'a> {
         Ok(Self { before, count, columns })
     }
 
-    /// `finish` turns the times of the row before into a row's own, by the columns after the first two.
+    /// `finish` turns the times of the row before into a row's own, by the columns after the first two. Inlined, its loop
+    /// would run out of registers.
+    #[inline(never)]
     fn rows(
         &self,
         has_shape: &[bool],
