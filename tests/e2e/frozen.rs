@@ -1,17 +1,21 @@
 //! Logs that released versions wrote. Every later one must read them whole.
 
 use crate::harness::*;
+use cuwake_format::internal::read_summaries;
 use cuwake_tests::workspace_root;
 use serde_json::Value;
-use std::fs;
+use std::fs::{self, File};
 
 /// Returns whether `now` has every field and value that `then` has. Later versions may add fields.
 fn keeps(now: &Value, then: &Value) -> bool {
-    match then.as_object() {
-        Some(fields) => {
+    match (now, then) {
+        (_, Value::Object(fields)) => {
             fields.iter().all(|(name, then)| now.get(name).is_some_and(|now| keeps(now, then)))
         }
-        None => now == then,
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
+        }
+        _ => now == then,
     }
 }
 
@@ -24,16 +28,35 @@ fn format_1_gives_every_record_that_it_gave_when_it_was_frozen() {
 
 #[test]
 fn format_2_gives_every_record_that_it_gave_when_it_was_frozen() {
-    ["format-2", "format-2-stacks", "format-2-telemetry", "format-2-imported"]
+    ["format-2", "format-2-stacks", "format-2-telemetry", "format-2-imported", "format-2-sampled"]
         .into_iter()
         .for_each(check);
 }
 
+#[test]
+fn the_summaries_of_format_2_keep_every_field_and_make_a_history() {
+    let (folder, mut now) = (workspace_root().join("tests/frozen"), Vec::new());
+    let file = File::open(folder.join("format-2-sampled/node-14.summary.jsonl.zst")).unwrap();
+    read_summaries(file, |summary| now.push(serde_json::to_value(summary).unwrap())).unwrap();
+    let then = lines(&fs::read_to_string(folder.join("format-2-summaries.jsonl")).unwrap());
+    assert!(now.len() == 2 && keeps(&now.into(), &then.into()));
+
+    let mut report = captured(BUILT.file("cuwake"));
+    let report = report
+        .args(["report", "--history", "--json", "format-2-sampled"])
+        .current_dir(&folder)
+        .succeeds();
+    let report: Value = serde_json::from_str(&report.stdout).unwrap();
+    let periods = report["history"]["periods"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(periods.iter().map(|it| &it["operations"])), [400, 401, 2]);
+}
+
+fn lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 fn check(name: &str) {
     let folder = workspace_root().join("tests/frozen");
-    let lines = |text: &str| {
-        Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()))
-    };
     let mut dump = captured(BUILT.file("cuwake"));
     let dumped = dump.args(["dump", "--warmup", name]).current_dir(&folder).succeeds();
     let mut now = lines(&dumped.stdout);

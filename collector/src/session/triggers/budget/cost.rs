@@ -15,8 +15,8 @@ const MAX_DEVICE_SHARE: f64 = 0.35;
 /// The gap between two operations that are both queued, which no faster host would close.
 const QUEUED_GAP_NS: f64 = 2000.0;
 
-/// What CUPTI must go on tracing between capture windows. Once it has traced kernels, a launch stays slower even if
-/// that is nothing.
+/// What CUPTI must go on tracing between capture windows. Once kernels have been enabled in an existing context, a launch
+/// stays slower even if that is nothing.
 #[derive(Clone, Copy, Debug)]
 pub enum AtRest {
     Nothing,
