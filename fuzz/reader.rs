@@ -92,9 +92,8 @@ fn ask(files: &LogFiles) -> Result<(), Error> {
         Ranks::of(logs, Tolerance::default());
     }
     let report = builder.finish();
-    // A block's index can claim a longer period than its records cover, and that part has no cause.
     for device in &report.devices {
-        assert!(device.idle_causes_ns.values().sum::<u64>() <= device.idle_ns);
+        assert_eq!(device.idle_causes_ns.values().sum::<u64>(), device.idle_ns);
     }
     Diff::of(&report, &report);
     timers.finish();

@@ -8,14 +8,11 @@ use std::fs::{self, File};
 
 /// Returns whether `now` has every field and value that `then` has. Later versions may add fields.
 fn keeps(now: &Value, then: &Value) -> bool {
-    match (now, then) {
-        (_, Value::Object(fields)) => {
+    match then.as_object() {
+        Some(fields) => {
             fields.iter().all(|(name, then)| now.get(name).is_some_and(|now| keeps(now, then)))
         }
-        (Value::Array(now), Value::Array(then)) => {
-            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
-        }
-        _ => now == then,
+        None => now == then,
     }
 }
 
@@ -39,7 +36,8 @@ fn the_summaries_of_format_2_keep_every_field_and_make_a_history() {
     let file = File::open(folder.join("format-2-sampled/node-14.summary.jsonl.zst")).unwrap();
     read_summaries(file, |summary| now.push(serde_json::to_value(summary).unwrap())).unwrap();
     let then = lines(&fs::read_to_string(folder.join("format-2-summaries.jsonl")).unwrap());
-    assert!(now.len() == 2 && keeps(&now.into(), &then.into()));
+    assert_eq!([now.len(), then.len()], [2, 2]);
+    now.iter().zip(&then).for_each(|(now, then)| assert!(keeps(now, then), "{now} for {then}"));
 
     let mut report = captured(BUILT.file("cuwake"));
     let report = report
