@@ -170,6 +170,7 @@ impl Subscription {
     }
 }
 
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn dispatch(
     user_data: *mut c_void,
     domain: CUpti_CallbackDomain,

@@ -56,17 +56,20 @@ impl MemoryReader {
     }
 }
 
-/// Starts to load these addresses into the processor's cache.
+/// Starts to load this address into the processor's cache.
 #[inline(always)]
-pub fn prefetch(addresses: Range<usize>) {
-    const LINE_BYTES: usize = 64;
-    for line in (addresses.start & !(LINE_BYTES - 1)..addresses.end).step_by(LINE_BYTES) {
-        // SAFETY: a prefetch changes nothing, and never faults.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
-            #[cfg(target_arch = "aarch64")]
-            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
-        }
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
+}
+
+#[inline(always)]
+pub fn prefetch_all(addresses: Range<usize>) {
+    const LINE_BYTES: usize = 64;
+    (addresses.start & !(LINE_BYTES - 1)..addresses.end).step_by(LINE_BYTES).for_each(prefetch);
 }

@@ -18,3 +18,8 @@ pub use cuwake_platform::os::library::{c_text, file_holding, pin_library_holding
 pub fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
+
+/// A slice of default values, in a `Box` or an `Arc`.
+pub fn table<T: Default, Table: FromIterator<T>>(length: usize) -> Table {
+    std::iter::repeat_with(T::default).take(length).collect()
+}

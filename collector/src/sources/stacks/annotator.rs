@@ -1,5 +1,6 @@
 //! Puts the stacks into the records of calls and graph nodes, on the drain thread.
 
+use super::batch::BatchReader;
 use super::shared::{Captured, Message, STACKS_LEVEL, Shared};
 use crate::cuda::clock;
 use crate::pipeline::drain::Annotator;
@@ -30,6 +31,8 @@ const IN_CALL_SAMPLES: [Duration; 2] = [Duration::from_millis(200), Duration::fr
 
 pub struct StackAnnotator {
     shared: &'static Shared,
+    /// Those that the threads are still filling in.
+    batches: Vec<BatchReader<Captured>>,
     /// The latest calls, and those before them.
     calls: [HashMap<Correlation, Arc<Captured>>; 2],
     swapped_at: Instant,
@@ -47,6 +50,7 @@ impl StackAnnotator {
         let (calls, in_calls, nodes, node_stacks, destroyed, exit_deadline) = Default::default();
         Self {
             shared,
+            batches: Vec::new(),
             calls,
             swapped_at: Instant::now(),
             in_calls,
@@ -95,6 +99,18 @@ impl StackAnnotator {
         if due > 0 && self.node_stacks.len() >= MAX_NODE_STACKS {
             self.node_stacks = self.nodes.values().cloned().collect();
         }
+    }
+
+    fn read_batches(&mut self, now: Instant) {
+        self.batches.retain_mut(|batch| {
+            batch.read(|correlation, captured| {
+                if captured.current_call.get() == Some(correlation) {
+                    let call = (correlation, Arc::clone(captured), now + IN_CALL_SAMPLES[0]);
+                    self.in_calls.insert(captured.thread, call);
+                }
+                self.calls[0].insert(correlation, Arc::clone(captured));
+            })
+        });
     }
 
     fn add_node(&mut self, node: u64, captured: &Captured, ranges: Vec<Frame>) {
@@ -148,25 +164,21 @@ impl StackAnnotator {
 
 impl Annotator for StackAnnotator {
     fn update(&mut self) {
-        let (now, messages) = (Instant::now(), &self.shared.messages.1);
+        let now = Instant::now();
         self.forget_old(now);
-        for message in messages.try_iter().take(messages.len()) {
+        for message in self.shared.take_messages() {
             match message {
-                Message::Call(correlation, captured) => {
-                    if captured.current_call.get() == Some(correlation) {
-                        let call = (correlation, Arc::clone(&captured), now + IN_CALL_SAMPLES[0]);
-                        self.in_calls.insert(captured.thread, call);
-                    }
-                    self.calls[0].insert(correlation, captured);
+                Message::Calls(batch) => self.batches.push(batch),
+                Message::CallsDisabled => {
+                    self.read_batches(now);
+                    self.in_calls.retain(|_, (_, captured, _)| {
+                        self.shared.is_followed_at_rest(CallKind::of(captured.call.as_ref()))
+                    });
                 }
-                Message::CallsDisabled => self.in_calls.retain(|_, (_, captured, _)| {
-                    self.shared.is_followed_at_rest(CallKind::of(captured.call.as_ref()))
-                }),
-                Message::NodeCreated(created) => {
-                    self.add_node(created.0.get(), &created.1, created.2)
+                Message::NodeCreated(node, captured, ranges) => {
+                    self.add_node(node.get(), &captured, ranges)
                 }
-                Message::NodeCloned(nodes) => {
-                    let [node, original] = *nodes;
+                Message::NodeCloned { node, original } => {
                     self.nodes.remove(&node.get());
                     if let stack @ Some(_) = self.nodes.get(&original.get()).cloned() {
                         self.set_node(node.get(), stack);
@@ -179,6 +191,7 @@ impl Annotator for StackAnnotator {
                 }
             }
         }
+        self.read_batches(now);
         self.sample_threads_in_calls(now);
     }
 

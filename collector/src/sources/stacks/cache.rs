@@ -7,13 +7,15 @@
 //! A framework's own work between two launches empties the processor's caches, so the time goes to each page that is
 //! touched, and not to instructions.
 
+use super::batch::{BatchWriter, Place};
 use super::native::{self, Modules, Slot};
 use super::python::{CodeVersion, FrameCache, Python};
-use super::shared::{Captured, CurrentCall, Shared, Unresolved};
+use super::shared::{Captured, CurrentCall, Message, Shared, Unresolved};
 use crate::cuda::calls::Calls;
-use crate::os::memory::prefetch;
+use crate::os::memory::prefetch_all;
 use crate::os::{fork, loader};
 use cupti_sys::CUpti_CallbackDomain;
+use cuwake_format::Correlation;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use std::cell::Cell;
@@ -33,6 +35,9 @@ pub struct Caller<'a> {
 #[derive(Default)]
 pub struct StackCache {
     stacks: HashMap<u64, Remembered>,
+    /// It keeps stacks alive, so it is replaced whenever they are.
+    batch: BatchWriter<Captured>,
+    /// Of all the stacks that have been added.
     bytes: usize,
     modules: Modules,
     frames: FrameCache,
@@ -46,6 +51,7 @@ pub struct StackCache {
 struct Remembered {
     slots: Box<[Slot]>,
     captured: Arc<Captured>,
+    place: Cell<Place>,
     code: Cell<CodeVersion>,
     /// Where the stack is kept that followed this one the last time. A loop takes its stacks in the same order again.
     next: Cell<Addresses>,
@@ -55,7 +61,6 @@ struct Remembered {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Addresses {
     entry: usize,
-    captured: usize,
     slots: [usize; 2],
 }
 
@@ -64,31 +69,66 @@ impl Remembered {
         let slots = self.slots.as_ptr_range();
         Addresses {
             entry: ptr::from_ref(self).addr(),
-            captured: Arc::as_ptr(&self.captured).addr(),
             slots: [slots.start.addr(), slots.end.addr()],
         }
+    }
+
+    #[cold]
+    fn push_to_new_batch(&self, shared: &Shared, batch: &mut BatchWriter<Captured>, correlation: Correlation) {
+        shared.send(|| Message::Calls(batch.begin_batch()));
+        batch.push(correlation, &self.captured, &self.place);
     }
 }
 
 impl StackCache {
-    /// Starts to load what [`capture`](Self::capture) will probably read.
+    /// Starts to load what the next search will probably read.
     #[inline(always)]
     pub fn prefetch(&self) {
-        let Addresses { entry, captured, slots: [start, end] } = self.expected;
-        prefetch(entry..entry + size_of::<Remembered>());
-        // The reference count is just before the value.
-        prefetch(captured.saturating_sub(16)..captured);
-        prefetch(start..end);
+        let Addresses { entry, slots: [start, end] } = self.expected;
+        prefetch_all(entry..entry + size_of::<Remembered>());
+        prefetch_all(start..end);
     }
 
     /// Returns the calling thread's stack, or `None` if it had to be dropped.
-    #[inline(always)]
     pub fn capture(
         &mut self,
         shared: &'static Shared,
         python: Option<&Python>,
         caller: &Caller,
     ) -> Option<Arc<Captured>> {
+        self.with_stack(shared, python, caller, |found, _| Arc::clone(&found.captured))
+    }
+
+    /// Passes the calling thread's stack to the drain thread.
+    #[inline(always)]
+    pub fn send_stack_of_call(
+        &mut self,
+        shared: &'static Shared,
+        python: Option<&Python>,
+        caller: &Caller,
+        correlation: Correlation,
+    ) {
+        self.with_stack(
+            shared,
+            python,
+            caller,
+            #[inline(always)]
+            |found, batch| {
+                if !batch.push(correlation, &found.captured, &found.place) {
+                    found.push_to_new_batch(shared, batch, correlation);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn with_stack<T>(
+        &mut self,
+        shared: &'static Shared,
+        python: Option<&Python>,
+        caller: &Caller,
+        then: impl FnOnce(&Remembered, &mut BatchWriter<Captured>) -> T,
+    ) -> Option<T> {
         let (on_stack, mut key) = (0u8, FixedState::default().build_hasher());
         let stack_pointer = hint::black_box(ptr::from_ref(&on_stack)).addr();
         let id = u64::from(caller.id.0) << 32 | u64::from(caller.id.1);
@@ -116,9 +156,10 @@ impl StackCache {
                 self.stacks.get(&self.last_key).inspect(|last| last.next.set(found.addresses()));
             }
             (self.last_key, self.expected) = (key, found.next.get());
-            return Some(Arc::clone(&found.captured));
+            return Some(then(found, &mut self.batch));
         }
-        self.add(shared, python, caller, stack_pointer, [first_key, key])
+        let key = self.add(shared, python, caller, stack_pointer, [first_key, key])?;
+        Some(then(self.stacks.get(&key)?, &mut self.batch))
     }
 
     #[cold]
@@ -126,7 +167,7 @@ impl StackCache {
         *self = Self { unloads: loader::unloads(), ..Self::default() };
     }
 
-    /// Takes the key at which the search began, and the one at which it ended.
+    /// Takes the key at which the search began, and the one at which it ended. Returns that of the new stack.
     #[cold]
     fn add(
         &mut self,
@@ -135,10 +176,11 @@ impl StackCache {
         caller: &Caller,
         stack_pointer: usize,
         [first_key, mut key]: [u64; 2],
-    ) -> Option<Arc<Captured>> {
+    ) -> Option<u64> {
         // One thread must not take all the memory, since only that thread can release it.
         if self.bytes > shared.limit_bytes() / 3 {
-            (self.stacks, self.bytes, key) = (HashMap::default(), 0, first_key);
+            (self.stacks, self.batch, self.bytes) = Default::default();
+            key = first_key;
         }
         let unwound = (shared.free_bytes() > 0)
             .then(|| fork::unless_forking(|| native::unwind(stack_pointer, &mut self.modules)));
@@ -150,14 +192,9 @@ impl StackCache {
         let python = python.map(|python| python.own_frames(&mut self.frames)).unwrap_or_default();
         let call = caller.calls.name(caller.id.0, caller.id.1).cloned();
         let captured = shared.add(Unresolved { native, python }, call, caller.current_call.clone());
-        let new = Remembered {
-            slots: slots.into(),
-            captured: Arc::clone(&captured),
-            code,
-            next: Cell::default(),
-        };
         self.bytes += captured.bytes;
-        self.bytes -= self.stacks.insert(key, new).map_or(0, |old| old.captured.bytes);
-        Some(captured)
+        let (place, next) = Default::default();
+        self.stacks.insert(key, Remembered { slots: slots.into(), captured, place, code, next });
+        Some(key)
     }
 }

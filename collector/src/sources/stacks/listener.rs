@@ -100,7 +100,7 @@ impl StackListener {
             });
             ids.for_each(|id| registration.disable(domain, id));
         }
-        self.shared.send(Message::CallsDisabled);
+        self.shared.send(|| Message::CallsDisabled);
     }
 
     #[inline(always)]
@@ -134,9 +134,7 @@ impl StackListener {
         let is_launch = matches!(kind, CallKind::Launch | CallKind::ExtendedLaunch);
         let kernel = if is_launch { call.address_of_kernel_name() } else { 0 };
         let caller = Caller { id: (domain, id), calls, kernel, current_call: &thread.current_call };
-        if let Some(captured) = thread.cache.capture(self.shared, self.python, &caller) {
-            self.shared.send(Message::Call(correlation, captured));
-        }
+        thread.cache.send_stack_of_call(self.shared, self.python, &caller, correlation);
     }
 
     #[cold]
@@ -145,7 +143,7 @@ impl StackListener {
         let data = callback.graph_data().filter(|_| pipeline.is_recording())?;
         // SAFETY: the callback is about this node.
         let node = unsafe { cupti.graph_node_id(data.node) }?;
-        self.shared.send(match callback.id {
+        let message = match callback.id {
             CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED if thread.instantiating.is_some() => return None,
             CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED => {
                 let caller = Caller {
@@ -155,21 +153,23 @@ impl StackListener {
                     current_call: &thread.current_call,
                 };
                 let captured = thread.cache.capture(self.shared, self.python, &caller)?;
-                Message::NodeCreated(Box::new((node, captured, self.open_ranges.of_this_thread())))
+                Message::NodeCreated(node, captured, self.open_ranges.of_this_thread())
             }
             CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED => {
                 // SAFETY: in this callback the original is set, and alive.
                 let original = unsafe { cupti.graph_node_id(data.originalNode) }?;
-                Message::NodeCloned(Box::new([node, original]))
+                Message::NodeCloned { node, original }
             }
             _ => Message::NodeDestroyed(node),
-        });
+        };
+        self.shared.send(|| message);
         Some(())
     }
 }
 
 impl Listener for StackListener {
     /// A thread that is ending has no state any more, and a signal handler may have interrupted this function.
+    #[unsafe(link_section = ".text.hot")]
     fn on_callback(&self, callback: &Callback) {
         _ = THREAD.try_with(|thread| {
             let Ok(mut thread) = thread.try_borrow_mut() else { return };

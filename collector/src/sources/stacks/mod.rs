@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! program's threads: `listener` -> `cache` --- new stacks ---> cuwake-symbols: `symbolizer`
-//!                        '--- (correlation id or node, stack) ---> cuwake-drain: `annotator`
+//!                            '--- `batch`es of calls, and nodes ---> cuwake-drain: `annotator`
 //! cuwake-sampler: `sampler` ---> the pipeline's queue <--- `tensors`, in PyTorch's allocator
 //! ```
 
 mod annotator;
+mod batch;
 mod cache;
 mod listener;
 mod native;

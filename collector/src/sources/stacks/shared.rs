@@ -1,5 +1,6 @@
 //! What the program's threads hand to the collector's, and the bound on its memory.
 
+use super::batch::BatchReader;
 use super::native::NativeFrame;
 use crate::cuda::clock;
 use crate::os::thread::current_id;
@@ -8,35 +9,41 @@ use crate::pipeline::Pipeline;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use cuwake_format::{CallKind, Correlation, DroppedStacks, Frame, Level, Name, Stack, ThreadId};
 use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// The lowest level that has stacks, which is the lowest that has calls.
 pub const STACKS_LEVEL: Level = Level::Standard;
-/// How many messages can wait for the drain thread.
-const MAX_MESSAGES: usize = 1 << 18;
+/// How much can wait for the drain thread. That is the stacks of 170,000 calls or more.
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
 type Channel<T> = (Sender<T>, Receiver<T>);
 
 pub struct Shared {
     pub pipeline: &'static Pipeline,
     /// The receivers never block on these, so sending takes no lock.
-    pub messages: Channel<Message>,
+    messages: Channel<Message>,
     pub new_stacks: Channel<(Arc<Captured>, Unresolved)>,
+    message_bytes: AtomicUsize,
     pub symbolizer: OnceLock<Worker>,
     dropped_stacks: AtomicU64,
     dropped_samples: AtomicU64,
 }
 
 pub enum Message {
-    Call(Correlation, Arc<Captured>),
+    Calls(BatchReader<Captured>),
     /// A thread that is in a call now may leave it unseen.
     CallsDisabled,
-    /// It has the NVTX ranges that were open. The boxes keep the messages of calls small.
-    NodeCreated(Box<(NonZeroU64, Arc<Captured>, Vec<Frame>)>),
-    /// The new node, and its original.
-    NodeCloned(Box<[NonZeroU64; 2]>),
+    /// It has the NVTX ranges that were open.
+    NodeCreated(NonZeroU64, Arc<Captured>, Vec<Frame>),
+    NodeCloned { node: NonZeroU64, original: NonZeroU64 },
     NodeDestroyed(NonZeroU64),
+}
+
+impl Message {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Calls(batch) = self { batch.bytes() } else { 0 }
+    }
 }
 
 /// A distinct stack of one thread. All its calls from that place share it.
@@ -64,9 +71,9 @@ pub struct Unresolved {
 
 impl Shared {
     pub fn new(pipeline: &'static Pipeline) -> Self {
-        let (symbolizer, dropped_stacks, dropped_samples) = Default::default();
+        let (message_bytes, symbolizer, dropped_stacks, dropped_samples) = Default::default();
         let (messages, new_stacks) = (unbounded(), unbounded());
-        Self { pipeline, messages, new_stacks, symbolizer, dropped_stacks, dropped_samples }
+        Self { pipeline, messages, new_stacks, message_bytes, symbolizer, dropped_stacks, dropped_samples }
     }
 
     /// Whether a call gets a stack even between capture windows. These are rare, and a hung thread is in one of them.
@@ -83,14 +90,22 @@ impl Shared {
         self.limit_bytes().saturating_sub(self.pipeline.budget.source_bytes.load(Relaxed))
     }
 
-    #[inline]
-    pub fn send(&self, message: Message) {
-        match self.messages.0.len() {
-            MAX_MESSAGES.. => return self.count_dropped_stack(),
-            waiting if waiting >= MAX_MESSAGES / 4 => self.pipeline.wake_drain(),
+    /// If the drain thread is too far behind, it makes no message, and counts a dropped stack.
+    pub fn send(&self, make_message: impl FnOnce() -> Message) {
+        match self.message_bytes.load(Relaxed) {
+            MAX_MESSAGE_BYTES.. => return self.count_dropped_stack(),
+            waiting if waiting >= MAX_MESSAGE_BYTES / 8 => self.pipeline.wake_drain(),
             _ => {}
         }
+        let message = make_message();
+        self.message_bytes.fetch_add(message.bytes(), Relaxed);
         _ = self.messages.0.send(message);
+    }
+
+    /// Takes the messages that are waiting now, and none that come later.
+    pub fn take_messages(&self) -> impl Iterator<Item = Message> {
+        let messages = self.messages.1.try_iter().take(self.messages.1.len());
+        messages.inspect(|message| _ = self.message_bytes.fetch_sub(message.bytes(), Relaxed))
     }
 
     /// Hands a new stack of the calling thread to the symbolizer.

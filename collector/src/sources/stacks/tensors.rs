@@ -7,7 +7,8 @@
 use super::python::{FrameCache, Python};
 use super::shared::STACKS_LEVEL;
 use crate::cuda::clock;
-use crate::os::elf;
+use crate::os::memory::prefetch;
+use crate::os::{elf, table};
 use crate::os::panic::contain_panic;
 use crate::pipeline::Pipeline;
 use cuwake_format::{LiveTensors, Stack};
@@ -19,7 +20,7 @@ use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
-use std::{array, io, iter, mem};
+use std::{array, io, mem, ptr};
 
 /// `c10::reportMemoryUsageToProfiler`. The mangled name vouches for the types of [`Report`].
 const SYMBOL: &[u8] = b"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
@@ -96,10 +97,7 @@ pub fn watch(pipeline: &'static Pipeline, python: &'static Python) -> io::Result
     unsafe { elf::redirect(&HashMap::from_iter([(address, report as Report as usize)])) }
 }
 
-fn table<T: Default>(length: usize) -> Box<[T]> {
-    iter::repeat_with(T::default).take(length).collect()
-}
-
+#[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn report(
     address: usize,
     size: i64,
@@ -125,6 +123,7 @@ fn tag(address: usize) -> u64 {
 
 impl Tensors {
     /// Also returns the slot's word and bit in `taken`.
+    #[inline(always)]
     fn slot_of(&self, address: usize) -> (&AtomicU64, &AtomicU64, u64) {
         let place = FixedState::default().hash_one(address) as usize % TENSOR_SLOTS;
         (&self.tensors[place], &self.taken[place / 64], 1 << (place % 64))
@@ -146,6 +145,8 @@ impl Tensors {
 
     /// The allocator holds its lock for the device, so counts that race are of different devices, and only approximate.
     fn allocate(&self, address: usize, bytes: u64, cached: u64, device: u8) -> Option<()> {
+        // The release will read this.
+        prefetch(ptr::from_ref(self.slot_of(address).1).addr());
         let before = &self.cache_bytes[usize::from(device)];
         let has_grown = cached > before.load(Relaxed);
         before.store(cached, Relaxed);
