@@ -69,7 +69,8 @@ pub fn prefetch(address: usize) {
 }
 
 #[inline(always)]
-pub fn prefetch_all(addresses: Range<usize>) {
+pub fn prefetch_all<T>(values: &[T]) {
     const LINE_BYTES: usize = 64;
-    (addresses.start & !(LINE_BYTES - 1)..addresses.end).step_by(LINE_BYTES).for_each(prefetch);
+    let Range { start, end } = values.as_ptr_range();
+    (start.addr() & !(LINE_BYTES - 1)..end.addr()).step_by(LINE_BYTES).for_each(prefetch);
 }

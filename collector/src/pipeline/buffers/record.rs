@@ -1,5 +1,6 @@
 //! A record in a buffer that CUPTI may still be writing.
 
+use crate::os::memory::prefetch;
 use super::buffer::Buffer;
 use crate::cuda::Cupti;
 use crate::os::memory::MemoryReader;
@@ -60,13 +61,8 @@ pub fn is_untimed(record: &[u8]) -> bool {
 
 /// Each record's address depends on the record before it, so without this the processor would wait for every one.
 #[inline]
-pub fn prefetch_beyond(_record: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 32..35 {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: it is only a hint, and any address will do.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(_record.as_ptr().wrapping_add(64 * line).cast()) };
-    }
+pub fn prefetch_beyond(record: &[u8]) {
+    (32..35).for_each(|line| prefetch(record.as_ptr().addr() + 64 * line));
 }
 
 impl<'a> Record<'a> {

@@ -5,7 +5,8 @@
 //! the search goes on, so the table works as a decision tree.
 //!
 //! A framework's own work between two launches empties the processor's caches, so the time goes to each page that is
-//! touched, and not to instructions.
+//! touched, and not to instructions. A loop takes its stacks in the same order again. So they are stored in that order,
+//! and the one that came next the last time is tried before the table.
 
 use super::batch::{BatchWriter, Place};
 use super::native::{self, Modules, Slot};
@@ -20,6 +21,7 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 use std::{hint, ptr};
 
@@ -34,43 +36,72 @@ pub struct Caller<'a> {
 
 #[derive(Default)]
 pub struct StackCache {
-    stacks: HashMap<u64, Remembered>,
-    /// It keeps stacks alive, so it is replaced whenever they are.
-    batch: BatchWriter<Captured>,
-    /// Of all the stacks that have been added.
-    bytes: usize,
+    stacks: Stacks,
     modules: Modules,
     frames: FrameCache,
     /// The loader's count when the stacks were taken. After an unload, their addresses may be another library's.
     unloads: u64,
-    last_key: u64,
-    /// A copy of the last stack's `next`.
-    expected: Addresses,
+}
+
+#[derive(Default)]
+struct Stacks {
+    all: Vec<Remembered>,
+    slots: Vec<Slot>,
+    by_key: HashMap<u64, usize>,
+    /// The index of the last stack, and a copy of its `next`.
+    last: usize,
+    expected: usize,
+    batch: BatchWriter<Captured>,
+    /// It counts the stacks that have been replaced too, as their slots remain and the batch may hold them.
+    bytes: usize,
 }
 
 struct Remembered {
-    slots: Box<[Slot]>,
+    /// The key at which its search begins.
+    first_key: u64,
+    slots: Range<usize>,
     captured: Arc<Captured>,
     place: Cell<Place>,
     code: Cell<CodeVersion>,
-    /// Where the stack is kept that followed this one the last time. A loop takes its stacks in the same order again.
-    next: Cell<Addresses>,
+    /// The stack that followed this one the last time.
+    next: usize,
 }
 
-/// They are only prefetched, so it does no harm that they can be out of date.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Addresses {
-    entry: usize,
-    slots: [usize; 2],
+impl Stacks {
+    /// Returns the index of the calling thread's stack, or else the key at which that belongs.
+    #[inline(always)]
+    fn find(&self, first_key: u64, stack_pointer: usize, python: Option<&Python>) -> Result<usize, u64> {
+        if let Some(expected) = self.all.get(self.expected)
+            && expected.first_key == first_key
+            && self.difference(expected, stack_pointer).is_none()
+            && expected.has_same_code(python)
+        {
+            return Ok(self.expected);
+        }
+        let mut key = first_key;
+        while let Some(&index) = self.by_key.get(&key) {
+            match self.difference(&self.all[index], stack_pointer) {
+                Some(word) => key = FixedState::default().hash_one((key, word)),
+                None if self.all[index].has_same_code(python) => return Ok(index),
+                None => break,
+            }
+        }
+        Err(key)
+    }
+
+    /// The stack must have been found by a first key that was made from this stack pointer.
+    #[inline(always)]
+    fn difference(&self, stack: &Remembered, stack_pointer: usize) -> Option<(i32, u32)> {
+        // SAFETY: so the slots were found on this thread, above this stack pointer.
+        unsafe { native::first_difference(stack_pointer, &self.slots[stack.slots.clone()]) }
+    }
 }
 
 impl Remembered {
-    fn addresses(&self) -> Addresses {
-        let slots = self.slots.as_ptr_range();
-        Addresses {
-            entry: ptr::from_ref(self).addr(),
-            slots: [slots.start.addr(), slots.end.addr()],
-        }
+    #[inline(always)]
+    fn has_same_code(&self, python: Option<&Python>) -> bool {
+        let Some(python) = python else { return true };
+        python.runs_same_code(&self.code)
     }
 
     #[cold]
@@ -84,9 +115,8 @@ impl StackCache {
     /// Starts to load what the next search will probably read.
     #[inline(always)]
     pub fn prefetch(&self) {
-        let Addresses { entry, slots: [start, end] } = self.expected;
-        prefetch_all(entry..entry + size_of::<Remembered>());
-        prefetch_all(start..end);
+        let Stacks { all, slots, expected, .. } = &self.stacks;
+        all.get(*expected).and_then(|it| slots.get(it.slots.clone())).map(prefetch_all);
     }
 
     /// Returns the calling thread's stack, or `None` if it had to be dropped.
@@ -142,24 +172,17 @@ impl StackCache {
         }
 
         let first_key = key.finish();
-        let mut key = first_key;
-        while let Some(found) = self.stacks.get(&key) {
-            // SAFETY: the slots were found on this thread, above this stack pointer.
-            if let Some(word) = unsafe { native::first_difference(stack_pointer, &found.slots) } {
-                key = FixedState::default().hash_one((key, word));
-                continue;
-            }
-            if python.is_some_and(|python| !python.runs_same_code(&found.code)) {
-                break;
-            }
-            if found.addresses() != self.expected {
-                self.stacks.get(&self.last_key).inspect(|last| last.next.set(found.addresses()));
-            }
-            (self.last_key, self.expected) = (key, found.next.get());
-            return Some(then(found, &mut self.batch));
+        let index = match self.stacks.find(first_key, stack_pointer, python) {
+            Ok(index) => index,
+            Err(key) => self.add(shared, python, caller, stack_pointer, [first_key, key])?,
+        };
+        let Stacks { all, last, expected, batch, .. } = &mut self.stacks;
+        if index != *expected {
+            all[*last].next = index;
         }
-        let key = self.add(shared, python, caller, stack_pointer, [first_key, key])?;
-        Some(then(self.stacks.get(&key)?, &mut self.batch))
+        (*last, *expected) = (index, all[index].next);
+        all.get(*expected..=*expected).map(prefetch_all);
+        Some(then(&all[index], batch))
     }
 
     #[cold]
@@ -167,7 +190,7 @@ impl StackCache {
         *self = Self { unloads: loader::unloads(), ..Self::default() };
     }
 
-    /// Takes the key at which the search began, and the one at which it ended. Returns that of the new stack.
+    /// Takes the key at which the search began, and the one at which it ended. Returns the new stack's index.
     #[cold]
     fn add(
         &mut self,
@@ -176,15 +199,14 @@ impl StackCache {
         caller: &Caller,
         stack_pointer: usize,
         [first_key, mut key]: [u64; 2],
-    ) -> Option<u64> {
+    ) -> Option<usize> {
         // One thread must not take all the memory, since only that thread can release it.
-        if self.bytes > shared.limit_bytes() / 3 {
-            (self.stacks, self.batch, self.bytes) = Default::default();
-            key = first_key;
+        if self.stacks.bytes > shared.limit_bytes() / 3 {
+            (self.stacks, key) = (Stacks::default(), first_key);
         }
         let unwound = (shared.free_bytes() > 0)
             .then(|| fork::unless_forking(|| native::unwind(stack_pointer, &mut self.modules)));
-        let Some((slots, native)) = unwound.flatten() else {
+        let Some((new_slots, native)) = unwound.flatten() else {
             shared.count_dropped_stack();
             return None;
         };
@@ -192,9 +214,17 @@ impl StackCache {
         let python = python.map(|python| python.own_frames(&mut self.frames)).unwrap_or_default();
         let call = caller.calls.name(caller.id.0, caller.id.1).cloned();
         let captured = shared.add(Unresolved { native, python }, call, caller.current_call.clone());
-        self.bytes += captured.bytes;
-        let (place, next) = Default::default();
-        self.stacks.insert(key, Remembered { slots: slots.into(), captured, place, code, next });
-        Some(key)
+
+        let Stacks { all, slots, by_key, bytes, .. } = &mut self.stacks;
+        *bytes += captured.bytes;
+        let range = slots.len()..slots.len() + new_slots.len();
+        slots.extend(new_slots);
+        let new = Remembered { first_key, slots: range, captured, place: Cell::default(), code, next: 0 };
+        let index = *by_key.entry(key).or_insert(all.len());
+        match all.get_mut(index) {
+            Some(old) => *old = new,
+            None => all.push(new),
+        }
+        Some(index)
     }
 }

@@ -133,7 +133,7 @@ fn find_saved(stack_pointer: usize, frame: &Range<usize>, value: usize) -> Optio
 /// # Safety
 /// The slots must come from [`unwind`] on this thread, with this stack pointer. A slot is then read only
 /// if the frames below it are those of that stack, so it is still part of a frame.
-#[inline]
+#[inline(always)]
 pub unsafe fn first_difference(stack_pointer: usize, slots: &[Slot]) -> Option<(i32, u32)> {
     slots.iter().find_map(|slot| {
         // SAFETY: the caller's promise.
