@@ -1,5 +1,6 @@
 //! The thread that turns CUPTI's buffers and the sources' records into compressed blocks.
 
+use super::annotators::{Annotator, Annotators};
 use super::buffers::{self, CompletedBuffer, DeviceClocks, FLUSH_PERIOD, Placement, Scan};
 use super::decode::{Decoded, Decoder, RepeatCache};
 use super::input::{Command, DrainHandle, Flushed, Pipeline};
@@ -10,37 +11,13 @@ use crate::os::stderr;
 use crate::os::worker::Worker;
 use crossbeam_channel::{Receiver, unbounded};
 use cupti_sys::CUptiResult;
-use cuwake_format::internal::Row;
-use cuwake_format::{Activity, Device, Encoder, Heartbeat, LossCause, Metadata, Status};
+use cuwake_format::{Heartbeat, LossCause, Metadata, Status};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 /// The longest time between two heartbeats while there is an open window or unfinished work.
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(900);
 const IDLE_HEARTBEAT_PERIOD: Duration = Duration::from_secs(5);
-
-/// Lets a source add to CUPTI's records, or correct them, on the drain thread.
-pub trait Annotator: Send {
-    /// Runs before each buffer is decoded and after each wake-up, to take in what the source has sent.
-    fn update(&mut self) {}
-
-    /// Runs for each device that CUPTI describes.
-    fn see_device(&mut self, _device: &Device) {}
-
-    /// Whether it must be asked for the [variant](Self::variant) of the records of the next buffer.
-    fn has_variants(&self) -> bool {
-        false
-    }
-
-    /// For a call or a graph node, a number that differs between those that it would annotate differently.
-    fn variant(&self, _row: &Row) -> u64 {
-        0
-    }
-
-    /// Returns whether it would do the same to every record of this buffer and variant that differs only in its times
-    /// and ids. If so, the drain thread encodes those records without decoding them or calling this again.
-    fn annotate(&mut self, record: &mut Activity, log: &mut Encoder) -> io::Result<bool>;
-}
 
 /// It must not be called again once it has succeeded.
 pub fn spawn(
@@ -57,8 +34,7 @@ pub fn spawn(
             cupti,
             decoder: Decoder::new(calls),
             repeats: RepeatCache::default(),
-            annotators,
-            with_variants: 0,
+            annotators: Annotators::new(annotators),
             log,
             metadata: metadata_in,
             last_heartbeat: (Instant::now(), Heartbeat::default()),
@@ -79,9 +55,7 @@ struct Drain {
     cupti: &'static Cupti,
     decoder: Decoder,
     repeats: RepeatCache,
-    annotators: Vec<Box<dyn Annotator>>,
-    /// How many of those, at the front, have variants.
-    with_variants: usize,
+    annotators: Annotators,
     log: Log,
     metadata: Receiver<Metadata>,
     last_heartbeat: (Instant, Heartbeat),
@@ -103,7 +77,7 @@ impl Drain {
                 buffer.calibrate(self.cupti, &mut clocks);
                 self.encode_buffer(buffer)?;
             }
-            self.annotators.iter_mut().for_each(|annotator| annotator.update());
+            self.annotators.update();
             self.encode_queue()?;
             let was_flushed =
                 commands.iter().any(|it| matches!(it, Command::Write(flush) if flush.is_periodic));
@@ -152,9 +126,7 @@ impl Drain {
 
     fn begin_buffer(&mut self) -> io::Result<()> {
         self.repeats.clear();
-        self.annotators.iter_mut().for_each(|annotator| annotator.update());
-        self.annotators.sort_by_key(|it| !it.has_variants());
-        self.with_variants = self.annotators.partition_point(|it| it.has_variants());
+        self.annotators.update();
         self.encode_metadata()
     }
 
@@ -221,8 +193,7 @@ impl Drain {
     /// Returns false if the record must be decoded, as an untimed one always must.
     #[inline(always)]
     fn encode_repeat(&mut self, record: &[u8], window: u32) -> bool {
-        let found =
-            self.repeats.find(record, |row| variant(&self.annotators[..self.with_variants], row));
+        let found = self.repeats.find(record, |row| self.annotators.variant(row));
         found.is_some_and(|(shape, row)| self.log.push_row(window, shape, row))
     }
 
@@ -235,21 +206,14 @@ impl Drain {
                 if times_estimated {
                     activity.mark_times_as_estimated();
                 }
-                let mut can_repeat = true;
-                for annotator in &mut self.annotators {
-                    can_repeat &= annotator.annotate(&mut activity, &mut self.log.encoder)?;
-                }
+                let can_repeat = self.annotators.annotate(&mut activity, &mut self.log.encoder)?;
                 let shape = self.log.push(window.map(|open| open.index), &activity, status)?;
                 if let Some(shape) = shape.filter(|_| can_repeat) {
-                    self.repeats.insert(
-                        record,
-                        |row| variant(&self.annotators[..self.with_variants], row),
-                        shape,
-                    );
+                    self.repeats.insert(record, |row| self.annotators.variant(row), shape);
                 }
             }
             Decoded::Device(device) => {
-                self.annotators.iter_mut().for_each(|annotator| annotator.see_device(&device));
+                self.annotators.see_device(&device);
                 self.log.encoder.push_metadata(&Metadata::Device(device))?
             }
             Decoded::Unknown => self.log.add_loss(LossCause::NotUnderstood, Some(1)),
@@ -314,9 +278,4 @@ impl Drain {
         }
         Ok(())
     }
-}
-
-#[inline(always)]
-fn variant(annotators: &[Box<dyn Annotator>], row: &Row) -> u64 {
-    annotators.iter().fold(0, |sum, annotator| sum.rotate_left(1) ^ annotator.variant(row))
 }

@@ -8,6 +8,7 @@
 //!
 //! Sources see only [`Pipeline`], and this layer knows no source.
 
+pub mod annotators;
 mod budget;
 mod buffers;
 mod decode;

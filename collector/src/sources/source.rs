@@ -5,7 +5,7 @@ use crate::cuda::Cupti;
 use crate::cuda::calls::Calls;
 use crate::cuda::subscription::Subscription;
 use crate::pipeline::Pipeline;
-use crate::pipeline::drain::Annotator;
+use crate::pipeline::annotators::Annotator;
 use cuwake_format::{Level, Process};
 use cuwake_settings::Settings;
 

@@ -1,9 +1,9 @@
 //! A record in a buffer that CUPTI may still be writing.
 
-use crate::os::memory::prefetch;
 use super::buffer::Buffer;
 use crate::cuda::Cupti;
 use crate::os::memory::MemoryReader;
+use crate::os::memory::prefetch;
 use cupti_sys::*;
 use cuwake_format::{DeviceId, StreamId};
 use std::mem::offset_of;

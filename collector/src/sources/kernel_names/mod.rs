@@ -8,7 +8,7 @@ use super::source::{Context, Source};
 use crate::cuda::callback::Callback;
 use crate::cuda::subscription::{Listener, Registration};
 use crate::os::leak;
-use crate::pipeline::drain::Annotator;
+use crate::pipeline::annotators::Annotator;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use cupti_sys::*;
 use cuwake_format::{Activity, CallKind, Correlation, Encoder, Metadata, Name, Process, Warning};

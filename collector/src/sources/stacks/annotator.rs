@@ -3,7 +3,7 @@
 use super::batch::BatchReader;
 use super::shared::{Captured, Message, STACKS_LEVEL, Shared};
 use crate::cuda::clock;
-use crate::pipeline::drain::Annotator;
+use crate::pipeline::annotators::Annotator;
 use cuwake_format::internal::Row;
 use cuwake_format::{
     Activity, CallKind, Correlation, Encoder, Frame, Kernel, Memcpy, Memset, Sample, Stack,

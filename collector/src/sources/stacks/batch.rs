@@ -13,8 +13,8 @@ use std::sync::{Arc, OnceLock};
 
 /// A thread's batches double in length between these, so that a thread with few calls takes little memory.
 const MIN_CALLS: usize = 32;
-const MAX_CALLS: usize = 4096;
-const MAX_STACKS: usize = 1024;
+const MAX_CALLS: usize = 8192;
+const MAX_STACKS: usize = 2048;
 
 /// Each element is written once, in order.
 struct Batch<S> {
@@ -106,7 +106,8 @@ mod tests {
         for distinct in [1, 300, 5000] {
             let (sender, receiver) = mpsc::channel();
             let writer = thread::spawn(move || {
-                let stacks = Vec::from_iter((0..distinct).map(|it| (Arc::new(it), Cell::default())));
+                let stacks =
+                    Vec::from_iter((0..distinct).map(|it| (Arc::new(it), Cell::default())));
                 let mut writer = BatchWriter::default();
                 for id in 0..50_000 {
                     let (stack, place) = &stacks[(id % distinct) as usize];

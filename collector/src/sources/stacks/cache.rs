@@ -70,7 +70,12 @@ struct Remembered {
 impl Stacks {
     /// Returns the index of the calling thread's stack, or else the key at which that belongs.
     #[inline(always)]
-    fn find(&self, first_key: u64, stack_pointer: usize, python: Option<&Python>) -> Result<usize, u64> {
+    fn find(
+        &self,
+        first_key: u64,
+        stack_pointer: usize,
+        python: Option<&Python>,
+    ) -> Result<usize, u64> {
         if let Some(expected) = self.all.get(self.expected)
             && expected.first_key == first_key
             && self.difference(expected, stack_pointer).is_none()
@@ -105,7 +110,12 @@ impl Remembered {
     }
 
     #[cold]
-    fn push_to_new_batch(&self, shared: &Shared, batch: &mut BatchWriter<Captured>, correlation: Correlation) {
+    fn push_to_new_batch(
+        &self,
+        shared: &Shared,
+        batch: &mut BatchWriter<Captured>,
+        correlation: Correlation,
+    ) {
         shared.send(|| Message::Calls(batch.begin_batch()));
         batch.push(correlation, &self.captured, &self.place);
     }
@@ -219,7 +229,8 @@ impl StackCache {
         *bytes += captured.bytes;
         let range = slots.len()..slots.len() + new_slots.len();
         slots.extend(new_slots);
-        let new = Remembered { first_key, slots: range, captured, place: Cell::default(), code, next: 0 };
+        let new =
+            Remembered { first_key, slots: range, captured, place: Cell::default(), code, next: 0 };
         let index = *by_key.entry(key).or_insert(all.len());
         match all.get_mut(index) {
             Some(old) => *old = new,

@@ -21,7 +21,7 @@ use super::nvtx::OpenRanges;
 use super::source::{Context, Poll, Source, Start};
 use crate::os::thread::lock;
 use crate::os::{leak, loader};
-use crate::pipeline::drain::Annotator;
+use crate::pipeline::annotators::Annotator;
 use cuwake_format::{DroppedStacks, Level, Metadata};
 use listener::StackListener;
 use python::Python;

@@ -36,7 +36,10 @@ pub enum Message {
     CallsDisabled,
     /// It has the NVTX ranges that were open.
     NodeCreated(NonZeroU64, Arc<Captured>, Vec<Frame>),
-    NodeCloned { node: NonZeroU64, original: NonZeroU64 },
+    NodeCloned {
+        node: NonZeroU64,
+        original: NonZeroU64,
+    },
     NodeDestroyed(NonZeroU64),
 }
 
@@ -73,7 +76,15 @@ impl Shared {
     pub fn new(pipeline: &'static Pipeline) -> Self {
         let (message_bytes, symbolizer, dropped_stacks, dropped_samples) = Default::default();
         let (messages, new_stacks) = (unbounded(), unbounded());
-        Self { pipeline, messages, new_stacks, message_bytes, symbolizer, dropped_stacks, dropped_samples }
+        Self {
+            pipeline,
+            messages,
+            new_stacks,
+            message_bytes,
+            symbolizer,
+            dropped_stacks,
+            dropped_samples,
+        }
     }
 
     /// Whether a call gets a stack even between capture windows. These are rare, and a hung thread is in one of them.

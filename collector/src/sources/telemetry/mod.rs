@@ -5,7 +5,7 @@ use crate::cuda::clock;
 use crate::os::worker::Worker;
 use crate::os::{fork, leak};
 use crate::pipeline::Pipeline;
-use crate::pipeline::drain::Annotator;
+use crate::pipeline::annotators::Annotator;
 use crossbeam_channel::{Receiver, Sender};
 use cuwake_format::{Activity, Device, DeviceId, Encoder, Level, Telemetry};
 use cuwake_platform::cuda::nvml::{self, Nvml};
