@@ -215,17 +215,17 @@ impl TraceReader<'_> {
     /// Returns the next trace, and the chunk that it was joined from.
     pub fn next(&mut self) -> Result<Option<(Trace, Chunk)>, Error> {
         // A chunk has more new records than carried ones, which keeps the time in proportion to the log.
-        let Some(chunk) = self.chunks.next(self.joiner.carried())? else { return Ok(None) };
+        let Some(chunk) = self.chunks.next(self.joiner.next.records())? else { return Ok(None) };
         let mut trace = self.joiner.join(&chunk);
         if !self.carries_over {
-            self.joiner.carry_open_ranges(&trace, |_| chunk.span.end_ns);
+            self.joiner.next.carry_open_ranges(&trace, |_| chunk.span.end_ns);
             return Ok(Some((trace, chunk)));
         }
         let (gap_ns, now_ns) = (trace.first_open_gap_ns(), trace.device_span.end_ns);
         if trace.calls_in(Span::new(gap_ns, now_ns)).len() > self.max_gap_calls {
             trace.drops_calls_before_ns = Some(now_ns.saturating_sub(LOOKBACK_NS));
         }
-        self.joiner.carry(
+        self.joiner.next.carry(
             &trace,
             trace.drops_calls_before_ns.unwrap_or(gap_ns.saturating_sub(LOOKBACK_NS)),
         );

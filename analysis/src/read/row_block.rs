@@ -32,9 +32,9 @@ pub(crate) struct RowBlock {
     next_id: u64,
     /// The lowest and the highest key among its rows.
     pub keys: [Key; 2],
-    /// The lowest and the highest start among its calls, and among its operations. The lowest is of those that have one.
+    /// The lowest and the highest start among its calls, and the lowest among its operations. The lowest are of those that have one.
     pub call_starts_ns: [u64; 2],
-    pub operation_starts_ns: [u64; 2],
+    pub first_operation_ns: u64,
 }
 
 impl RowBlock {
@@ -73,19 +73,20 @@ impl RowBlock {
 
     fn with_extremes(self) -> Self {
         let (mut low, mut high) = (u64::MAX, 0);
-        let [call_starts_ns, operation_starts_ns] = [&self.calls, &self.operations].map(|rows| {
-            // Taking 1 away puts a missing start after all others.
-            let (mut first_ns, mut last_ns) = (u64::MAX, 0);
-            for row in rows {
-                let (_, id) = self.key_of(row);
-                (low, high) = (id.min(low), id.max(high));
-                (first_ns, last_ns) =
-                    (row.start_ns.wrapping_sub(1).min(first_ns), row.start_ns.max(last_ns));
-            }
-            [first_ns.saturating_add(1), last_ns]
-        });
+        let [call_starts_ns, [first_operation_ns, _]] =
+            [&self.calls, &self.operations].map(|rows| {
+                // Taking 1 away puts a missing start after all others.
+                let (mut first_ns, mut last_ns) = (u64::MAX, 0);
+                for row in rows {
+                    let (_, id) = self.key_of(row);
+                    (low, high) = (id.min(low), id.max(high));
+                    (first_ns, last_ns) =
+                        (row.start_ns.wrapping_sub(1).min(first_ns), row.start_ns.max(last_ns));
+                }
+                [first_ns.saturating_add(1), last_ns]
+            });
         let keys = [(self.window, low), (self.window, high)];
-        Self { keys, call_starts_ns, operation_starts_ns, ..self }
+        Self { keys, call_starts_ns, first_operation_ns, ..self }
     }
 
     /// Takes out the rows with a lower key, if there are any.

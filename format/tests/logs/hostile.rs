@@ -4,7 +4,7 @@ use crate::{log_of, read};
 use cuwake_format::*;
 
 const ACTIVITIES: u8 = 2;
-const WITH_BULK: u8 = 5;
+const WITH_PACKED_RECORDS: u8 = 5;
 const HEADER_BYTES: usize = 50;
 
 /// A block whose header passes its checksum, whatever it claims.
@@ -80,7 +80,7 @@ fn damage_to_the_files_header_costs_no_block() {
 }
 
 #[test]
-fn no_changed_byte_in_a_bulk_or_its_digests_makes_the_reader_panic_or_multiply_rows() {
+fn no_changed_byte_in_packed_records_makes_the_reader_panic_or_accept_wrong_times() {
     let mut encoder = Encoder::new();
     for time in 1..4u64 {
         let (start_ns, end_ns) = ((time * 1000).try_into().ok(), (time * 1100).try_into().ok());
@@ -94,10 +94,21 @@ fn no_changed_byte_in_a_bulk_or_its_digests_makes_the_reader_panic_or_multiply_r
     let rows_in = |frames: &[Vec<u8>; 2]| {
         let stored =
             frames.each_ref().map(|frame| zstd::bulk::compress(frame, 1).unwrap()).concat();
-        let block = block(WITH_BULK, &stored, stored.len(), frames.concat().len());
+        let block = block(WITH_PACKED_RECORDS, &stored, stored.len(), frames.concat().len());
         read(&[&FILE_HEADER[..], &block].concat()).activities.len()
     };
     assert_eq!(rows_in(&frames), 6);
+    // The calls and the kernels each have an index entry, with the first start and the last end.
+    for time_ns in [1000u64, 3300] {
+        let places =
+            (0..frames[0].len()).filter(|&it| frames[0][it..].starts_with(&time_ns.to_le_bytes()));
+        assert_eq!(places.clone().count(), 2);
+        for (place, wrong_ns) in places.flat_map(|it| [(it, time_ns - 1), (it, time_ns + 1)]) {
+            let mut changed = frames.clone();
+            changed[0][place..place + 8].copy_from_slice(&wrong_ns.to_le_bytes());
+            assert_eq!(rows_in(&changed), 0, "{wrong_ns} at byte {place}");
+        }
+    }
     for (frame, place) in
         (0..2).flat_map(|frame| (0..frames[frame].len()).map(move |place| (frame, place)))
     {

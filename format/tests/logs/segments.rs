@@ -187,7 +187,7 @@ fn each_record_keeps_its_window_also_when_restated_or_provisional() {
 }
 
 #[test]
-fn a_brief_batch_has_all_that_is_not_routine_and_digests_of_the_rest() {
+fn an_indexed_batch_has_all_that_is_not_routine_and_an_index_of_the_rest() {
     let at = NonZeroU64::new;
     let timed = |id, start_ns| Kernel {
         correlation: Correlation(id),

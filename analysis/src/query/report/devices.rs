@@ -236,8 +236,11 @@ impl Device {
             let call = &trace.calls[index];
             counts_from_ns[call.caller_index()].is_some_and(|from_ns| from_ns <= call.start_ns)
         };
-        let calls = self.period.0.pieces_within(time).flat_map(|span| trace.calls_in(span));
-        let (calls, period) = (&Vec::from_iter(calls.filter(counts)), &self.period);
+        let mut calls = Vec::with_capacity(trace.calls.len());
+        for span in self.period.0.pieces_within(time) {
+            calls.extend(trace.calls_in(span).filter(counts));
+        }
+        let (calls, period) = (&calls, &self.period);
         self.detectors.add(&DeviceActivity { view, time, operations, calls, period, busy: &busy });
     }
 

@@ -55,7 +55,7 @@ impl Earliest {
     }
 
     pub fn of(block: &RowBlock) -> Self {
-        Self { call_ns: block.call_starts_ns[0], operation_ns: block.operation_starts_ns[0] }
+        Self { call_ns: block.call_starts_ns[0], operation_ns: block.first_operation_ns }
     }
 }
 

@@ -1,6 +1,8 @@
 //! One chunk of a log, with each operation joined to its call.
 
 mod blockers;
+mod calls_by_key;
+mod carry_over;
 mod join;
 mod records;
 
@@ -155,7 +157,7 @@ impl Trace {
     }
 
     /// When a call waited for earlier work. A copy that blocks its call waits until it starts.
-    #[inline]
+    #[inline(always)]
     pub fn waiting_span(&self, call: usize) -> Option<Span> {
         let span = self.calls[call].span();
         match self.caller(call).kind {

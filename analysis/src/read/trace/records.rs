@@ -10,6 +10,8 @@ use cuwake_format::{
     duration_ns,
 };
 
+pub(super) type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+
 pub(super) const NO_CALL: u32 = u32::MAX;
 pub(super) const NO_SITE: SiteIndex = SiteIndex::MAX;
 

@@ -88,10 +88,12 @@ impl PackedRecords {
             such.map(|it| it.rows as usize).sum()
         });
         let (stored, mut shapes) = (Stored::take(input, counts)?, Vec::new());
-        match read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))? {
-            0 => stored.with(shapes),
-            _ => Err(Malformed),
-        }
+        let unknown =
+            read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))?;
+        let packed = stored.with(shapes)?;
+        let is_right = unknown == 0
+            && IndexEntry::has_times_of(index, &packed.shapes, [&packed.calls, &packed.operations]);
+        if is_right { Ok(packed) } else { Err(Malformed) }
     }
 
     pub(crate) fn activities(&self) -> impl Iterator<Item = Activity> {
