@@ -47,7 +47,7 @@ pub fn before(time: Timestamp, by: Duration) -> Timestamp {
 }
 
 /// The wall clock, without the steps that it has made since CUPTI accepted this function as its clock.
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot")] // The code that runs all the time shares a few pages.
 pub extern "C" fn steady_ns() -> u64 {
     match CLOCK.get() {
         Some(Clock::Steady { offset_ns }) => monotonic_ns().wrapping_add(*offset_ns),

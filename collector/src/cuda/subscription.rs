@@ -170,7 +170,7 @@ impl Subscription {
     }
 }
 
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot")] // The code that runs all the time shares a few pages.
 unsafe extern "C-unwind" fn dispatch(
     user_data: *mut c_void,
     domain: CUpti_CallbackDomain,

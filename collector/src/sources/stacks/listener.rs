@@ -169,7 +169,7 @@ impl StackListener {
 
 impl Listener for StackListener {
     /// A thread that is ending has no state any more, and a signal handler may have interrupted this function.
-    #[unsafe(link_section = ".text.hot")]
+    #[unsafe(link_section = ".text.hot")] // The code that runs all the time shares a few pages.
     fn on_callback(&self, callback: &Callback) {
         _ = THREAD.try_with(|thread| {
             let Ok(mut thread) = thread.try_borrow_mut() else { return };

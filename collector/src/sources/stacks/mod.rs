@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! program's threads: `listener` -> `cache` --- new stacks ---> cuwake-symbols: `symbolizer`
-//!                            '--- `batch`es of calls, and nodes ---> cuwake-drain: `annotator`
+//!                                     '--- `batch`es of calls, and nodes ---> cuwake-drain: `annotator`
 //! cuwake-sampler: `sampler` ---> the pipeline's queue <--- `tensors`, in PyTorch's allocator
 //! ```
 

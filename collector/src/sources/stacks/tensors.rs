@@ -97,7 +97,7 @@ pub fn watch(pipeline: &'static Pipeline, python: &'static Python) -> io::Result
     unsafe { elf::redirect(&HashMap::from_iter([(address, report as Report as usize)])) }
 }
 
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot")] // The code that runs all the time shares a few pages.
 unsafe extern "C-unwind" fn report(
     address: usize,
     size: i64,
