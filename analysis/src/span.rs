@@ -170,8 +170,14 @@ impl RunningUnion {
         move |time_ns| earlier_ns + spans.total_before(time_ns)
     }
 
-    pub fn total_ns(self) -> u64 {
-        self.complete_ns + Spans::from_iter(self.recent).total_ns()
+    pub fn total_ns(mut self) -> u64 {
+        self.recent.sort_unstable_by_key(|it| it.start_ns);
+        let mut until_ns = 0;
+        self.recent.iter().fold(self.complete_ns, |total_ns, span| {
+            let from_ns = span.start_ns.max(until_ns);
+            until_ns = span.end_ns.max(from_ns);
+            total_ns + (until_ns - from_ns)
+        })
     }
 }
 

@@ -1,16 +1,16 @@
 //! The statistics of a series of durations, in bounded memory.
 
-use hdrhistogram::Histogram;
+use histogram::Histogram;
 use serde::Serialize;
 
 /// Up to this many durations are stored as they are, and their quantiles are exact.
 const MAX_STORED: usize = 4096;
 /// A longer series is kept as a histogram, and as the sums of at most this many groups of consecutive durations.
 const MAX_GROUPS: usize = 1024;
-/// With three digits, the middle of a bucket is within 0.05% of every value in it.
-const SIGNIFICANT_DIGITS: u8 = 3;
-/// The histogram cannot grow to the whole range of `u64`. Only a damaged log has a longer duration.
-const MAX_RECORDED_NS: u64 = 1 << 62;
+/// With this many bits, the middle of a bucket is within 0.05% of every value in it.
+const SIGNIFICANT_BITS: u8 = 10;
+
+const BITS_ARE_VALID: &str = "a duration has more bits than are significant, and at most 64";
 
 /// The count, total and extremes are exact. Untimed records are counted, and left out of everything else.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -30,6 +30,9 @@ pub struct Times {
     stored_ns: Vec<u64>,
     #[serde(skip)]
     sketch: Option<Box<Sketch>>,
+    /// The time and the number of the other members of batches.
+    #[serde(skip)]
+    rest_of_batches: (u64, u64),
 }
 
 impl Times {
@@ -45,9 +48,9 @@ impl Times {
             all.sort_unstable();
             return all;
         };
-        let buckets = sketch.histogram.iter_recorded().map(|bucket| {
-            let middle_ns = sketch.histogram.median_equivalent(bucket.value_iterated_to());
-            (middle_ns.clamp(sketch.min_ns, sketch.max_ns), bucket.count_at_value())
+        let buckets = sketch.histogram.iter().filter(|it| it.count() > 0).map(|bucket| {
+            let middle_ns = bucket.start().midpoint(bucket.end().saturating_add(1));
+            (middle_ns.clamp(sketch.min_ns, sketch.max_ns), bucket.count())
         });
         buckets.collect()
     }
@@ -59,22 +62,28 @@ impl Times {
         self.sketch.as_ref().map_or_else(stored, |sketch| sketch.groups.clone())
     }
 
-    /// Only the counts and the total are up to date until [`finish`](Self::finish) is called.
-    #[inline]
+    /// Nothing is up to date until [`finish`](Self::finish) is called.
+    #[inline(always)]
     pub(crate) fn add(&mut self, duration_ns: Option<u64>) {
-        self.add_batch(duration_ns, 1);
-    }
-
-    /// Adds several operations that were timed together. Each is taken to have had an equal share.
-    #[inline]
-    pub(crate) fn add_batch(&mut self, duration_ns: Option<u64>, count: u64) {
-        self.count += count;
-        let Some(duration_ns) = duration_ns else { return self.untimed += count };
-        self.total_ns = self.total_ns.saturating_add(duration_ns);
+        let Some(duration_ns) = duration_ns else { return self.untimed += 1 };
         if self.stored_ns.len() == MAX_STORED {
             self.move_to_sketch();
         }
-        self.stored_ns.push(if count > 1 { duration_ns / count } else { duration_ns });
+        self.stored_ns.push(duration_ns);
+    }
+
+    /// Adds several operations that were timed together. Each is taken to have had an equal share.
+    #[inline(always)]
+    pub(crate) fn add_batch(&mut self, duration_ns: Option<u64>, count: u64) {
+        match duration_ns {
+            _ if count == 1 => self.add(duration_ns),
+            None => self.untimed += count,
+            Some(duration_ns) => {
+                let rest = (duration_ns - duration_ns / count, count - 1);
+                self.rest_of_batches = total([self.rest_of_batches, rest]);
+                self.add(Some(duration_ns / count));
+            }
+        }
     }
 
     /// A report has hundreds of histograms, which do not fit in the processor's cache together. Filling one at a time
@@ -85,11 +94,12 @@ impl Times {
         self.stored_ns.clear();
     }
 
-    /// Computes the extremes and the quantiles.
     pub(crate) fn finish(&mut self) {
         if self.sketch.is_some() {
             self.move_to_sketch();
         }
+        let others = [self.rest_of_batches, (0, self.untimed)];
+        (self.total_ns, self.count) = total(self.groups().into_iter().chain(others));
         let distribution = self.distribution();
         let measured: u64 = distribution.iter().map(|&(_, count)| count).sum();
         let Some(last) = measured.checked_sub(1) else { return };
@@ -111,7 +121,7 @@ impl Times {
 /// Stands in for the durations of a long series.
 #[derive(Clone, Debug, PartialEq)]
 struct Sketch {
-    histogram: Histogram<u64>,
+    histogram: Histogram,
     min_ns: u64,
     max_ns: u64,
     /// All but the last have `group_size` durations.
@@ -121,7 +131,8 @@ struct Sketch {
 
 impl Default for Sketch {
     fn default() -> Self {
-        let histogram = Histogram::new(SIGNIFICANT_DIGITS).expect("the digits are valid");
+        let histogram =
+            Histogram::new(SIGNIFICANT_BITS, SIGNIFICANT_BITS + 1).expect(BITS_ARE_VALID);
         let group_size = (MAX_STORED / MAX_GROUPS) as u64;
         Self { histogram, min_ns: u64::MAX, max_ns: 0, groups: Vec::new(), group_size }
     }
@@ -130,26 +141,48 @@ impl Default for Sketch {
 impl Sketch {
     /// It takes `MAX_STORED` durations each time but the last, so that no group is split.
     fn add(&mut self, durations_ns: &[u64]) {
-        for &duration_ns in durations_ns {
-            (self.min_ns, self.max_ns) =
-                (self.min_ns.min(duration_ns), self.max_ns.max(duration_ns));
-            self.histogram
-                .record(duration_ns.min(MAX_RECORDED_NS))
-                .expect("the histogram grows as needed");
-        }
-        let total = |groups: &[(u64, u64)]| {
-            (sum(groups.iter().map(|it| it.0)), sum(groups.iter().map(|it| it.1)))
-        };
         for part in durations_ns.chunks(self.group_size as usize) {
-            let part = (sum(part.iter().copied()), part.len() as u64);
+            let (mut min_ns, mut max_ns, mut sum_ns) = (self.min_ns, self.max_ns, 0u128);
+            for &it in part {
+                (min_ns, max_ns, sum_ns) =
+                    (min_ns.min(it), max_ns.max(it), sum_ns + u128::from(it));
+            }
+            (self.min_ns, self.max_ns) = (min_ns, max_ns);
+            let part = (sum_ns.try_into().unwrap_or(u64::MAX), part.len() as u64);
             let open = self.groups.pop_if(|last| last.1 < self.group_size);
-            self.groups.push(total(&[open.unwrap_or_default(), part]));
+            self.groups.push(total([open.unwrap_or_default(), part]));
         }
         if self.groups.len() > MAX_GROUPS {
-            self.groups = self.groups.chunks(2).map(total).collect();
+            self.groups = self.groups.chunks(2).map(|it| total(it.iter().copied())).collect();
             self.group_size *= 2;
         }
+        self.grow();
+        count_in(&mut self.histogram, durations_ns);
     }
+
+    /// A histogram for every possible duration would take 450 KB.
+    fn grow(&mut self) {
+        let bits = (u64::BITS - self.max_ns.leading_zeros()) as u8;
+        if bits > self.histogram.config().max_value_power() {
+            let mut larger = Histogram::new(SIGNIFICANT_BITS, bits).expect(BITS_ARE_VALID);
+            let counts = self.histogram.as_slice();
+            larger.as_mut_slice()[..counts.len()].copy_from_slice(counts);
+            self.histogram = larger;
+        }
+    }
+}
+
+/// As a function of its own, it keeps the histogram's settings in registers.
+#[inline(never)]
+fn count_in(histogram: &mut Histogram, durations_ns: &[u64]) {
+    durations_ns
+        .iter()
+        .for_each(|&it| histogram.increment(it).expect("it has grown to the longest"));
+}
+
+/// Adds up pairs of a time and a count.
+fn total(groups: impl IntoIterator<Item = (u64, u64)>) -> (u64, u64) {
+    groups.into_iter().fold((0, 0), |all, it| (all.0.saturating_add(it.0), all.1 + it.1))
 }
 
 impl FromIterator<u64> for Times {

@@ -2,7 +2,7 @@
 
 use super::nvtx::HostRange;
 use super::summary::StreamKey;
-use super::trace::{Call, Trace};
+use super::trace::{Call, Operation, Trace};
 use crate::span::{Span, Spans};
 use cuwake_format::{Name, ThreadId};
 use foldhash::{HashMap, HashSet};
@@ -97,6 +97,11 @@ impl<'a> Attribution<'a> {
     }
 }
 
+/// Groups the indexes of calls that follow each other.
+pub(crate) fn consecutive(calls: &[u32]) -> impl Iterator<Item = ops::Range<usize>> {
+    calls.chunk_by(|a, b| a + 1 == *b).map(|run| run[0] as usize..run[0] as usize + run.len())
+}
+
 /// A period in which a thread has a range open. It has the name of the range that began it.
 pub(crate) struct Outermost<'a> {
     pub span: Span,
@@ -165,17 +170,22 @@ struct Threads<'a> {
 impl<'a> Threads<'a> {
     fn of(trace: &'a Trace, ThreadHistory(by_id): &'a mut ThreadHistory) -> Self {
         by_id.values_mut().for_each(Thread::begin_stretch);
-        let called = trace.operations.iter().map_while(|it| Some((it, &trace.calls[it.call()?])));
-        let (mut called, mut last_stream) = (called.peekable(), None);
-        while let Some(&(_, first)) = called.peek() {
-            let thread_of = |call: &Call| trace.callers[call.caller_index()].thread;
-            let (id, thread) = (thread_of(first), by_id.entry(thread_of(first)).or_default());
-            while let Some((operation, call)) = called.next_if(|&(_, call)| thread_of(call) == id) {
-                thread.launches_ns.push(call.start_ns);
+        let mut later =
+            &trace.operations[..trace.operations.partition_point(|it| it.call().is_some())];
+        let call_of = |it: &Operation| &trace.calls[it.call().unwrap_or_default()];
+        let thread_of = |call: &Call| trace.callers[call.caller_index()].thread;
+        while let Some(id) = later.first().map(|it| thread_of(call_of(it))) {
+            let (thread, mut last_stream) = (by_id.entry(id).or_default(), None);
+            while let [operation, rest @ ..] = later
+                && thread_of(call_of(operation)) == id
+            {
                 let stream = trace.shape(operation).stream;
-                if last_stream.replace((id, stream)) != Some((id, stream)) {
+                thread.launches_ns.push(call_of(operation).start_ns);
+                if last_stream != Some(stream) {
                     thread.streams.insert(stream);
+                    last_stream = Some(stream);
                 }
+                later = rest;
             }
         }
         trace

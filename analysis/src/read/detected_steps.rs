@@ -48,14 +48,14 @@ impl StepDetector {
         // A direct-mapped cache of the token for a caller and the shape of its first operation.
         let mask = (4 * (trace.callers.len() + trace.shapes.len())).next_power_of_two() - 1;
         let mut known = vec![None; mask + 1];
-        for (index, call) in trace.calls.iter().enumerate() {
-            let (caller, operations) = (trace.caller(index), trace.operations_of(index));
-            // An autotuner runs each candidate in a loop, which can outnumber the program's own.
+        // An autotuner runs each candidate in a loop, which can outnumber the program's own.
+        let is_ignored = Vec::from_iter(trace.callers.iter().map(|caller| {
             let activity = caller.site.and_then(|it| trace.sites[it as usize].activity);
-            if caller.is_nested
-                || operations.is_empty() && !caller.kind.waits()
-                || matches!(activity, Some(HostActivity::Compiling(_)))
-            {
+            caller.is_nested || matches!(activity, Some(HostActivity::Compiling(_)))
+        }));
+        for (index, call, operations) in trace.calls_with_operations(0..trace.calls.len()) {
+            let caller = &trace.callers[call.caller_index()];
+            if is_ignored[call.caller_index()] || operations.is_empty() && !caller.kind.waits() {
                 continue;
             }
             let pair =
@@ -70,6 +70,7 @@ impl StepDetector {
         }
     }
 
+    #[inline(never)]
     fn token_of(&mut self, trace: &Trace, call: usize) -> (Token, Role) {
         let (caller, first) = (trace.caller(call), trace.operations_of(call).first());
         let site = caller.site.map(|it| &trace.sites[it as usize]);

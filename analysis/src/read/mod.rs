@@ -34,7 +34,7 @@ mod trace;
 mod unloads;
 mod unmatched;
 
-pub(crate) use attribution::{Attribution, Outermost, ThreadHistory, outermost};
+pub(crate) use attribution::{Attribution, Outermost, ThreadHistory, consecutive, outermost};
 pub(crate) use call_kinds::CallKinds;
 pub use chunks::Detail;
 pub(crate) use chunks::{Chunk, LOOKBACK_NS};

@@ -72,20 +72,20 @@ impl RowBlock {
     }
 
     fn with_extremes(self) -> Self {
-        let (mut low, mut high) = (u64::MAX, 0);
+        let (mut low, mut high) = (i32::MAX, i32::MIN);
         let [call_starts_ns, [first_operation_ns, _]] =
             [&self.calls, &self.operations].map(|rows| {
                 // Taking 1 away puts a missing start after all others.
                 let (mut first_ns, mut last_ns) = (u64::MAX, 0);
                 for row in rows {
-                    let (_, id) = self.key_of(row);
-                    (low, high) = (id.min(low), id.max(high));
+                    let offset = row.correlation.0.wrapping_sub(self.near as u32).cast_signed();
+                    (low, high) = (offset.min(low), offset.max(high));
                     (first_ns, last_ns) =
                         (row.start_ns.wrapping_sub(1).min(first_ns), row.start_ns.max(last_ns));
                 }
                 [first_ns.saturating_add(1), last_ns]
             });
-        let keys = [(self.window, low), (self.window, high)];
+        let keys = [low, high].map(|it| (self.window, self.near.wrapping_add_signed(it.into())));
         Self { keys, call_starts_ns, first_operation_ns, ..self }
     }
 

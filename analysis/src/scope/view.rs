@@ -3,13 +3,15 @@
 use super::filter::{Filter, is_named};
 use crate::read::steps::{self, Step};
 use crate::read::{
-    Attribution, HostRange, NamedType, Operation, Outermost, Shape, ThreadHistory, Trace, outermost,
+    Attribution, HostRange, NamedType, Operation, Outermost, Shape, ThreadHistory, Trace,
+    consecutive, outermost,
 };
 use crate::span::{Span, Spans};
 use crate::stacks::{CallSite, SiteIndex};
 use cuwake_format::{Telemetry, ThreadId};
 use foldhash::HashMap;
 use std::num::NonZeroU64;
+use std::ops;
 use std::sync::Arc;
 
 /// Applies a filter to each trace of one pass.
@@ -37,6 +39,8 @@ pub(crate) struct View<'a> {
     /// The spans of the chosen steps, if any were chosen.
     step_spans: Option<Spans>,
     shapes_pass: Vec<bool>,
+    /// Whether the filter leaves every operation, apart from its time.
+    all_pass: bool,
     /// Which calls lie in the chosen ranges, steps and code, if any were chosen.
     scope: Option<Vec<bool>>,
     /// The same for the operations, by their row. A graph node has its own ranges and code.
@@ -96,6 +100,7 @@ impl<'a> Scope<'a> {
             step_spans: filter.steps.as_ref().map(|_| steps.iter().map(|step| step.span).collect()),
             steps,
             shapes_pass: trace.shapes.iter().map(passes).collect(),
+            all_pass: false,
             scope: None,
             operations_in_scope: None,
         };
@@ -146,6 +151,7 @@ impl<'a> View<'a> {
                 .iter()
                 .for_each(|it| rows[it.row()] = is_in_scope(it.call(), it.site()));
         }
+        self.all_pass = self.scope.is_none() && !self.shapes_pass.contains(&false);
         self.ranges =
             self.trace.ranges.iter().filter(|it| self.keeps_range(it.thread, it.span)).collect();
         self.steps.retain(|step| self.filter.is_in_time(Some(step.span.start_ns)));
@@ -169,11 +175,26 @@ impl<'a> View<'a> {
         flags
     }
 
-    pub fn calls_of(&self, step: &Step) -> Vec<usize> {
-        match step.source.is_range() {
-            true => self.attribution.calls_of(step.thread, step.span).collect(),
-            false => self.trace.calls_in(step.span).collect(),
+    pub fn calls_of(&self, step: &Step) -> impl Iterator<Item = usize> + use<> {
+        self.consecutive_calls_of(step).into_iter().flatten()
+    }
+
+    pub fn consecutive_calls_of(&self, step: &Step) -> Vec<ops::Range<usize>> {
+        if !step.source.is_range() {
+            return vec![self.trace.calls_in(step.span)];
         }
+        let places = self.attribution.indexes_of(step.thread, step.span);
+        consecutive(&self.attribution.held_by(step.thread)[places]).collect()
+    }
+
+    /// The operations of consecutive calls that pass at any time, and that no earlier trace had.
+    #[inline(always)]
+    pub fn new_operations_of(
+        &self,
+        calls: ops::Range<usize>,
+    ) -> impl Iterator<Item = &'a Operation> {
+        let operations = self.trace.operations_of_all(calls).iter();
+        operations.filter(|it| self.is_new_and_passes(it))
     }
 
     #[inline(always)]
@@ -188,12 +209,17 @@ impl<'a> View<'a> {
             && self.operations_in_scope.as_ref().is_none_or(|scope| scope[operation.row()])
     }
 
+    #[inline(always)]
+    fn is_new_and_passes(&self, operation: &Operation) -> bool {
+        !self.trace.shape(operation).is_carried
+            && (self.all_pass || self.passes_at_any_time(operation))
+    }
+
     /// An untimed operation is judged by the time of its call.
     #[inline(always)]
     pub fn passes(&self, operation: &Operation) -> bool {
         let called_ns = || operation.call().map(|call| self.trace.calls[call].start_ns);
-        self.passes_at_any_time(operation)
-            && !self.trace.shape(operation).is_carried
+        self.is_new_and_passes(operation)
             && (self.filter.time.is_none()
                 || self
                     .filter

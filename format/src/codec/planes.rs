@@ -2,6 +2,7 @@
 
 use crate::codec::block::Payload;
 use crate::codec::bytes::{Cursor, Malformed};
+use std::ops::{BitOr, Shl};
 
 /// So many rows' columns stay in the nearest cache.
 pub(crate) const AT_ONCE: usize = 256;
@@ -46,6 +47,18 @@ impl Column {
     }
 }
 
+/// The compiler uses whole vectors only in a loop that does no more than double the width.
+fn join<Half: Copy, Whole>(low: &[Half], high: &[Half]) -> [Whole; AT_ONCE]
+where
+    Whole: Copy + Default + From<Half> + Shl<usize, Output = Whole> + BitOr<Output = Whole>,
+{
+    let mut joined = [Whole::default(); AT_ONCE];
+    for (whole, (&low, &high)) in joined.iter_mut().zip(low.iter().zip(high)) {
+        *whole = Whole::from(low) | Whole::from(high) << (8 * size_of::<Half>());
+    }
+    joined
+}
+
 pub(crate) struct Planes<'a> {
     bytes: &'a [u8],
     count: usize,
@@ -61,35 +74,18 @@ impl<'a> Planes<'a> {
 
     /// Fills `values`, at most [`AT_ONCE`], with those from this place on.
     pub fn join_into(&self, values: &mut [u64], first: usize) {
-        let length = values.len();
-        let plane = |index: usize| {
-            &self
-                .bytes
-                .get(index * self.count + first..)
-                .filter(|it| !it.is_empty())
-                .unwrap_or(&[0; AT_ONCE])[..length]
+        let (length, width) = (values.len(), self.bytes.len() / self.count.max(1));
+        let plane = |index: usize| match index < width {
+            true => &self.bytes[index * self.count + first..][..length],
+            false => &[0; AT_ONCE][..length],
         };
-        let words = |[a, b, c, d]: [usize; 4]| {
-            let bytes = plane(a).iter().zip(plane(b)).zip(plane(c).iter().zip(plane(d)));
-            bytes.map(|((&a, &b), (&c, &d))| {
-                u64::from(
-                    u32::from(a) | u32::from(b) << 8 | u32::from(c) << 16 | u32::from(d) << 24,
-                )
-            })
-        };
-        match self.bytes.len().checked_div(self.count) {
-            Some(0) => values.fill(0),
-            Some(1) => values.iter_mut().zip(plane(0)).for_each(|(value, &it)| *value = it.into()),
-            Some(2) => values.iter_mut().zip(plane(0).iter().zip(plane(1))).for_each(
-                |(value, (&low, &high))| *value = (u16::from(low) | u16::from(high) << 8).into(),
-            ),
-            _ => values.iter_mut().zip(words([0, 1, 2, 3])).for_each(|(value, low)| *value = low),
-        }
-        if self.bytes.len() > 4 * self.count {
-            values
-                .iter_mut()
-                .zip(words([4, 5, 6, 7]))
-                .for_each(|(value, high)| *value |= high << 32);
+        let pairs = |low: usize| join::<_, u16>(plane(low), plane(low + 1));
+        let half = |low: usize| join::<_, u32>(&pairs(low), &pairs(low + 2));
+        match width {
+            0 => values.fill(0),
+            1 | 2 => values.iter_mut().zip(&pairs(0)).for_each(|(value, &it)| *value = it.into()),
+            3 | 4 => values.iter_mut().zip(&half(0)).for_each(|(value, &it)| *value = it.into()),
+            _ => values.copy_from_slice(&join(&half(0), &half(4))[..length]),
         }
     }
 

@@ -190,8 +190,7 @@ impl UtilizationBuilder {
             self.result.steps.push(StepWork { number, span, is_partial, work: Work::default() });
         }
         for (row, step, mut work) in steps {
-            let operations =
-                view.calls_of(&step).into_iter().flat_map(|call| trace.indexes_of(call));
+            let operations = view.calls_of(&step).flat_map(|call| trace.indexes_of(call));
             operations.for_each(|index| work.add(trace, index, kernels));
             if step.span.end_ns <= trace.host_span.end_ns {
                 self.result.steps[row].work = work.finish(!incomplete.overlaps(step.span));

@@ -1,6 +1,6 @@
 //! Adds up the busy time of a device, from operations that are sorted by their start.
 
-use crate::read::Operation;
+use crate::read::{Operation, Shape};
 use crate::span::{Span, Spans};
 
 /// An operation that has times.
@@ -12,6 +12,7 @@ pub(super) struct Timed<'a> {
     /// Whether it starts in the period. If not, only its share of the busy time counts.
     pub is_counted: bool,
     pub operation: &'a Operation,
+    pub shape: &'a Shape,
 }
 
 /// A device's period, as a clock that stands still outside it. A span on that clock is already clipped to the period.

@@ -115,12 +115,12 @@ pub(super) struct GapPart {
 
 impl GapPart {
     /// Whether it is a long pause after which the host copies input to the device.
-    #[inline]
+    #[inline(always)]
     pub fn is_before_input(self, trace: &Trace) -> bool {
-        let (IdleCause::HostCode, Occupation::Pause { after, .. }) = (self.cause, self.occupation)
-        else {
-            return false;
-        };
+        matches!((self.cause, self.occupation), (IdleCause::HostCode, Occupation::Pause { after, .. }) if Self::copies_input(trace, after))
+    }
+
+    fn copies_input(trace: &Trace, after: usize) -> bool {
         let is_input = |it| {
             trace.type_of(it).kind.is_copy_to_device() && trace.shape(it).bytes >= MIN_INPUT_BYTES
         };

@@ -4,7 +4,7 @@ use super::Report;
 use super::busy::{Period, Timed, Union};
 use super::causes::IdleCause;
 use super::code::WorkBySite;
-use super::findings::{Detectors, DeviceActivity, DeviceTotals};
+use super::findings::{CallOfDevice, Detectors, DeviceActivity, DeviceTotals};
 use super::host::Host;
 use super::idle::{Gap, Idle};
 use super::idle_code::IdlePiece;
@@ -222,23 +222,25 @@ impl Device {
         for operation in operations {
             self.steady_busy.add(operation.in_period);
             busy.push(self.steady_busy);
-            if trace.shape(operation.operation).class == Class::Compute {
+            if operation.shape.class == Class::Compute {
                 self.steady_compute.add(operation.in_period);
             }
-            if operation.is_counted && view.passes_at_any_time(operation.operation) {
-                self.work.add(trace, operation.operation);
-            }
+        }
+        for it in operations.iter().filter(|it| it.operation.site().is_some() && it.is_counted) {
+            view.passes_at_any_time(it.operation).then(|| self.work.add(trace, it.operation));
         }
         let counts_from_ns = Vec::from_iter(trace.callers.iter().map(|caller| {
             self.launchers_ns.get(&caller.thread).copied().filter(|_| !caller.is_nested)
         }));
-        let counts = |&index: &usize| {
-            let call = &trace.calls[index];
-            counts_from_ns[call.caller_index()].is_some_and(|from_ns| from_ns <= call.start_ns)
-        };
         let mut calls = Vec::with_capacity(trace.calls.len());
-        for span in self.period.0.pieces_within(time) {
-            calls.extend(trace.calls_in(span).filter(counts));
+        for in_period in self.period.0.pieces_within(time).map(|span| trace.calls_in(span)) {
+            for (index, call, operations) in trace.calls_with_operations(in_period) {
+                if counts_from_ns[call.caller_index()].is_some_and(|it| it <= call.start_ns) {
+                    let (kind, has_operations) =
+                        (trace.callers[call.caller_index()].kind, !operations.is_empty());
+                    calls.push(CallOfDevice { index: index as u32, kind, has_operations });
+                }
+            }
         }
         let (calls, period) = (&calls, &self.period);
         self.detectors.add(&DeviceActivity { view, time, operations, calls, period, busy: &busy });
@@ -248,15 +250,18 @@ impl Device {
     fn timed<'a>(&self, trace: &'a Trace, time: Span) -> Vec<Timed<'a>> {
         let (mut timed, mut map) =
             (Vec::with_capacity(trace.operations.len()), self.period.mapping());
-        for operation in trace.operations.iter().filter(|it| trace.shape(it).device == self.id) {
-            if let Some(span) = operation.span().filter(|it| time.has_reached(it.start_ns)) {
+        for operation in &trace.operations {
+            let shape = trace.shape(operation);
+            if shape.device == self.id
+                && let Some(span) = operation.span().filter(|it| time.has_reached(it.start_ns))
+            {
                 let in_period = map(span);
                 let is_inside = span.length_ns() > 0 && in_period.length_ns() == span.length_ns();
                 let is_counted = is_inside || self.period.0.around(span.start_ns).is_some();
-                timed.push(Timed { span, in_period, is_counted, operation });
+                timed.push(Timed { span, in_period, is_counted, operation, shape });
             }
         }
-        if !timed.is_sorted_by_key(|it| it.span) {
+        if !timed.is_sorted_by(|a, b| a.span.start_ns < b.span.start_ns) {
             timed.sort_by_key(|it| it.span);
         }
         timed
@@ -264,8 +269,8 @@ impl Device {
 
     fn add_classes(&mut self, view: &View, timed: &[Timed]) {
         let picks_work = view.filter.picks_work();
-        for &Timed { in_period: span, operation, .. } in timed {
-            let class = view.trace.shape(operation).class as usize;
+        for &Timed { in_period: span, operation, shape, .. } in timed {
+            let class = shape.class as usize;
             if self.busy.overlap_ns(span) > 0 {
                 let (new, [one, other]) =
                     (self.running[class].beyond(span), [(class + 1) % 3, (class + 2) % 3]);
@@ -296,12 +301,8 @@ impl Device {
         let early = &timed[..timed.len().min(self.early_left as usize)];
         self.early_left -= early.len() as u64;
         self.has_run.resize(view.trace.types.len(), false);
-        let is_new = |it: &&Timed| {
-            !mem::replace(
-                &mut self.has_run[view.trace.shape(it.operation).type_index as usize],
-                true,
-            )
-        };
+        let is_new =
+            |it: &&Timed| !mem::replace(&mut self.has_run[it.shape.type_index as usize], true);
         early.iter().filter(is_new).last().map(|it| it.span.start_ns)
     }
 

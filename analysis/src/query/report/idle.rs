@@ -12,6 +12,7 @@ use cuwake_format::{DeviceId, ThreadState};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::slice;
 
 pub(super) const MAX_GAPS: usize = 100;
 
@@ -122,9 +123,9 @@ impl Idle {
                 };
                 let is_short = gap.length_ns() < SHORT_PAUSE_NS || view.trace.sites.is_empty();
                 if is_short && host.only_launches_in(gap, operation) {
-                    let occupation = Occupation::Launched(
-                        operation.call().and_then(|call| view.trace.site_of_call(call)),
-                    );
+                    let call = operation.call().filter(|_| !view.trace.sites.is_empty());
+                    let occupation =
+                        Occupation::Launched(call.and_then(|it| view.trace.site_of_call(it)));
                     take(GapPart { span: gap, cause: IdleCause::Launching, occupation });
                 } else {
                     host.split(gap, GapEnd::Operation(operation), take);
@@ -137,7 +138,10 @@ impl Idle {
                         dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
                 }
             };
-            if is_inside { add(whole) } else { period.pieces_within(whole).for_each(add) }
+            let pieces = if is_inside { Vec::new() } else { period.pieces_within(whole).collect() };
+            for &gap in if is_inside { slice::from_ref(&whole) } else { &pieces } {
+                add(gap);
+            }
         }
         let described = longest.iter().filter_map(|&((_, gap), place)| {
             let next = timed[place].operation;

@@ -118,9 +118,10 @@ impl RangeTotals {
                 let rows = rows_of_sites
                     .entry(site)
                     .or_insert_with(|| self.rows_of_captured(&trace.sites[site as usize]));
-                rows.iter().for_each(|&row| {
-                    by_row.entry(row).or_default().add_operations(trace, [node], false)
-                });
+                for &row in &*rows {
+                    let work = by_row.entry(row).or_default();
+                    *work = work.and(Work::of_operations(trace, [node]));
+                }
             }
             let called_ns = replay[0].call().map(|call| trace.calls[call].start_ns);
             for (index, work) in by_row {

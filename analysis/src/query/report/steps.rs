@@ -158,15 +158,14 @@ struct OpenStep {
 }
 
 impl OpenStep {
-    fn add(&mut self, view: &View) {
-        let mut calls = view.calls_of(&self.step);
-        calls.retain(|&call| !view.trace.caller(call).is_carried);
-        self.work = self.work.and(Work::of(view, calls.iter().copied(), self.step.thread));
-        self.in_calls.extend(calls.iter().map(|&call| view.trace.calls[call].span()));
-        for call in calls {
-            let operations =
-                view.trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
-            self.busy.extend(operations.filter_map(|it| it.span()));
+    /// Only the calls that start before `behind_until_ns` can have waited behind earlier steps.
+    fn add(&mut self, view: &View, behind_until_ns: u64) {
+        for calls in view.consecutive_calls_of(&self.step) {
+            self.work = self.work.and(Work::of(view, calls.clone(), self.step.thread));
+            self.busy.extend(view.new_operations_of(calls.clone()).filter_map(|it| it.span()));
+            let early = calls.take_while(|&it| view.trace.calls[it].start_ns < behind_until_ns);
+            let new = early.filter(|&it| !view.trace.caller(it).is_carried);
+            self.in_calls.extend(new.map(|it| view.trace.calls[it].span()));
         }
     }
 }
@@ -189,7 +188,7 @@ impl Steps {
         self.open
             .iter_mut()
             .filter(|it| it.step.span.end_ns > time.start_ns)
-            .for_each(|it| it.add(view));
+            .for_each(|it| it.add(view, u64::MAX));
         self.close_until(time.end_ns, &incomplete, log);
         for &step in view.steps.iter().filter(|step| step.span.start_ns >= time.start_ns) {
             let mut open = OpenStep {
@@ -198,7 +197,7 @@ impl Steps {
                 busy: RunningUnion::default(),
                 in_calls: Vec::new(),
             };
-            open.add(view);
+            open.add(view, if self.open.is_empty() { self.earlier_end_ns } else { u64::MAX });
             self.open.push_back(open);
             self.close_until(time.end_ns, &incomplete, log);
         }

@@ -27,8 +27,10 @@ impl Stages {
     #[inline(always)]
     fn add_launch(&mut self, view: &View, operation: &Operation) {
         if let Some(call) = operation.call() {
-            self.call.add(view.trace.calls[call].duration_ns());
-            self.queue.add(view.trace.queue_ns(operation));
+            let (call_ns, queue_ns) =
+                (view.trace.calls[call].duration_ns(), view.trace.queue_ns(operation));
+            self.call.add(call_ns);
+            self.queue.add(queue_ns);
         }
     }
 
@@ -140,18 +142,21 @@ impl Totals {
         }
     }
 
+    #[inline(never)]
     fn add_operations(&mut self, view: &View) {
         let indexes: Vec<_> =
             view.trace.types.iter().map(|it| index_in(&mut self.types, it.kind.clone())).collect();
         for operation in view.operations() {
-            let shape = view.trace.shape(operation);
+            let (shape, duration_ns) = (view.trace.shape(operation), operation.duration_ns());
             let TypeSums { times, bytes, timed_bytes } =
                 &mut self.types[indexes[shape.type_index as usize]];
-            times.device.add_batch(operation.duration_ns(), shape.count.into());
-            *bytes = bytes.saturating_add(shape.bytes);
-            *timed_bytes = timed_bytes.saturating_add(operation.span().map_or(0, |_| shape.bytes));
             if shape.graph.is_none() {
                 times.add_launch(view, operation);
+            }
+            times.device.add_batch(duration_ns, shape.count.into());
+            if shape.bytes > 0 {
+                *bytes = bytes.saturating_add(shape.bytes);
+                *timed_bytes = timed_bytes.saturating_add(duration_ns.map_or(0, |_| shape.bytes));
             }
         }
     }
@@ -176,6 +181,7 @@ impl Totals {
         }
     }
 
+    #[inline(never)]
     fn add_calls(&mut self, view: &View) {
         let callers = view.trace.callers.iter();
         let indexes: Vec<_> =

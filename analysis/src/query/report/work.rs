@@ -1,6 +1,6 @@
 //! The device work that calls launched, added up over any run of them in logarithmic time.
 
-use crate::read::{Class, Operation, Trace};
+use crate::read::{Class, Operation, Trace, consecutive};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use cuwake_format::ThreadId;
@@ -22,52 +22,57 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    pub fn of(view: &View, calls: impl Iterator<Item = usize>, holder: ThreadId) -> Self {
-        let mut work = Self::default();
-        calls.for_each(|call| work.add(view, call, holder));
+    /// Takes consecutive calls.
+    pub fn of(view: &View, mut calls: ops::Range<usize>, holder: ThreadId) -> Self {
+        let (trace, mut work) = (view.trace, Self::default());
+        // Each turn takes the calls up to the next change of thread.
+        while !calls.is_empty() {
+            let (first, thread) = (calls.start, trace.caller(calls.start).thread);
+            for call in &trace.calls[calls.clone()] {
+                let caller = &trace.callers[call.caller_index()];
+                if caller.thread != thread {
+                    break;
+                }
+                if caller.kind.waits()
+                    && thread == holder
+                    && !caller.is_nested
+                    && !caller.is_carried
+                    && view.is_in_scope(Some(calls.start))
+                {
+                    work.waiting_ns =
+                        work.waiting_ns.saturating_add(call.duration_ns().unwrap_or(0));
+                }
+                calls.start += 1;
+            }
+            let mut more = Self::of_operations(trace, view.new_operations_of(first..calls.start));
+            if thread != holder {
+                (more.across_threads, more.across_threads_ns) = (more.operations, more.device_ns);
+            }
+            work = work.and(more);
+        }
         work
     }
 
-    #[inline(always)]
-    fn add(&mut self, view: &View, call: usize, holder: ThreadId) {
-        let (trace, caller) = (view.trace, view.trace.caller(call));
-        if caller.is_carried {
-            return;
-        }
-        let is_across = caller.thread != holder;
-        if caller.kind.waits() && !caller.is_nested && !is_across && view.is_in_scope(Some(call)) {
-            self.waiting_ns =
-                self.waiting_ns.saturating_add(trace.calls[call].duration_ns().unwrap_or(0));
-        }
-        let operations = trace.operations_of(call).iter().filter(|it| view.passes_at_any_time(it));
-        self.add_operations(trace, operations, is_across);
-    }
-
-    #[inline(always)]
-    pub fn add_operations<'a>(
-        &mut self,
+    #[inline(never)]
+    pub fn of_operations<'a>(
         trace: &Trace,
         operations: impl IntoIterator<Item = &'a Operation>,
-        is_across: bool,
-    ) {
+    ) -> Self {
+        let (mut work, mut start_ns, mut end_ns) = (Self::default(), u64::MAX, 0);
         for operation in operations {
-            let count = u64::from(trace.shape(operation).count);
-            self.operations += count;
-            self.across_threads += if is_across { count } else { 0 };
+            let shape = trace.shape(operation);
+            work.operations += u64::from(shape.count);
             let Some(span) = operation.span() else {
-                self.untimed += count;
+                work.untimed += u64::from(shape.count);
                 continue;
             };
-            let add = |sum_ns: &mut u64| *sum_ns = sum_ns.saturating_add(span.length_ns());
-            add(&mut self.device_ns);
-            if trace.shape(operation).class == Class::Compute {
-                add(&mut self.compute_ns);
+            work.device_ns = work.device_ns.saturating_add(span.length_ns());
+            if shape.class == Class::Compute {
+                work.compute_ns = work.compute_ns.saturating_add(span.length_ns());
             }
-            if is_across {
-                add(&mut self.across_threads_ns);
-            }
-            span.widen(&mut self.span);
+            (start_ns, end_ns) = (span.start_ns.min(start_ns), span.end_ns.max(end_ns));
         }
+        Self { span: (end_ns > 0).then_some(Span { start_ns, end_ns }), ..work }
     }
 
     /// Whether it includes everything that was launched in this span, and all of that is timed.
@@ -84,12 +89,12 @@ impl Work {
             across_threads: self.across_threads + other.across_threads,
             across_threads_ns: self.across_threads_ns.saturating_add(other.across_threads_ns),
             waiting_ns: self.waiting_ns.saturating_add(other.waiting_ns),
-            span: self.span.into_iter().chain(other.span).reduce(Span::hull),
+            span: self.span.zip(other.span).map(|(a, b)| a.hull(b)).or(self.span).or(other.span),
         }
     }
 }
 
-const FAN_OUT: usize = 16;
+const FAN_OUT: usize = 32;
 
 /// The work of the calls that one thread's ranges hold. Ranges can nest and overlap to any depth.
 pub(crate) struct HeldWork<'a> {
@@ -129,7 +134,9 @@ impl<'a> HeldWork<'a> {
 
     fn one_by_one(&self, tier: usize, places: ops::Range<usize>) -> Work {
         match tier {
-            0 => Work::of(self.view, self.calls[places].iter().map(|&it| it as usize), self.thread),
+            0 => consecutive(&self.calls[places])
+                .map(|it| Work::of(self.view, it, self.thread))
+                .fold(Work::default(), Work::and),
             _ => self.tiers[tier - 1][places].iter().copied().fold(Work::default(), Work::and),
         }
     }

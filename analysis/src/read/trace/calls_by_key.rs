@@ -5,7 +5,6 @@ use super::records::{Call, Caller, IndexSet, Operation, Shape};
 use crate::read::chunks::Chunk;
 use crate::span::Span;
 use cuwake_format::Activity;
-use std::mem;
 
 /// The calls that are not nested, in the order of their keys.
 pub(super) struct CallsByKey {
@@ -43,34 +42,44 @@ impl CallsByKey {
         sort_key(self.windows[call.caller_index()], call.correlation)
     }
 
-    /// A merge join, which leaves the operations in the order of their calls.
+    /// Leaves the operations in the order of their calls.
     pub fn join(&self, operations: &mut [Operation], shapes: &[Shape], calls: &mut [Call]) {
         let windows = Vec::from_iter(shapes.iter().map(|shape| window_key(shape.window)));
-        let key_of = |it: &Operation| sort_key(windows[it.shape_index()], it.correlation);
-        sort(operations, |operation| (key_of(operation), operation.start_ns));
-        let (mut later, mut last_call, mut are_in_order) = (&self.indexes[..], 0, true);
-        for operation in &mut *operations {
-            let key = key_of(operation);
-            while let [index, rest @ ..] = later
-                && let call = &mut calls[*index as usize]
-                && self.key_of(call) <= key
-            {
-                if self.key_of(call) == key {
-                    operation.call = *index;
-                    call.operations_end += 1;
-                    break;
-                }
-                later = rest;
-            }
-            are_in_order &= mem::replace(&mut last_call, operation.call) <= operation.call;
+        // Nearly always, the ids alone are enough, and they compare twice as quickly.
+        if windows.iter().chain(&self.windows).all(|it| Some(it) == windows.first()) {
+            self.merge(operations, calls, |it| it.correlation, |it| it.correlation);
+        } else {
+            let key_of = |it: &Operation| sort_key(windows[it.shape_index()], it.correlation);
+            self.merge(operations, calls, key_of, |it| self.key_of(it));
         }
-        if !are_in_order {
-            operations.sort_by_key(|operation| operation.call);
-        }
+        sort(operations, |operation| operation.call);
         let mut total = 0;
         for call in calls {
             total += call.operations_end;
             call.operations_end = total;
+        }
+    }
+
+    /// A merge join. It sets the call of each operation, and counts the operations of each call.
+    #[inline(never)]
+    fn merge<Key: Ord>(
+        &self,
+        operations: &mut [Operation],
+        calls: &mut [Call],
+        key_of: impl Fn(&Operation) -> Key,
+        key_of_call: impl Fn(&Call) -> Key,
+    ) {
+        sort(operations, |operation| (key_of(operation), operation.start_ns));
+        let mut later = operations;
+        for &index in &self.indexes {
+            let call = &mut calls[index as usize];
+            while later.first().is_some_and(|it| key_of(it) <= key_of_call(call))
+                && let Some(operation) = later.split_off_first_mut()
+            {
+                if key_of(operation) == key_of_call(call) {
+                    (operation.call, call.operations_end) = (index, call.operations_end + 1);
+                }
+            }
         }
     }
 

@@ -24,8 +24,8 @@ use cuwake_format::{
 };
 use foldhash::HashMap;
 use serde::Serialize;
-use std::ops;
 use std::sync::Arc;
+use std::{mem, ops};
 
 /// The joined records of one chunk, which is what the queries work on. A call is referred to by its index in
 /// `calls`.
@@ -133,7 +133,7 @@ impl Trace {
     }
 
     /// A launch counts for the same code as its operation, unless that is a graph's.
-    #[inline]
+    #[inline(always)]
     pub fn site_of_call(&self, call: usize) -> Option<SiteIndex> {
         let own = self.caller(call).site?;
         let launched = self.operations_of(call).first().filter(|it| self.shape(it).site.is_none());
@@ -187,13 +187,35 @@ impl Trace {
     /// The indexes of a call's operations.
     #[inline]
     pub fn indexes_of(&self, call: usize) -> ops::Range<usize> {
-        let start = self.calls[..call].last().map_or(0, |earlier| earlier.operations_end);
-        start as usize..self.calls[call].operations_end as usize
+        self.first_operation_from(call)..self.calls[call].operations_end as usize
     }
 
     #[inline]
     pub fn operations_of(&self, call: usize) -> &[Operation] {
         &self.operations[self.indexes_of(call)]
+    }
+
+    /// Each call with its index and its operations.
+    #[inline(always)]
+    pub fn calls_with_operations(
+        &self,
+        calls: ops::Range<usize>,
+    ) -> impl Iterator<Item = (usize, &Call, &[Operation])> {
+        let mut start = self.first_operation_from(calls.start);
+        calls.clone().zip(&self.calls[calls]).map(move |(index, call)| {
+            let end = call.operations_end as usize;
+            (index, call, &self.operations[mem::replace(&mut start, end)..end])
+        })
+    }
+
+    pub fn operations_of_all(&self, calls: ops::Range<usize>) -> &[Operation] {
+        &self.operations
+            [self.first_operation_from(calls.start)..self.first_operation_from(calls.end)]
+    }
+
+    #[inline]
+    fn first_operation_from(&self, call: usize) -> usize {
+        self.calls[..call].last().map_or(0, |earlier| earlier.operations_end as usize)
     }
 
     pub fn commands_of(&self, call: usize) -> &[(usize, StreamCommand)] {
@@ -213,7 +235,7 @@ impl Trace {
         operation.span().filter(|_| !self.shape(operation).times_estimated)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn queue_ns(&self, operation: &Operation) -> Option<u64> {
         let call = &self.calls[operation.call()?];
         call.duration_ns()?;
@@ -241,15 +263,16 @@ impl Trace {
     /// The start of the oldest idle gap that is open at the end of the trace, among the devices that have more work
     /// to come.
     pub(super) fn first_open_gap_ns(&self) -> u64 {
-        let (now_ns, mut by_shape_ns) = (self.device_span.end_ns, vec![None; self.shapes.len()]);
+        let (now_ns, mut by_shape_ns) = (self.device_span.end_ns, vec![0; self.shapes.len()]);
         for operation in &self.operations {
-            let end_ns = operation.span().filter(|it| it.start_ns < now_ns).map(|it| it.end_ns);
+            let end_ns =
+                operation.span().filter(|it| it.start_ns < now_ns).map_or(0, |it| it.end_ns);
             by_shape_ns[operation.shape_index()] = end_ns.max(by_shape_ns[operation.shape_index()]);
         }
         let has_more = self.summary.devices.iter().filter(|(_, used)| used.last_start_ns >= now_ns);
         let busy_until_ns = has_more.filter_map(|(id, _)| {
             let on_it = self.shapes.iter().zip(&by_shape_ns).filter(|(it, _)| it.device == *id);
-            on_it.filter_map(|(_, &end_ns)| end_ns).max()
+            on_it.map(|(_, &end_ns)| end_ns).max().filter(|&it| it > 0)
         });
         busy_until_ns.fold(now_ns, u64::min)
     }

@@ -136,27 +136,25 @@ impl<'a> Stored<'a> {
         Ok(Self([calls, StoredRows::take(input, operations, OPERATION_COLUMNS)?]))
     }
 
-    pub fn with(self, shapes: Vec<Activity>) -> Result<PackedRecords, Malformed> {
+    /// The rows may refer to shapes that are missing or of the wrong kind.
+    pub fn with(self, shapes: Vec<Activity>) -> PackedRecords {
         let Self([calls, operations]) = self;
-        let are_calls = Vec::from_iter(shapes.iter().map(|it| matches!(it, Activity::Call(_))));
-        let calls = calls.rows(&are_calls, |row, [gap, duration_ns, ..]| {
+        let calls = calls.rows(|row, [gap, duration_ns, ..]| {
             row.start_ns = row.end_ns.wrapping_add(unzigzag(gap));
             row.end_ns = row.start_ns.wrapping_add(duration_ns);
-        })?;
+        });
 
-        let are_operations = Vec::from_iter(shapes.iter().map(|it| it.operation().is_some()));
         let (mut launches, mut durations_ns) = (Launches::default(), vec![0u64; shapes.len()]);
         launches.fill(&calls);
-        let operations =
-            operations.rows(&are_operations, |row, [ticks, rest, duration, node]| {
-                let miss_ns = (unzigzag(ticks) << TICK_BITS | rest).wrapping_sub(HALF_TICK_NS);
-                let duration_ns = &mut durations_ns[row.shape as usize];
-                *duration_ns = duration_ns.wrapping_add(unzigzag(duration));
-                row.start_ns = launches.start_ns(row.correlation, row.end_ns).wrapping_add(miss_ns);
-                row.end_ns = row.start_ns.wrapping_add(*duration_ns);
-                row.graph_node = row.graph_node.wrapping_add(unzigzag(node));
-            })?;
-        Ok(PackedRecords { shapes, calls, operations })
+        let operations = operations.rows(|row, [ticks, rest, duration, node]| {
+            let miss_ns = (unzigzag(ticks) << TICK_BITS | rest).wrapping_sub(HALF_TICK_NS);
+            let Some(duration_ns) = durations_ns.get_mut(row.shape as usize) else { return };
+            *duration_ns = duration_ns.wrapping_add(unzigzag(duration));
+            row.start_ns = launches.start_ns(row.correlation, row.end_ns).wrapping_add(miss_ns);
+            row.end_ns = row.start_ns.wrapping_add(*duration_ns);
+            row.graph_node = row.graph_node.wrapping_add(unzigzag(node));
+        });
+        PackedRecords { shapes, calls, operations }
     }
 }
 
@@ -182,11 +180,7 @@ impl<'a> StoredRows<'a> {
     /// `finish` turns the times of the row before into a row's own, by the columns after the first two. Inlined, its loop
     /// would run out of registers.
     #[inline(never)]
-    fn rows(
-        &self,
-        has_shape: &[bool],
-        mut finish: impl FnMut(&mut Row, [u64; 4]),
-    ) -> Result<Vec<Row>, Malformed> {
+    fn rows(&self, mut finish: impl FnMut(&mut Row, [u64; 4])) -> Vec<Row> {
         let (mut rows, mut last) = (Vec::with_capacity(self.count), self.before);
         let mut columns = [[0; AT_ONCE]; OPERATION_COLUMNS];
         for first in (0..self.count).step_by(AT_ONCE) {
@@ -195,9 +189,6 @@ impl<'a> StoredRows<'a> {
                 planes.join_into(&mut values[..count], first);
             }
             let [shapes, steps, a, b, c, d] = &columns;
-            if !shapes[..count].iter().all(|&it| has_shape.get(it as usize) == Some(&true)) {
-                return Err(Malformed);
-            }
             let (mut row, finish) = (last, &mut finish);
             rows.extend((0..count).map(move |at| {
                 row.shape = shapes[at] as u32;
@@ -207,6 +198,6 @@ impl<'a> StoredRows<'a> {
             }));
             last = rows[first + count - 1];
         }
-        Ok(rows)
+        rows
     }
 }

@@ -4,7 +4,6 @@ use crate::codec::bytes::{Cursor, Malformed};
 use crate::codec::packed::Row;
 use crate::model::activity::Activity;
 use crate::model::values::{Correlation, DeviceId};
-use foldhash::HashMap;
 
 const CALLS: u8 = 4;
 const TABLES: [u8; 5] = [1, 2, 3, CALLS, 17];
@@ -63,30 +62,6 @@ impl IndexEntry {
         self.last_end_ns = self.last_end_ns.max(row.end_ns);
     }
 
-    /// Whether the calls, and the operations of each device, begin and end when the index says. Readers take a device's
-    /// period from the index, so any difference would count as idle time.
-    pub(crate) fn has_times_of(index: &[Self], shapes: &[Activity], rows: [&[Row]; 2]) -> bool {
-        let widen = |all: &mut HashMap<_, [u64; 2]>, device, new| {
-            all.entry(device).and_modify(|it| *it = hull(*it, new)).or_insert(new);
-        };
-        let (mut claimed, mut found) = Default::default();
-        index
-            .iter()
-            .for_each(|it| widen(&mut claimed, it.device(), [it.first_start_ns, it.last_end_ns]));
-        let devices = Vec::from_iter(shapes.iter().map(|it| Some(it.operation()?.device)));
-        for mut rows in rows {
-            while let Some(first) = rows.first() {
-                let (device, mut times) = (devices[first.shape as usize], [u64::MAX, 0]);
-                let same = rows.iter().take_while(|row| devices[row.shape as usize] == device);
-                let count =
-                    same.inspect(|row| times = hull(times, [row.start_ns, row.end_ns])).count();
-                widen(&mut found, device, times);
-                rows = &rows[count..];
-            }
-        }
-        found == claimed
-    }
-
     pub(crate) fn write_all(index: &[Self], out: &mut Vec<u8>) {
         out.extend((index.len() as u32).to_le_bytes());
         for it in index {
@@ -123,8 +98,4 @@ impl IndexEntry {
         };
         (0..count).map(read).collect()
     }
-}
-
-fn hull(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
-    [a[0].min(b[0]), a[1].max(b[1])]
 }

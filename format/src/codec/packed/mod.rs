@@ -13,8 +13,9 @@ use crate::codec::names::NameList;
 use crate::codec::packed::index::IndexEntry;
 use crate::codec::table::read_tables;
 use crate::model::activity::*;
-use crate::model::values::Correlation;
+use crate::model::values::{Correlation, DeviceId};
 use columns::Stored;
+use foldhash::HashMap;
 use std::num::NonZeroU64;
 
 /// What differs among the records of one shape. A time or node that is absent is 0.
@@ -88,12 +89,43 @@ impl PackedRecords {
             such.map(|it| it.rows as usize).sum()
         });
         let (stored, mut shapes) = (Stored::take(input, counts)?, Vec::new());
-        let unknown =
-            read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))?;
-        let packed = stored.with(shapes)?;
-        let is_right = unknown == 0
-            && IndexEntry::has_times_of(index, &packed.shapes, [&packed.calls, &packed.operations]);
-        if is_right { Ok(packed) } else { Err(Malformed) }
+        match read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))? {
+            0 => Some(stored.with(shapes)).filter(|it| it.fit(index)).ok_or(Malformed),
+            _ => Err(Malformed),
+        }
+    }
+
+    /// Whether each row has a shape of its kind, and the calls and the operations of each device begin and end when the index
+    /// says. Readers take a device's period from the index, so any difference would count as idle time.
+    fn fit(&self, index: &[IndexEntry]) -> bool {
+        let hull = |a: [u64; 2], b: [u64; 2]| [a[0].min(b[0]), a[1].max(b[1])];
+        let widen = |all: &mut HashMap<_, _>, device, new| {
+            all.entry(device).and_modify(|it| *it = hull(*it, new)).or_insert(new);
+        };
+        let (mut claimed, mut found) = Default::default();
+        for it in index {
+            widen(&mut claimed, it.device(), [it.first_start_ns, it.last_end_ns]);
+        }
+        for (mut rows, are_calls) in [(&self.calls[..], true), (&self.operations[..], false)] {
+            let device_of = |shape: &Activity| match shape {
+                Activity::Call(_) => are_calls.then_some(0),
+                _ => shape.operation().filter(|_| !are_calls).map(|it| it.device.0),
+            };
+            // One number compares more quickly than an `Option`.
+            let devices =
+                Vec::from_iter(self.shapes.iter().map(|it| device_of(it).map_or(-1, i64::from)));
+            while let Some(first) = rows.first() {
+                let Some(&device @ 0..) = devices.get(first.shape as usize) else { return false };
+                let mut times = [u64::MAX, 0];
+                while let [row, later @ ..] = rows
+                    && devices.get(row.shape as usize) == Some(&device)
+                {
+                    (times, rows) = (hull(times, [row.start_ns, row.end_ns]), later);
+                }
+                widen(&mut found, (!are_calls).then_some(DeviceId(device as u32)), times);
+            }
+        }
+        found == claimed
     }
 
     pub(crate) fn activities(&self) -> impl Iterator<Item = Activity> {

@@ -23,8 +23,8 @@ pub(super) struct AllocationInLoop {
 impl Detector for AllocationInLoop {
     fn add(&mut self, activity: &DeviceActivity) {
         let trace = activity.view.trace;
-        for &call in activity.calls {
-            match trace.caller(call).kind {
+        for (call, kind) in activity.calls.iter().map(|it| (it.index as usize, it.kind)) {
+            match kind {
                 CallKind::Allocate | CallKind::AllocateManaged => self.allocations += 1,
                 CallKind::Free => {
                     self.frees += 1;

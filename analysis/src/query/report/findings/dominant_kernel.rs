@@ -26,7 +26,7 @@ impl Detector for DominantKernel {
         let trace = activity.view.trace;
         self.0.resize(trace.types.len(), Sums::default());
         for timed in activity.operations {
-            let shape = trace.shape(timed.operation);
+            let shape = timed.shape;
             let sums = &mut self.0[shape.type_index as usize];
             sums.running.add(timed.in_period);
             if shape.class == Class::Compute && activity.is_chosen(timed) {

@@ -17,7 +17,7 @@ pub(super) struct ExposedCommunication {
 impl Detector for ExposedCommunication {
     fn add(&mut self, activity: &DeviceActivity) {
         for timed in activity.operations {
-            if activity.view.trace.shape(timed.operation).class == Class::Communication {
+            if timed.shape.class == Class::Communication {
                 self.communicating.add(timed.in_period);
                 self.kernels += u64::from(activity.is_chosen(timed));
             } else {

@@ -14,7 +14,7 @@ pub(super) struct GpuBound(Union);
 impl Detector for GpuBound {
     fn add(&mut self, activity: &DeviceActivity) {
         for timed in activity.operations {
-            let shape = activity.view.trace.shape(timed.operation);
+            let shape = timed.shape;
             if !shape.is_pageable_copy && shape.class != Class::Communication {
                 self.0.add(timed.in_period);
             }

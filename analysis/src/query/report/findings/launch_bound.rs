@@ -20,10 +20,10 @@ impl Detector for LaunchBound {
         let trace = activity.view.trace;
         for timed in activity.operations.iter().filter(|it| it.is_counted) {
             self.durations.add(Some(timed.span.length_ns()));
-            self.graph_nodes += u64::from(trace.shape(timed.operation).graph.is_some());
+            self.graph_nodes += u64::from(timed.shape.graph.is_some());
         }
-        for &call in activity.calls.iter().filter(|&&call| !trace.indexes_of(call).is_empty()) {
-            let start_ns = trace.calls[call].start_ns;
+        for call in activity.calls.iter().filter(|it| it.has_operations) {
+            let start_ns = trace.calls[call.index as usize].start_ns;
             if let Some(last_ns) = self.last_launch_ns.replace(start_ns) {
                 self.intervals.add(Some(start_ns - last_ns));
             }

@@ -47,7 +47,7 @@ use crate::scope::{Filter, View};
 use crate::span::Span;
 use crate::stacks::{HostActivity, Location};
 use crate::times::sum;
-use cuwake_format::{DeviceId, ThreadState};
+use cuwake_format::{CallKind, DeviceId, ThreadState};
 use evidence::Found;
 
 /// Looks for one kind of finding on one device, in its period after start-up.
@@ -140,10 +140,24 @@ pub(super) struct DeviceActivity<'a> {
     /// Sorted by their start, whether they pass the filter or not.
     pub operations: &'a [Timed<'a>],
     /// The calls that start in the device's period, without the nested ones.
-    pub calls: &'a [usize],
+    pub calls: &'a [CallOfDevice],
     pub period: &'a Period,
     /// The busy time as it stood before each operation, and after the last.
     pub busy: &'a [Union],
+}
+
+/// It has what the detectors need to pass over a plain launch.
+#[derive(Clone, Copy)]
+pub(super) struct CallOfDevice {
+    pub index: u32,
+    pub kind: CallKind,
+    pub has_operations: bool,
+}
+
+impl CallOfDevice {
+    fn launches_kernel(self) -> bool {
+        matches!(self.kind, CallKind::Launch | CallKind::ExtendedLaunch) && self.has_operations
+    }
 }
 
 impl DeviceActivity<'_> {

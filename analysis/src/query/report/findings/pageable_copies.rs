@@ -19,7 +19,7 @@ impl Detector for PageableCopies {
     fn add(&mut self, activity: &DeviceActivity) {
         let (trace, mut calls) = (activity.view.trace, HashSet::default());
         for timed in activity.operations {
-            let shape = trace.shape(timed.operation);
+            let shape = timed.shape;
             if !shape.is_pageable_copy {
                 continue;
             }

@@ -50,7 +50,12 @@ impl Detector for Readback {
         if self.last.is_none() && !trace.types.iter().any(|it| it.kind.is_copy_to_host()) {
             return;
         }
-        for &call in activity.calls {
+        for call in activity.calls {
+            if call.launches_kernel() && self.unconfirmed.is_none() {
+                self.launches_since += 1;
+                continue;
+            }
+            let call = call.index as usize;
             let (caller, span) = (trace.caller(call), trace.calls[call].span());
             let copy = self.unconfirmed.take_if(|it| {
                 it.thread == caller.thread && (caller.kind.waits() || caller.kind.gives_work())

@@ -42,7 +42,9 @@ struct Wait {
 impl Detector for Synchronization {
     fn add(&mut self, activity: &DeviceActivity) {
         let trace = activity.view.trace;
-        for &call in activity.calls {
+        for call in
+            activity.calls.iter().filter(|it| !it.launches_kernel()).map(|it| it.index as usize)
+        {
             let Some(Span { start_ns, end_ns }) = trace.waiting_span(call) else { continue };
             let (caller, busy_ns) = (trace.caller(call), activity.busy_before_ns(start_ns));
             let idle_ns = activity.period.at(start_ns).saturating_sub(busy_ns);
