@@ -12,6 +12,8 @@ use cuwake_format::{CallKind, Direction, GraphId, Stack, ThreadId};
 use foldhash::HashMap;
 
 const MAX_EVENTS: usize = 1 << 19;
+/// The first loop comes before all others, so its steps can be taken after this many events, while they are in the cache.
+const EVENTS_OF_FIRST_LOOP: usize = 1 << 12;
 /// A program can have several phases, each with a loop of its own. The one that takes the most time is kept.
 const MAX_LOOPS: usize = 8;
 /// Every step takes memory in every query. Those after this many are not numbered.
@@ -120,19 +122,24 @@ impl StepDetector {
             return;
         }
         if self.events.len() >= MAX_EVENTS {
-            self.take_steps(false);
+            self.take_steps(event.span.start_ns, false);
+        } else if self.loops.first().is_some_and(|it| it.0.anchor == event.token)
+            && self.events.len() >= EVENTS_OF_FIRST_LOOP
+        {
+            self.follow(0, event.span.start_ns, false);
         }
         self.events.push(event);
     }
 
     pub fn finish(mut self, has_exit: bool) -> Vec<Step> {
-        self.take_steps(has_exit);
+        self.take_steps(u64::MAX, has_exit);
         let all = self.loops.into_iter().map(|(_, steps)| steps).filter(|it| it.len() >= MIN_STEPS);
         all.max_by_key(|steps| sum(steps.iter().map(|it| it.span.length_ns()))).unwrap_or_default()
     }
 
-    /// Turns the events into steps, and keeps those of the step that has not ended.
-    fn take_steps(&mut self, has_exit: bool) {
+    /// Turns the events into steps, and keeps those of the step that has not ended. `next_ns` is the start of the next event.
+    #[cold]
+    fn take_steps(&mut self, next_ns: u64, has_exit: bool) {
         let Self { events, loops, last_end, .. } = self;
         let mut current =
             loops.iter().position(|(it, _)| events.iter().any(|event| event.token == it.anchor));
@@ -143,40 +150,47 @@ impl StepDetector {
             (current, *last_end) = (Some(loops.len()), None);
             loops.push((found, Vec::new()));
         }
-        let mut from = 0;
-        if let Some((main, steps)) = current.map(|it| &mut loops[it]) {
-            let mut anchors =
-                (0..events.len()).filter(|&it| events[it].token == main.anchor).peekable();
-            while let Some(anchor) = anchors.next() {
-                let tail = events[anchor + 1..].iter().take(main.tail);
-                let tail = tail
-                    .take_while(|it| it.window == events[anchor].window && it.token != main.anchor);
-                let end = anchor + tail.count() + 1;
-                if end == events.len()
-                    && end <= anchor + main.tail
-                    && anchors.peek().is_none()
-                    && !has_exit
-                {
-                    break;
-                }
-                let (start_ns, is_partial) = start_of(&events[from..end], main, *last_end);
-                // Another thread can be in a long wait.
-                let next_ns = events.get(end).map_or(u64::MAX, |it| it.span.start_ns);
-                let Event { span, window, .. } = events[end - 1];
-                let end_ns = span.end_ns.max(span.start_ns + 1).min(next_ns).max(start_ns);
-                (from, *last_end) = (end, Some((window, end_ns)));
-                steps.extend((steps.len() < MAX_DETECTED_STEPS).then_some(Step {
-                    number: steps.len() as u64,
-                    span: Span::new(start_ns, end_ns),
-                    thread: self.thread.unwrap_or_default(),
-                    is_partial,
-                    source: StepSource::Detected,
-                }));
-            }
+        current.inspect(|&it| self.follow(it, next_ns, has_exit));
+        if let dropped @ 1.. = self.events.len().saturating_sub(MAX_EVENTS / 2) {
+            self.events.drain(..dropped);
+            self.last_end = None;
         }
-        let dropped = from.max(events.len().saturating_sub(MAX_EVENTS / 2));
-        *last_end = last_end.filter(|_| dropped == from);
-        events.drain(..dropped);
+    }
+
+    /// Takes the steps of one of the loops.
+    #[inline(never)]
+    fn follow(&mut self, index: usize, next_ns: u64, has_exit: bool) {
+        let (Self { events, loops, last_end, thread, .. }, mut from) = (self, 0);
+        let (main, steps) = &mut loops[index];
+        let mut anchors =
+            (0..events.len()).filter(|&it| events[it].token == main.anchor).peekable();
+        while let Some(anchor) = anchors.next() {
+            let tail = events[anchor + 1..].iter().take(main.tail);
+            let tail =
+                tail.take_while(|it| it.window == events[anchor].window && it.token != main.anchor);
+            let end = anchor + tail.count() + 1;
+            if end == events.len()
+                && end <= anchor + main.tail
+                && anchors.peek().is_none()
+                && !has_exit
+            {
+                break;
+            }
+            let (start_ns, is_partial) = start_of(&events[from..end], main, *last_end);
+            // Another thread can be in a long wait.
+            let next_ns = events.get(end).map_or(next_ns, |it| it.span.start_ns);
+            let Event { span, window, .. } = events[end - 1];
+            let end_ns = span.end_ns.max(span.start_ns + 1).min(next_ns).max(start_ns);
+            (from, *last_end) = (end, Some((window, end_ns)));
+            steps.extend((steps.len() < MAX_DETECTED_STEPS).then_some(Step {
+                number: steps.len() as u64,
+                span: Span::new(start_ns, end_ns),
+                thread: thread.unwrap_or_default(),
+                is_partial,
+                source: StepSource::Detected,
+            }));
+        }
+        events.drain(..from);
     }
 }
 

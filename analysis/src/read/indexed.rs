@@ -155,6 +155,7 @@ impl IndexedLog {
             joiner: Joiner::new(&self.summary),
             carries_over: pass.carries_over,
             max_gap_calls: self.chunk_records.max(MIN_GAP_CALLS),
+            device_error_ns: 0,
         })
     }
 
@@ -209,6 +210,7 @@ pub(crate) struct TraceReader<'a> {
     joiner: Joiner<'a>,
     carries_over: bool,
     max_gap_calls: usize,
+    device_error_ns: u64,
 }
 
 impl TraceReader<'_> {
@@ -217,6 +219,8 @@ impl TraceReader<'_> {
         // A chunk has more new records than carried ones, which keeps the time in proportion to the log.
         let Some(chunk) = self.chunks.next(self.joiner.next.records())? else { return Ok(None) };
         let mut trace = self.joiner.join(&chunk);
+        self.device_error_ns = trace.own_device_error_ns().max(self.device_error_ns);
+        trace.device_error_ns = self.device_error_ns;
         if !self.carries_over {
             self.joiner.next.carry_open_ranges(&trace, |_| chunk.span.end_ns);
             return Ok(Some((trace, chunk)));

@@ -97,7 +97,8 @@ pub(crate) fn group_name(name: &Name) -> Name {
     }
     let (text, details) =
         (name.to_text(), [", seq = ", ", op_id = ", ", sizes = [", ", input_op_ids = ["]);
-    let start = details.iter().filter_map(|detail| text.find(detail)).min();
+    let mut commas = text.match_indices(',').map(|(at, _)| at);
+    let start = commas.find(|&at| details.iter().any(|it| text[at..].starts_with(it)));
     start.map_or_else(|| name.clone(), |start| text[..start].into())
 }
 

@@ -240,19 +240,21 @@ impl<'a> View<'a> {
         let picks_operations = self.filter.picks_operations();
         let in_time =
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
-        let earlier = (0..if self.filter.keeps_earlier { in_time.start } else { 0 })
-            .filter(|&call| self.filter.is_earlier(self.trace.calls[call].span()));
-        earlier.chain(in_time).filter(move |&call| {
-            accepts(call)
-                && self.is_in_scope(Some(call))
-                && !self.trace.caller(call).is_carried
-                && (!picks_operations
-                    || self
-                        .trace
-                        .operations_of(call)
-                        .iter()
-                        .any(|it| self.shapes_pass[it.shape_index()]))
-        })
+        (if self.filter.keeps_earlier { 0 } else { in_time.start }..in_time.end).filter(
+            move |&call| {
+                accepts(call)
+                    && (call >= in_time.start
+                        || self.filter.is_earlier(self.trace.calls[call].span()))
+                    && self.is_in_scope(Some(call))
+                    && !self.trace.caller(call).is_carried
+                    && (!picks_operations
+                        || self
+                            .trace
+                            .operations_of(call)
+                            .iter()
+                            .any(|it| self.shapes_pass[it.shape_index()]))
+            },
+        )
     }
 
     /// Telemetry is of a whole device, so only the filters on devices, time and steps apply.

@@ -186,12 +186,12 @@ impl Totals {
         let callers = view.trace.callers.iter();
         let indexes: Vec<_> =
             callers.map(|it| index_in(&mut self.calls, (it.name.clone(), it.api))).collect();
-        for index in view.calls() {
+        view.calls().for_each(|index| {
             let call = &view.trace.calls[index];
             let (times, failed) = &mut self.calls[indexes[call.caller_index()]];
             times.add(call.duration_ns());
             *failed += u64::from(Call::is_failure(view.trace.caller(index).return_code));
-        }
+        });
     }
 
     pub fn finish(mut self, report: &mut Report) {

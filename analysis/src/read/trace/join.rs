@@ -34,7 +34,6 @@ pub(in crate::read) struct Joiner<'a> {
     complete_until_ns: u64,
     calls_before: u64,
     operations_before: u64,
-    device_error_ns: u64,
     pub next: Unjoined,
 }
 
@@ -52,7 +51,6 @@ impl<'a> Joiner<'a> {
             complete_until_ns: 0,
             calls_before: 0,
             operations_before: 0,
-            device_error_ns: 0,
             next: Unjoined::default(),
         }
     }
@@ -136,8 +134,6 @@ impl<'a> Joiner<'a> {
         };
         by_key.join_details(chunk, &mut trace);
         self.blockers.mark(&mut trace);
-        self.device_error_ns = device_error_ns(&trace).max(self.device_error_ns);
-        trace.device_error_ns = self.device_error_ns;
         self.complete_until_ns = trace.device_span.end_ns;
         self.calls_before += own_calls as u64;
         self.operations_before += own_operations as u64;
@@ -263,14 +259,4 @@ impl<'a> Joiner<'a> {
         };
         self.next.shapes.insert_full(shape).0 as u32
     }
-}
-
-/// The most by which an operation seems to start before its call.
-fn device_error_ns(trace: &Trace) -> u64 {
-    let lead_ns = |operation: &Operation| {
-        let called_ns = trace.calls[operation.call()?].start_ns;
-        let lead_ns = called_ns.checked_sub(operation.start_ns?.get())?;
-        trace.exact_span(operation).filter(|&span| !trace.info.was_clock_set(span)).map(|_| lead_ns)
-    };
-    trace.operations.iter().filter_map(lead_ns).max().unwrap_or(0)
 }

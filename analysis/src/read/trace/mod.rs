@@ -260,6 +260,16 @@ impl Trace {
         }
     }
 
+    /// The most by which one of its operations seems to start before its call.
+    pub(super) fn own_device_error_ns(&self) -> u64 {
+        let lead_ns = |operation: &Operation| {
+            let called_ns = self.calls.get(operation.call as usize)?.start_ns;
+            let lead_ns = called_ns.checked_sub(operation.start_ns?.get())?;
+            self.exact_span(operation).filter(|&it| !self.info.was_clock_set(it)).map(|_| lead_ns)
+        };
+        self.operations.iter().filter_map(lead_ns).max().unwrap_or(0)
+    }
+
     /// The start of the oldest idle gap that is open at the end of the trace, among the devices that have more work
     /// to come.
     pub(super) fn first_open_gap_ns(&self) -> u64 {
