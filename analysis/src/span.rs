@@ -183,7 +183,9 @@ impl RunningUnion {
 
 impl Extend<Span> for RunningUnion {
     fn extend<Source: IntoIterator<Item = Span>>(&mut self, spans: Source) {
-        spans.into_iter().for_each(|span| self.add(span));
+        let spans = spans.into_iter();
+        self.recent.reserve(spans.size_hint().1.unwrap_or(0));
+        spans.for_each(|span| self.add(span));
     }
 }
 

@@ -43,15 +43,15 @@ impl<'a> Attribution<'a> {
             let next_start_ns = coming.peek().map_or(u64::MAX, |range| range.span.start_ns);
             let until_ns = open.iter().map(|range| range.span.end_ns).fold(next_start_ns, u64::min);
             let thread = trace.caller(first).thread;
-            let is_in_run = |&it: &usize| {
-                trace.calls[it].start_ns < until_ns && trace.caller(it).thread == thread
+            let is_in_run = |it: &&Call| {
+                it.start_ns < until_ns && trace.callers[it.caller_index()].thread == thread
             };
             let run =
-                first..first + 1 + (first + 1..trace.calls.len()).take_while(is_in_run).count();
+                first..first + 1 + trace.calls[first + 1..].iter().take_while(is_in_run).count();
             first = run.end;
 
             let mut hold = |holder, calls: ops::Range<usize>| {
-                held.entry(holder).or_default().extend(calls.map(|it| it as u32))
+                held.entry(holder).or_default().extend(calls.start as u32..calls.end as u32)
             };
             let own = open.iter().find(|range| range.thread == thread).map(|own| own.span);
             if own.is_some() {

@@ -227,8 +227,12 @@ impl<'a> View<'a> {
                 || operation.span().is_some_and(|span| self.filter.keeps_span(span)))
     }
 
+    #[inline(always)]
     pub fn operations(&self) -> impl Iterator<Item = &'a Operation> {
-        self.trace.operations.iter().filter(|operation| self.passes(operation))
+        self.trace.operations.iter().filter(
+            #[inline(always)]
+            |operation| self.passes(operation),
+        )
     }
 
     /// A filter on operations leaves only the calls that launched them.
@@ -241,6 +245,7 @@ impl<'a> View<'a> {
         let in_time =
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
         (if self.filter.keeps_earlier { 0 } else { in_time.start }..in_time.end).filter(
+            #[inline(always)]
             move |&call| {
                 accepts(call)
                     && (call >= in_time.start

@@ -48,6 +48,7 @@ impl Column {
 }
 
 /// The compiler uses whole vectors only in a loop that does no more than double the width.
+#[inline(always)]
 fn join<Half: Copy, Whole>(low: &[Half], high: &[Half]) -> [Whole; AT_ONCE]
 where
     Whole: Copy + Default + From<Half> + Shl<usize, Output = Whole> + BitOr<Output = Whole>,

@@ -39,7 +39,7 @@ impl Period {
 }
 
 /// The length of a union of spans, which must be added by their start.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Union {
     pub total_ns: u64,
     until_ns: u64,

@@ -52,11 +52,13 @@ impl CallsByKey {
             let key_of = |it: &Operation| sort_key(windows[it.shape_index()], it.correlation);
             self.merge(operations, calls, key_of, |it| self.key_of(it));
         }
-        sort(operations, |operation| operation.call);
         let mut total = 0;
-        for call in calls {
+        for call in &mut *calls {
             total += call.operations_end;
             call.operations_end = total;
+        }
+        if total as usize != operations.len() || !self.indexes.is_sorted() {
+            sort(operations, |operation| operation.call);
         }
     }
 

@@ -16,13 +16,10 @@ pub(super) struct ExposedCommunication {
 
 impl Detector for ExposedCommunication {
     fn add(&mut self, activity: &DeviceActivity) {
-        for timed in activity.operations {
-            if timed.shape.class == Class::Communication {
-                self.communicating.add(timed.in_period);
-                self.kernels += u64::from(activity.is_chosen(timed));
-            } else {
-                self.others.add(timed.in_period);
-            }
+        activity.add_all_but(&mut self.others, |it| it.class == Class::Communication);
+        for timed in activity.operations_with(|it| it.class == Class::Communication) {
+            self.communicating.add(timed.in_period);
+            self.kernels += u64::from(activity.is_chosen(timed));
         }
     }
 

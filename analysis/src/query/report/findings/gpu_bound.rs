@@ -13,12 +13,8 @@ pub(super) struct GpuBound(Union);
 
 impl Detector for GpuBound {
     fn add(&mut self, activity: &DeviceActivity) {
-        for timed in activity.operations {
-            let shape = timed.shape;
-            if !shape.is_pageable_copy && shape.class != Class::Communication {
-                self.0.add(timed.in_period);
-            }
-        }
+        activity
+            .add_all_but(&mut self.0, |it| it.is_pageable_copy || it.class == Class::Communication);
     }
 
     fn finish(&mut self, totals: &DeviceTotals) -> Option<Found> {

@@ -42,7 +42,7 @@ use super::code::{WorkBySite, top_location};
 use super::idle::Idle;
 use super::idle_code::IdleByStack;
 use super::steps::StepRow;
-use crate::read::{LogSummary, NamedType, Trace};
+use crate::read::{LogSummary, NamedType, Shape, Trace};
 use crate::scope::{Filter, View};
 use crate::span::Span;
 use crate::stacks::{HostActivity, Location};
@@ -165,6 +165,26 @@ impl DeviceActivity<'_> {
     fn busy_before_ns(&self, time_ns: u64) -> u64 {
         let started = self.operations.partition_point(|it| it.span.start_ns < time_ns);
         self.busy[started].before(self.period.at(time_ns))
+    }
+
+    /// Adds the operations to a union that has had all earlier ones, except those whose shape is left out.
+    fn add_all_but(&self, union: &mut Union, is_left_out: impl Fn(&Shape) -> bool) {
+        if *union == self.busy[0] && !self.view.trace.shapes.iter().any(&is_left_out) {
+            return *union = self.busy[self.operations.len()];
+        }
+        self.operations
+            .iter()
+            .filter(|it| !is_left_out(it.shape))
+            .for_each(|it| union.add(it.in_period));
+    }
+
+    /// Goes through the operations only if one of them has such a shape.
+    fn operations_with(
+        &self,
+        accepts: impl Fn(&Shape) -> bool,
+    ) -> impl Iterator<Item = &Timed<'_>> {
+        let all = if self.view.trace.shapes.iter().any(&accepts) { self.operations } else { &[] };
+        all.iter().filter(move |it| accepts(it.shape))
     }
 
     /// Whether it starts in the device's period and passes the filter.

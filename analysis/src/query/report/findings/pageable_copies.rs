@@ -1,7 +1,7 @@
 //! Copies to or from pageable memory, which run at the host's speed and block their call.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, NOTABLE, reaches};
-use crate::query::report::busy::Union;
+use crate::query::report::busy::{Timed, Union};
 use crate::query::report::causes::IdleCause;
 use foldhash::HashSet;
 
@@ -18,11 +18,7 @@ pub(super) struct PageableCopies {
 impl Detector for PageableCopies {
     fn add(&mut self, activity: &DeviceActivity) {
         let (trace, mut calls) = (activity.view.trace, HashSet::default());
-        for timed in activity.operations {
-            let shape = timed.shape;
-            if !shape.is_pageable_copy {
-                continue;
-            }
+        for timed @ Timed { shape, .. } in activity.operations_with(|it| it.is_pageable_copy) {
             self.running.add(timed.in_period);
             if activity.is_chosen(timed) {
                 let call = timed.operation.call().filter(|&call| calls.insert(call));
