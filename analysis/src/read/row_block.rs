@@ -91,7 +91,12 @@ impl RowBlock {
 
     /// Takes out the rows with a lower key, if there are any.
     pub fn extract_below(&mut self, limit: Key) -> Option<Self> {
-        (self.keys[0] < limit).then(|| self.extract(|key| key < limit))?
+        if self.keys[0] >= limit {
+            return None;
+        }
+        // The window alone decides, or else the id alone.
+        let (is_earlier, limit) = (self.window < limit.0, limit.1);
+        self.extract(|(_, id)| is_earlier || id < limit)
     }
 
     pub fn len(&self) -> usize {

@@ -146,7 +146,7 @@ impl Totals {
     fn add_operations(&mut self, view: &View) {
         let indexes: Vec<_> =
             view.trace.types.iter().map(|it| index_in(&mut self.types, it.kind.clone())).collect();
-        for operation in view.operations() {
+        view.operations().for_each(|operation| {
             let (shape, duration_ns) = (view.trace.shape(operation), operation.duration_ns());
             let TypeSums { times, bytes, timed_bytes } =
                 &mut self.types[indexes[shape.type_index as usize]];
@@ -158,7 +158,7 @@ impl Totals {
                 *bytes = bytes.saturating_add(shape.bytes);
                 *timed_bytes = timed_bytes.saturating_add(duration_ns.map_or(0, |_| shape.bytes));
             }
-        }
+        });
     }
 
     fn add_replays(&mut self, view: &View, log: usize) {

@@ -6,6 +6,7 @@ use crate::codec::bytes::{Cursor, Malformed};
 use crate::codec::planes::{self, AT_ONCE, Planes, unzigzag, zigzag};
 use crate::model::activity::Activity;
 use crate::model::values::Correlation;
+use std::borrow::Cow;
 use std::mem;
 
 const CALL_COLUMNS: usize = 4;
@@ -16,61 +17,56 @@ const WITHIN_TICK: u64 = (1 << TICK_BITS) - 1;
 const HALF_TICK_NS: u64 = 1 << TICK_BITS >> 1;
 
 /// Predicts when an operation starts.
-#[derive(Default)]
-struct Launches {
-    /// The ends of the calls, by their ids.
-    ends_ns: Vec<(Correlation, u64)>,
+struct Launches<'a> {
+    /// As [`by_id`] gives them.
+    calls: &'a [Row],
     /// Behind the last one that was found, which is where the next usually is.
     next: usize,
 }
 
-impl Launches {
-    fn fill(&mut self, calls: &[Row]) {
-        self.ends_ns.clear();
-        self.ends_ns.extend(calls.iter().map(|call| (call.correlation, call.end_ns)));
-        if !self.ends_ns.is_sorted_by(|a, b| a.0 < b.0) {
-            self.ends_ns.sort_by_key(|call| call.0);
-            self.ends_ns.dedup_by_key(|call| call.0);
-        }
-        self.next = 0;
+/// The first call with each id, in the order of the ids.
+fn by_id(calls: &[Row]) -> Cow<'_, [Row]> {
+    let mut calls = Cow::from(calls);
+    if !calls.is_sorted_by(|a, b| a.correlation < b.correlation) {
+        calls.to_mut().sort_by_key(|call| call.correlation);
+        calls.to_mut().dedup_by_key(|call| call.correlation);
     }
+    calls
+}
 
+impl Launches<'_> {
     /// The end of the operation before it, or the last tick before its call's end if that is later.
     #[inline(always)]
     fn start_ns(&mut self, id: Correlation, last_end_ns: u64) -> u64 {
-        let call_end_ns = match self.ends_ns.get(self.next) {
-            Some(&(next, end_ns)) if next == id => {
-                self.next += 1;
-                end_ns
-            }
-            _ => self.find_end_ns(id).unwrap_or(0),
+        let place = match self.calls.get(self.next) {
+            Some(call) if call.correlation == id => Some(self.next),
+            _ => find(self.calls, self.next, id),
         };
-        last_end_ns + (call_end_ns.saturating_sub(last_end_ns) & !WITHIN_TICK)
-    }
-
-    #[inline(never)]
-    fn find_end_ns(&mut self, id: Correlation) -> Option<u64> {
-        if id < self.ends_ns.first()?.0 || id > self.ends_ns.last()?.0 {
-            return None;
-        }
-        let is_at = |&place: &usize| self.ends_ns.get(place).is_some_and(|call| call.0 == id);
-        let near = (self.next.saturating_sub(1)..self.next + 4).find(is_at);
-        let place = near.or_else(|| self.ends_ns.binary_search_by_key(&id, |call| call.0).ok())?;
+        let Some(place) = place else { return last_end_ns };
         self.next = place + 1;
-        Some(self.ends_ns[place].1)
+        last_end_ns + (self.calls[place].end_ns.saturating_sub(last_end_ns) & !WITHIN_TICK)
     }
+}
+
+#[inline(never)]
+fn find(calls: &[Row], near: usize, id: Correlation) -> Option<usize> {
+    if id < calls.first()?.correlation || id > calls.last()?.correlation {
+        return None;
+    }
+    let is_at = |&place: &usize| calls.get(place).is_some_and(|call| call.correlation == id);
+    let near = (near.saturating_sub(1)..near + 4).find(is_at);
+    near.or_else(|| calls.binary_search_by_key(&id, |call| call.correlation).ok())
 }
 
 #[derive(Default)]
 pub(super) struct Writer {
-    launches: Launches,
     columns: [planes::Column; OPERATION_COLUMNS],
 }
 
 impl Writer {
     /// `numbers` are those under which the shapes are stored.
     pub fn write(&mut self, calls: &[Row], operations: &[Row], numbers: &[u64], out: &mut Payload) {
-        let Self { launches, columns } = self;
+        let columns = &mut self.columns;
         let step = |last: &Row, row: &Row| {
             let step = row.correlation.0.wrapping_sub(last.correlation.0).cast_signed();
             zigzag(i64::from(step).cast_unsigned())
@@ -80,7 +76,7 @@ impl Writer {
             [numbers[row.shape as usize], step(last, row), gap, row.end_ns - row.start_ns]
         });
 
-        launches.fill(calls);
+        let mut launches = Launches { calls: &by_id(calls), next: 0 };
         let mut durations_ns = vec![0; numbers.len()];
         write_rows(operations, columns, out, |last, row| {
             let predicted_ns = launches.start_ns(row.correlation, last.end_ns);
@@ -144,9 +140,10 @@ impl<'a> Stored<'a> {
             row.end_ns = row.start_ns.wrapping_add(duration_ns);
         });
 
-        let (mut launches, mut durations_ns) = (Launches::default(), vec![0u64; shapes.len()]);
-        launches.fill(&calls);
-        let operations = operations.rows(|row, [ticks, rest, duration, node]| {
+        let sorted = by_id(&calls);
+        let mut launches = Launches { calls: &sorted, next: 0 };
+        let durations_ns = &mut *vec![0u64; shapes.len()];
+        let operations = operations.rows(move |row, [ticks, rest, duration, node]| {
             let miss_ns = (unzigzag(ticks) << TICK_BITS | rest).wrapping_sub(HALF_TICK_NS);
             let Some(duration_ns) = durations_ns.get_mut(row.shape as usize) else { return };
             *duration_ns = duration_ns.wrapping_add(unzigzag(duration));
