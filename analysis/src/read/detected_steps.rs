@@ -66,7 +66,10 @@ impl StepDetector {
                 Some((same, token)) if *same == pair => *token,
                 other => other.insert((pair, self.token_of(trace, index))).1,
             };
-            let device_ns = sum(operations.iter().filter_map(|it| it.duration_ns()));
+            let device_ns = match operations {
+                [only] => only.duration_ns().unwrap_or(0),
+                _ => sum(operations.iter().filter_map(|it| it.duration_ns())),
+            };
             self.thread.get_or_insert(caller.thread);
             self.push(Event { token, role, window: caller.window, span: call.span(), device_ns });
         }

@@ -70,7 +70,7 @@ pub(crate) struct RangeTotals {
 impl RangeTotals {
     pub fn add(&mut self, view: &View) {
         let time = view.trace.host_span;
-        let (mut held, incomplete) = (HashMap::default(), view.trace.info.spans_incomplete());
+        let incomplete = view.trace.info.spans_incomplete();
         self.uncertainty_ns = Tolerance::default().for_device_ns(view.trace.device_error_ns);
         let mut open = mem::take(&mut self.open);
         for &range in view.ranges.iter().filter(|range| range.span.start_ns >= time.start_ns) {
@@ -78,12 +78,18 @@ impl RangeTotals {
             open.push((range.clone(), row.index(), Work::default()));
             row.or_default();
         }
-        for (range, index, earlier) in open {
-            let work = held
-                .entry(range.thread)
-                .or_insert_with(|| HeldWork::of(view, range.thread))
-                .over(view.attribution.indexes_of(range.thread, range.span))
-                .and(earlier);
+        let places = Vec::from_iter(
+            open.iter().map(|(it, ..)| view.attribution.indexes_of(it.thread, it.span)),
+        );
+        let mut edges = HashMap::<_, Vec<_>>::default();
+        for ((range, ..), places) in open.iter().zip(&places) {
+            edges.entry(range.thread).or_default().extend([places.start, places.end]);
+        }
+        let held =
+            edges.into_iter().map(|(thread, edges)| (thread, HeldWork::of(view, thread, edges)));
+        let held = HashMap::from_iter(held);
+        for ((range, index, earlier), places) in open.into_iter().zip(places) {
+            let work = held[&range.thread].over(places).and(earlier);
             if range.span.end_ns <= time.end_ns {
                 self.close(&range, index, work, &incomplete);
             } else {

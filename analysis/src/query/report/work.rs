@@ -4,7 +4,7 @@ use crate::read::{Class, Operation, Trace, consecutive};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use cuwake_format::ThreadId;
-use std::ops;
+use std::{iter, ops};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Work {
@@ -94,50 +94,50 @@ impl Work {
     }
 }
 
-const FAN_OUT: usize = 32;
+const FAN_OUT: usize = 16;
 
 /// The work of the calls that one thread's ranges hold. Ranges can nest and overlap to any depth.
-pub(crate) struct HeldWork<'a> {
-    view: &'a View<'a>,
-    thread: ThreadId,
-    calls: &'a [u32],
-    /// The first sums up groups of calls, and each further one groups of those.
+pub(crate) struct HeldWork {
+    /// The places among those calls at which a range begins or ends, in order.
+    edges: Vec<usize>,
+    /// The first has the work from each edge to the next, and each further one sums up groups of the one before.
     tiers: Vec<Vec<Work>>,
 }
 
-impl<'a> HeldWork<'a> {
-    pub fn of(view: &'a View<'a>, thread: ThreadId) -> Self {
-        let mut held =
-            Self { view, thread, calls: view.attribution.held_by(thread), tiers: Vec::new() };
-        let mut count = held.calls.len() / FAN_OUT;
-        while count > 0 {
-            let group =
-                |group| held.one_by_one(held.tiers.len(), group * FAN_OUT..(group + 1) * FAN_OUT);
-            held.tiers.push((0..count).map(group).collect());
-            count /= FAN_OUT;
-        }
-        held
+impl HeldWork {
+    pub fn of(view: &View, thread: ThreadId, mut edges: Vec<usize>) -> Self {
+        edges.sort_unstable();
+        edges.dedup();
+        let calls = view.attribution.held_by(thread);
+        let between = |edges: &[usize]| {
+            total(consecutive(&calls[edges[0]..edges[1]]).map(|it| Work::of(view, it, thread)))
+        };
+        let tiers = iter::successors(Some(Vec::from_iter(edges.windows(2).map(between))), |tier| {
+            let groups = tier.chunks_exact(FAN_OUT).map(|it| total(it.iter().copied()));
+            (groups.len() > 0).then(|| groups.collect())
+        });
+        Self { tiers: tiers.collect(), edges }
     }
 
-    pub fn over(&self, mut places: ops::Range<usize>) -> Work {
-        let (mut sum, mut tier) = (Work::default(), 0);
-        loop {
+    /// Both ends must be among the edges.
+    pub fn over(&self, places: ops::Range<usize>) -> Work {
+        let number_of = |place| self.edges.partition_point(|&it| it < place);
+        let (mut sum, mut places) =
+            (Work::default(), number_of(places.start)..number_of(places.end));
+        for tier in &self.tiers {
             let groups = places.start.div_ceil(FAN_OUT)..places.end / FAN_OUT;
             if groups.is_empty() {
-                return sum.and(self.one_by_one(tier, places));
+                return sum.and(total(tier[places].iter().copied()));
             }
-            sum = sum.and(self.one_by_one(tier, places.start..groups.start * FAN_OUT));
-            sum = sum.and(self.one_by_one(tier, groups.end * FAN_OUT..places.end));
-            (places, tier) = (groups, tier + 1);
+            let (before, after) =
+                (places.start..groups.start * FAN_OUT, groups.end * FAN_OUT..places.end);
+            sum = sum.and(total(tier[before].iter().chain(&tier[after]).copied()));
+            places = groups;
         }
+        sum
     }
+}
 
-    fn one_by_one(&self, tier: usize, places: ops::Range<usize>) -> Work {
-        match tier {
-            0 => consecutive(&self.calls[places])
-                .map(|it| Work::of(self.view, it, self.thread))
-                .fold(Work::default(), Work::and),
-            _ => self.tiers[tier - 1][places].iter().copied().fold(Work::default(), Work::and),
-        }
-    }
+fn total(all: impl Iterator<Item = Work>) -> Work {
+    all.fold(Work::default(), Work::and)
 }

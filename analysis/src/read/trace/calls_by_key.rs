@@ -19,7 +19,9 @@ impl CallsByKey {
         let windows = Vec::from_iter(callers.iter().map(|caller| window_key(caller.window)));
         let key_of = |call: &Call| sort_key(windows[call.caller_index()], call.correlation);
         let mut indexes = Vec::from_iter(0..calls.len() as u32);
-        if calls.is_sorted_by(|a, b| a.start_ns <= b.start_ns && key_of(a) < key_of(b)) {
+        let is_in_order =
+            |a: &Call, b: &Call| a.start_ns <= b.start_ns && a.correlation < b.correlation;
+        if are_equal(&windows) && calls.is_sorted_by(is_in_order) {
             return Self { indexes, windows };
         }
         sort(calls, |call| call.start_ns);
@@ -46,7 +48,7 @@ impl CallsByKey {
     pub fn join(&self, operations: &mut [Operation], shapes: &[Shape], calls: &mut [Call]) {
         let windows = Vec::from_iter(shapes.iter().map(|shape| window_key(shape.window)));
         // Nearly always, the ids alone are enough, and they compare twice as quickly.
-        if windows.iter().chain(&self.windows).all(|it| Some(it) == windows.first()) {
+        if are_equal(&[&windows[..], &self.windows].concat()) {
             self.merge(operations, calls, |it| it.correlation, |it| it.correlation);
         } else {
             let key_of = |it: &Operation| sort_key(windows[it.shape_index()], it.correlation);
@@ -71,7 +73,9 @@ impl CallsByKey {
         key_of: impl Fn(&Operation) -> Key,
         key_of_call: impl Fn(&Call) -> Key,
     ) {
-        sort(operations, |operation| (key_of(operation), operation.start_ns));
+        if !operations.is_sorted_by(|a, b| key_of(a) < key_of(b)) {
+            sort(operations, |operation| (key_of(operation), operation.start_ns));
+        }
         let mut later = operations;
         for &index in &self.indexes {
             let call = &mut calls[index as usize];
@@ -127,6 +131,10 @@ fn sort_key(window_key: u64, id: u64) -> SortKey {
 
 fn window_key(window: Option<u32>) -> u64 {
     window.map_or(0, |index| u64::from(index) + 1)
+}
+
+fn are_equal(windows: &[u64]) -> bool {
+    windows.is_sorted_by(|a, b| a == b)
 }
 
 /// A stable sort. Most input is sorted already, and then needs no scratch memory.
