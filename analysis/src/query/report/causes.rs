@@ -117,7 +117,8 @@ impl GapPart {
     /// Whether it is a long pause after which the host copies input to the device.
     #[inline(always)]
     pub fn is_before_input(self, trace: &Trace) -> bool {
-        matches!((self.cause, self.occupation), (IdleCause::HostCode, Occupation::Pause { after, .. }) if Self::copies_input(trace, after))
+        let Occupation::Pause { after, .. } = self.occupation else { return false };
+        self.cause == IdleCause::HostCode && Self::copies_input(trace, after)
     }
 
     fn copies_input(trace: &Trace, after: usize) -> bool {

@@ -208,6 +208,7 @@ impl Trace {
         })
     }
 
+    /// Those of consecutive calls.
     pub fn operations_of_all(&self, calls: ops::Range<usize>) -> &[Operation] {
         &self.operations
             [self.first_operation_from(calls.start)..self.first_operation_from(calls.end)]
