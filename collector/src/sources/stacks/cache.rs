@@ -5,12 +5,13 @@
 //! the search goes on, so the table works as a decision tree.
 //!
 //! A framework's own work between two launches empties the processor's caches, so the time goes to each page that is
-//! touched, and not to instructions. A loop takes its stacks in the same order again. So they are stored in that order,
-//! and the one that came next the last time is tried before the table.
+//! touched, and not to instructions. So the stacks are stored in the order in which they came, and the predicted one is
+//! tried before the table.
 
 use super::batch::{BatchWriter, Place};
 use super::native::{self, Modules, Slot};
-use super::python::{CodeVersion, FrameCache, Python};
+use super::predictor::Predictor;
+use super::python::{CodeVersion, Python};
 use super::shared::{Captured, CurrentCall, Message, Shared, Unresolved};
 use crate::cuda::calls::Calls;
 use crate::os::memory::prefetch_all;
@@ -23,7 +24,7 @@ use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
-use std::{hint, ptr};
+use std::{hint, ptr, slice};
 
 /// The callback that asks for a stack.
 pub struct Caller<'a> {
@@ -38,7 +39,6 @@ pub struct Caller<'a> {
 pub struct StackCache {
     stacks: Stacks,
     modules: Modules,
-    frames: FrameCache,
     /// The loader's count when the stacks were taken. After an unload, their addresses may be another library's.
     unloads: u64,
 }
@@ -48,9 +48,7 @@ struct Stacks {
     all: Vec<Remembered>,
     slots: Vec<Slot>,
     by_key: HashMap<u64, usize>,
-    /// The index of the last stack, and a copy of its `next`.
-    last: usize,
-    expected: usize,
+    predictor: Predictor,
     batch: BatchWriter<Captured>,
     /// It counts the stacks that have been replaced too, as their slots remain and the batch may hold them.
     bytes: usize,
@@ -63,8 +61,7 @@ struct Remembered {
     captured: Arc<Captured>,
     place: Cell<Place>,
     code: Cell<CodeVersion>,
-    /// The stack that followed this one the last time.
-    next: usize,
+    seen_at: usize,
 }
 
 impl Stacks {
@@ -76,12 +73,12 @@ impl Stacks {
         stack_pointer: usize,
         python: Option<&Python>,
     ) -> Result<usize, u64> {
-        if let Some(expected) = self.all.get(self.expected)
+        if let Some(expected) = self.all.get(self.predictor.expected())
             && expected.first_key == first_key
             && self.difference(expected, stack_pointer).is_none()
             && expected.has_same_code(python)
         {
-            return Ok(self.expected);
+            return Ok(self.predictor.expected());
         }
         let mut key = first_key;
         while let Some(&index) = self.by_key.get(&key) {
@@ -125,8 +122,8 @@ impl StackCache {
     /// Starts to load what the next search will probably read.
     #[inline(always)]
     pub fn prefetch(&self) {
-        let Stacks { all, slots, expected, .. } = &self.stacks;
-        all.get(*expected).and_then(|it| slots.get(it.slots.clone())).map(prefetch_all);
+        let Stacks { all, slots, predictor, .. } = &self.stacks;
+        all.get(predictor.expected()).and_then(|it| slots.get(it.slots.clone())).map(prefetch_all);
     }
 
     /// Returns the calling thread's stack, or `None` if it had to be dropped.
@@ -186,12 +183,9 @@ impl StackCache {
             Ok(index) => index,
             Err(key) => self.add(shared, python, caller, stack_pointer, [first_key, key])?,
         };
-        let Stacks { all, last, expected, batch, .. } = &mut self.stacks;
-        if index != *expected {
-            all[*last].next = index;
-        }
-        (*last, *expected) = (index, all[index].next);
-        all.get(*expected..=*expected).map(prefetch_all);
+        let Stacks { all, predictor, batch, .. } = &mut self.stacks;
+        predictor.add(index, &mut all[index].seen_at);
+        all.get(predictor.expected()).map(slice::from_ref).map(prefetch_all);
         Some(then(&all[index], batch))
     }
 
@@ -221,7 +215,7 @@ impl StackCache {
             return None;
         };
         let code = python.map(Python::own_code_version).unwrap_or_default().into();
-        let python = python.map(|python| python.own_frames(&mut self.frames)).unwrap_or_default();
+        let python = python.map(Python::own_frames).unwrap_or_default();
         let call = caller.calls.name(caller.id.0, caller.id.1).cloned();
         let captured = shared.add(Unresolved { native, python }, call, caller.current_call.clone());
 
@@ -229,8 +223,14 @@ impl StackCache {
         *bytes += captured.bytes;
         let range = slots.len()..slots.len() + new_slots.len();
         slots.extend(new_slots);
-        let new =
-            Remembered { first_key, slots: range, captured, place: Cell::default(), code, next: 0 };
+        let new = Remembered {
+            first_key,
+            slots: range,
+            captured,
+            place: Cell::default(),
+            code,
+            seen_at: 0,
+        };
         let index = *by_key.entry(key).or_insert(all.len());
         match all.get_mut(index) {
             Some(old) => *old = new,

@@ -11,6 +11,7 @@ mod batch;
 mod cache;
 mod listener;
 mod native;
+mod predictor;
 mod python;
 mod sampler;
 mod shared;

@@ -4,7 +4,7 @@
 //! of that. Allocations are followed only for a while after the allocator's cache has grown, so a program whose memory
 //! is level pays next to nothing.
 
-use super::python::{FrameCache, Python};
+use super::python::Python;
 use super::shared::STACKS_LEVEL;
 use crate::cuda::clock;
 use crate::os::memory::prefetch;
@@ -169,7 +169,7 @@ impl Tensors {
         let logged = totals.logged_count.load(Relaxed);
         if count >= FIRST_LOGGED.max(logged + logged / 4) {
             totals.logged_count.store(count, Relaxed);
-            let frames = self.python.own_frames(&mut FrameCache::default());
+            let frames = self.python.own_frames();
             let stack = Some(Stack::new(frames.into_iter().rev().map(|it| it.0)));
             self.pipeline
                 .push(Some(window), LiveTensors { time_ns: clock::now(), stack, count, bytes });

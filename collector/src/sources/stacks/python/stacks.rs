@@ -14,6 +14,11 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+thread_local! {
+    /// Each frame is described once, as every small allocation that outlives a call leaves a hole in the program's heap.
+    static OWN_FRAMES: Cell<FrameCache> = Cell::default();
+}
+
 /// Tells the code objects of a stack from later ones at the same addresses.
 #[derive(Clone, Copy, Default)]
 pub struct CodeVersion {
@@ -64,7 +69,9 @@ impl Python {
     }
 
     /// The innermost first, each with an address in the native frame that runs it.
-    pub fn own_frames(&self, cache: &mut FrameCache) -> Vec<(Arc<Frame>, usize)> {
+    pub fn own_frames(&self) -> Vec<(Arc<Frame>, usize)> {
+        // A thread that is ending has no cache any more.
+        let mut cache = OWN_FRAMES.try_with(Cell::take).unwrap_or_default();
         let (mut frames, mut entered) = (Vec::<(_, usize)>::new(), 0);
         self.walk_own(|memory, visited| match visited {
             Visited::Frame(frame) => {
@@ -76,6 +83,7 @@ impl Python {
                 entered = frames.len();
             }
         });
+        _ = OWN_FRAMES.try_with(|kept| kept.set(cache));
         frames
     }
 
