@@ -145,6 +145,35 @@ impl Spans {
     }
 }
 
+/// The length of a union of spans, which must be added by their start.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Union {
+    pub total_ns: u64,
+    until_ns: u64,
+}
+
+impl Union {
+    pub fn add(&mut self, span: Span) {
+        self.total_ns += span.end_ns.saturating_sub(span.start_ns.max(self.until_ns));
+        self.until_ns = self.until_ns.max(span.end_ns);
+    }
+
+    /// The part of the next span that is not in the union.
+    pub fn beyond(self, span: Span) -> Span {
+        Span::new(span.start_ns.max(self.until_ns), span.end_ns)
+    }
+
+    /// How much of the next span is in the union.
+    pub fn overlap_ns(self, span: Span) -> u64 {
+        span.end_ns.min(self.until_ns).saturating_sub(span.start_ns)
+    }
+
+    /// The length before a time, which must lie between the start of the last span and that of the next.
+    pub fn before(self, time_ns: u64) -> u64 {
+        self.total_ns.saturating_sub(self.until_ns.saturating_sub(time_ns))
+    }
+}
+
 /// The length of a union of spans that arrive roughly in order. It keeps only the spans that later ones may overlap.
 #[derive(Clone, Default)]
 pub(crate) struct RunningUnion {
@@ -172,12 +201,9 @@ impl RunningUnion {
 
     pub fn total_ns(mut self) -> u64 {
         self.recent.sort_unstable_by_key(|it| it.start_ns);
-        let mut until_ns = 0;
-        self.recent.iter().fold(self.complete_ns, |total_ns, span| {
-            let from_ns = span.start_ns.max(until_ns);
-            until_ns = span.end_ns.max(from_ns);
-            total_ns + (until_ns - from_ns)
-        })
+        let mut union = Union::default();
+        self.recent.iter().for_each(|&span| union.add(span));
+        self.complete_ns + union.total_ns
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::correlation::{Key, Unwrappers, nearest};
 use super::log::Block;
-use cuwake_format::internal::{PackedRecords, Row};
+use cuwake_format::internal::{IndexEntry, PackedRecords, Row};
 use cuwake_format::{Activity, Correlation};
 use std::mem;
 use std::sync::Arc;
@@ -32,7 +32,8 @@ pub(crate) struct RowBlock {
     next_id: u64,
     /// The lowest and the highest key among its rows.
     pub keys: [Key; 2],
-    /// The lowest and the highest start among its calls, and the lowest among its operations. The lowest are of those that have one.
+    /// The lowest start among its calls with an upper bound on the highest, and the lowest start among its operations. The
+    /// lowest are of those that have one.
     pub call_starts_ns: [u64; 2],
     pub first_operation_ns: u64,
 }
@@ -62,31 +63,52 @@ impl RowBlock {
         Self { shapes: shapes.into(), ..rows }.with_extremes()
     }
 
-    /// Takes the packed records of the same block.
+    /// Takes the packed records of the same block, and their index.
     pub(super) fn followed_by(
         &self,
         PackedRecords { shapes, calls, operations }: PackedRecords,
+        index: &[IndexEntry],
     ) -> Self {
         let ids = (self.next_id..).take(operations.len()).collect();
-        Self { shapes: shapes.into(), calls, operations, ids, ..*self }.with_extremes()
+        let mut rows = Self { shapes: shapes.into(), calls, operations, ids, ..*self };
+        // A stray id can make an entry's range of ids wrap around, so that its ends are not the extremes.
+        if !index.iter().all(|it| it.correlations.is_sorted_by_key(|&id| self.key(id))) {
+            return rows.with_extremes();
+        }
+        let [of_calls, of_operations] = [false, true].map(|has_device| {
+            let entries = index.iter().filter(move |it| it.device().is_some() == has_device);
+            entries
+                .flat_map(|it| it.correlations.into_iter().zip([it.first_start_ns, it.last_end_ns]))
+        });
+        (rows.keys, rows.call_starts_ns, rows.first_operation_ns) =
+            self.extremes([of_calls, of_operations]);
+        rows
     }
 
     fn with_extremes(self) -> Self {
-        let (mut low, mut high) = (i32::MAX, i32::MIN);
-        let [call_starts_ns, [first_operation_ns, _]] =
-            [&self.calls, &self.operations].map(|rows| {
-                // Taking 1 away puts a missing start after all others.
-                let (mut first_ns, mut last_ns) = (u64::MAX, 0);
-                for row in rows {
-                    let offset = row.correlation.0.wrapping_sub(self.near as u32).cast_signed();
-                    (low, high) = (offset.min(low), offset.max(high));
-                    (first_ns, last_ns) =
-                        (row.start_ns.wrapping_sub(1).min(first_ns), row.start_ns.max(last_ns));
-                }
-                [first_ns.saturating_add(1), last_ns]
-            });
-        let keys = [low, high].map(|it| (self.window, self.near.wrapping_add_signed(it.into())));
+        let rows = [&self.calls, &self.operations]
+            .map(|rows| rows.iter().map(|it| (it.correlation, it.start_ns)));
+        let (keys, call_starts_ns, first_operation_ns) = self.extremes(rows);
         Self { keys, call_starts_ns, first_operation_ns, ..self }
+    }
+
+    /// Takes the ids and starts of the calls, and those of the operations.
+    fn extremes(
+        &self,
+        all: [impl Iterator<Item = (Correlation, u64)>; 2],
+    ) -> ([Key; 2], [u64; 2], u64) {
+        let (mut low, mut high) = (u64::MAX, 0);
+        let [call_starts_ns, [first_operation_ns, _]] = all.map(|rows| {
+            // Taking 1 away puts a missing start after all others.
+            let (mut first_ns, mut last_ns) = (u64::MAX, 0);
+            for (id, start_ns) in rows.map(|(id, start_ns)| (self.key(id).1, start_ns)) {
+                (low, high) = (id.min(low), id.max(high));
+                (first_ns, last_ns) =
+                    (start_ns.wrapping_sub(1).min(first_ns), start_ns.max(last_ns));
+            }
+            [first_ns.saturating_add(1), last_ns]
+        });
+        ([low, high].map(|id| (self.window, id)), call_starts_ns, first_operation_ns)
     }
 
     /// Takes out the rows with a lower key, if there are any.

@@ -205,14 +205,14 @@ impl<'a> View<'a> {
     /// Ignores the chosen time, because a range that started in that time keeps the work that ran after it.
     #[inline(always)]
     pub fn passes_at_any_time(&self, operation: &Operation) -> bool {
-        self.shapes_pass[operation.shape_index()]
-            && self.operations_in_scope.as_ref().is_none_or(|scope| scope[operation.row()])
+        self.all_pass
+            || self.shapes_pass[operation.shape_index()]
+                && self.operations_in_scope.as_ref().is_none_or(|scope| scope[operation.row()])
     }
 
     #[inline(always)]
     fn is_new_and_passes(&self, operation: &Operation) -> bool {
-        !self.trace.shape(operation).is_carried
-            && (self.all_pass || self.passes_at_any_time(operation))
+        !self.trace.shape(operation).is_carried && self.passes_at_any_time(operation)
     }
 
     /// An untimed operation is judged by the time of its call.

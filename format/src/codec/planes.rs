@@ -73,9 +73,14 @@ impl<'a> Planes<'a> {
         }
     }
 
+    /// How many bytes its numbers have.
+    pub fn width(&self) -> usize {
+        self.bytes.len() / self.count.max(1)
+    }
+
     /// Fills `values`, at most [`AT_ONCE`], with those from this place on.
     pub fn join_into(&self, values: &mut [u64], first: usize) {
-        let (length, width) = (values.len(), self.bytes.len() / self.count.max(1));
+        let (length, width) = (values.len(), self.width());
         let plane = |index: usize| match index < width {
             true => &self.bytes[index * self.count + first..][..length],
             false => &[0; AT_ONCE][..length],

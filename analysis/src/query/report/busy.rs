@@ -1,4 +1,4 @@
-//! Adds up the busy time of a device, from operations that are sorted by their start.
+//! The operations of a device, on the clock of its period.
 
 use crate::read::{Operation, Shape};
 use crate::span::{Span, Spans};
@@ -35,34 +35,5 @@ impl Period {
                 (self.0.around(span.start_ns).unwrap_or_default(), span.start_ns - mapped.start_ns);
             mapped
         }
-    }
-}
-
-/// The length of a union of spans, which must be added by their start.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Union {
-    pub total_ns: u64,
-    until_ns: u64,
-}
-
-impl Union {
-    pub fn add(&mut self, span: Span) {
-        self.total_ns += span.end_ns.saturating_sub(span.start_ns.max(self.until_ns));
-        self.until_ns = self.until_ns.max(span.end_ns);
-    }
-
-    /// The part of the next span that is not in the union.
-    pub fn beyond(self, span: Span) -> Span {
-        Span::new(span.start_ns.max(self.until_ns), span.end_ns)
-    }
-
-    /// How much of the next span is in the union.
-    pub fn overlap_ns(self, span: Span) -> u64 {
-        span.end_ns.min(self.until_ns).saturating_sub(span.start_ns)
-    }
-
-    /// The length before a time, which must lie between the start of the last span and that of the next.
-    pub fn before(self, time_ns: u64) -> u64 {
-        self.total_ns.saturating_sub(self.until_ns.saturating_sub(time_ns))
     }
 }

@@ -1,6 +1,6 @@
 //! What the logs do not show.
 
-use crate::read::{CallKind, Info};
+use crate::read::{CallKind, Info, Operation};
 use crate::scope::View;
 use crate::times;
 use cuwake_format::{Level, Trigger};
@@ -156,16 +156,14 @@ impl Unmatched {
         let trace = view.trace;
         let (called, unmatched) =
             trace.operations.split_at(trace.operations.partition_point(|it| it.call().is_some()));
-        let mut by_shape = vec![[u64::MAX, 0]; trace.shapes.len()];
-        for operation in called {
-            let ([first, last], id) =
-                (&mut by_shape[operation.shape_index()], operation.correlation);
-            (*first, *last) = (id.min(*first), id.max(*last));
-        }
-        for (shape, ids) in trace.shapes.iter().zip(by_shape).filter(|(_, ids)| ids.is_sorted()) {
-            let called = &mut self.0.entry(shape.window).or_default().called;
-            *called =
-                Some(called.map_or(ids, |[first, last]| [first.min(ids[0]), last.max(ids[1])]));
+        let window_of = |operation: &Operation| trace.shape(operation).window;
+        let is_one_window = trace.shapes.is_sorted_by(|a, b| a.window == b.window);
+        for run in called.chunk_by(|a, b| is_one_window || window_of(a) == window_of(b)) {
+            let called = &mut self.0.entry(window_of(&run[0])).or_default().called;
+            let widen = |[first, last]: [u64; 2], id: u64| [first.min(id), last.max(id)];
+            *called = Some(
+                run.iter().map(|it| it.correlation).fold(called.unwrap_or([u64::MAX, 0]), widen),
+            );
         }
         for operation in unmatched.iter().filter(|it| view.passes(it)) {
             let index = trace.shape(operation).window;

@@ -1,7 +1,7 @@
 //! How busy a device was, and with what.
 
 use super::Report;
-use super::busy::{Period, Timed, Union};
+use super::busy::{Period, Timed};
 use super::causes::IdleCause;
 use super::code::WorkBySite;
 use super::findings::{CallOfDevice, Detectors, DeviceActivity, DeviceTotals};
@@ -11,7 +11,7 @@ use super::idle_code::IdlePiece;
 use super::long_gap::{Context, LongGap};
 use crate::read::{Caller, Class, LogSummary, Trace};
 use crate::scope::{Filter, View};
-use crate::span::{Span, Spans};
+use crate::span::{Span, Spans, Union};
 use cuwake_format::{DeviceId, ThreadId};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -219,15 +219,15 @@ impl Device {
     fn add_to_findings(&mut self, view: &View, operations: &[Timed], time: Span) {
         let (trace, mut busy) = (view.trace, Vec::with_capacity(operations.len() + 1));
         busy.push(self.steady_busy);
-        for operation in operations {
-            self.steady_busy.add(operation.in_period);
+        for &Timed { in_period, is_counted, operation, shape, .. } in operations {
+            self.steady_busy.add(in_period);
             busy.push(self.steady_busy);
-            if operation.shape.class == Class::Compute {
-                self.steady_compute.add(operation.in_period);
+            if shape.class == Class::Compute {
+                self.steady_compute.add(in_period);
             }
-        }
-        for it in operations.iter().filter(|it| it.operation.site().is_some() && it.is_counted) {
-            view.passes_at_any_time(it.operation).then(|| self.work.add(trace, it.operation));
+            if operation.site().is_some() && is_counted && view.passes_at_any_time(operation) {
+                self.work.add(trace, operation);
+            }
         }
         let counts_from_ns = Vec::from_iter(trace.callers.iter().map(|caller| {
             self.launchers_ns.get(&caller.thread).copied().filter(|_| !caller.is_nested)

@@ -138,6 +138,7 @@ impl Idle {
                         dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
                 }
             };
+            // With only one call, the closure is inlined.
             let pieces = if is_inside { Vec::new() } else { period.pieces_within(whole).collect() };
             for &gap in if is_inside { slice::from_ref(&whole) } else { &pieces } {
                 add(gap);

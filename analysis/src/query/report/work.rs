@@ -67,9 +67,9 @@ impl Work {
                 continue;
             };
             work.device_ns = work.device_ns.saturating_add(span.length_ns());
-            if shape.class == Class::Compute {
-                work.compute_ns = work.compute_ns.saturating_add(span.length_ns());
-            }
+            // A branch on the class would often be mispredicted.
+            let compute_ns = u64::from(shape.class == Class::Compute) * span.length_ns();
+            work.compute_ns = work.compute_ns.saturating_add(compute_ns);
             (start_ns, end_ns) = (span.start_ns.min(start_ns), span.end_ns.max(end_ns));
         }
         Self { span: (end_ns > 0).then_some(Span { start_ns, end_ns }), ..work }

@@ -97,8 +97,9 @@ impl Contents {
     }
 
     pub fn unpack(&mut self, log: &mut Log) -> Result<(), Error> {
-        if !mem::take(&mut self.index).is_empty() {
-            self.blocks.push(self.blocks[0].followed_by(log.take_packed()?));
+        let index = mem::take(&mut self.index);
+        if !index.is_empty() {
+            self.blocks.push(self.blocks[0].followed_by(log.take_packed()?, &index));
         }
         Ok(())
     }

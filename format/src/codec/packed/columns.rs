@@ -170,8 +170,12 @@ impl<'a> StoredRows<'a> {
         }
         let before =
             Row { end_ns: input.u64()?, correlation: Correlation(input.u32()?), ..Row::default() };
-        let columns = (0..columns).map(|_| Planes::take(input, count)).collect::<Result<_, _>>()?;
-        Ok(Self { before, count, columns })
+        let columns: Vec<_> =
+            (0..columns).map(|_| Planes::take(input, count)).collect::<Result<_, _>>()?;
+        // The first has the numbers of the shapes.
+        (columns[0].width() <= size_of::<u32>())
+            .then_some(Self { before, count, columns })
+            .ok_or(Malformed)
     }
 
     /// `finish` turns the times of the row before into a row's own, by the columns after the first two. Inlined, its loop
@@ -196,5 +200,20 @@ impl<'a> StoredRows<'a> {
             last = rows[first + count - 1];
         }
         rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_number_of_a_shape_must_fit_in_32_bits() {
+        let is_taken = |number| {
+            let mut out = Payload::default();
+            Writer::default().write(&[Row::default()], &[], &[number], &mut out);
+            Stored::take(&mut Cursor(&out.bytes), [1, 0]).is_ok()
+        };
+        assert_eq!([u32::MAX.into(), 1 << 32].map(is_taken), [true, false]);
     }
 }

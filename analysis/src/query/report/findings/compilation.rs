@@ -1,11 +1,11 @@
 //! The samples find the host in a compiler after start-up, or for most of a run.
 
 use super::{Evidence, Finding, LogDetector, NOTABLE, reaches};
-use crate::query::report::busy::Union;
 use crate::query::report::code::TimeBySite;
 use crate::query::report::steps::StepRow;
 use crate::read::Samples;
 use crate::scope::View;
+use crate::span::Union;
 use crate::stacks::HostActivity;
 use crate::times::sum;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! One kernel takes much of the busy time. One that communicates does not count, as it spins while it waits.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, LARGE, reaches};
-use crate::query::report::busy::Union;
 use crate::read::Class;
+use crate::span::Union;
 
 /// A dominant kernel takes at least this share of the busy time, and this share of the time of the next longest
 /// kernel, in per cent.
@@ -29,10 +29,10 @@ impl Detector for DominantKernel {
             let shape = timed.shape;
             let sums = &mut self.0[shape.type_index as usize];
             sums.running.add(timed.in_period);
-            if shape.class == Class::Compute && activity.is_chosen(timed) {
-                sums.total_ns = sums.total_ns.saturating_add(timed.span.length_ns());
-                sums.count += 1;
-            }
+            // A branch on the class would often be mispredicted.
+            let count = u64::from((shape.class == Class::Compute) & activity.is_chosen(timed));
+            sums.total_ns = sums.total_ns.saturating_add(count * timed.span.length_ns());
+            sums.count += count;
         }
     }
 

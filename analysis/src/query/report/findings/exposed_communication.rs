@@ -1,8 +1,8 @@
 //! Communication kernels run while nothing else does.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, reaches};
-use crate::query::report::busy::Union;
 use crate::read::Class;
+use crate::span::Union;
 
 /// The share of the period, in per cent.
 const MIN_EXPOSED: u64 = 10;

@@ -1,8 +1,8 @@
 //! The device is nearly always busy, so only faster kernels would help.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, reaches};
-use crate::query::report::busy::Union;
 use crate::read::Class;
+use crate::span::Union;
 
 /// The share of the period, in per cent.
 const MIN_BUSY: u64 = 85;

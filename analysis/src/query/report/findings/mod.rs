@@ -36,7 +36,7 @@ pub(crate) use stalled::is_long_enough_for_stall;
 pub(super) use straggler::{HostTime, among_ranks};
 
 use super::Report;
-use super::busy::{Period, Timed, Union};
+use super::busy::{Period, Timed};
 use super::causes::{IdleCause, MIN_REPEATS};
 use super::code::{WorkBySite, top_location};
 use super::idle::Idle;
@@ -44,7 +44,7 @@ use super::idle_code::IdleByStack;
 use super::steps::StepRow;
 use crate::read::{LogSummary, NamedType, Shape, Trace};
 use crate::scope::{Filter, View};
-use crate::span::Span;
+use crate::span::{Span, Union};
 use crate::stacks::{HostActivity, Location};
 use crate::times::sum;
 use cuwake_format::{CallKind, DeviceId, ThreadState};
