@@ -21,6 +21,8 @@ use std::thread;
 
 /// An idle gap is carried over whole if it has no more calls than a chunk has records, or than this.
 const MIN_GAP_CALLS: usize = 500;
+/// Chunks differ in size, so with a shorter queue between them two threads would often wait for each other.
+const QUEUED_CHUNKS: usize = 6;
 
 /// How to read a log.
 #[derive(Clone, Debug)]
@@ -190,7 +192,7 @@ impl IndexedLog {
         if self.index.chunks() == 1 {
             return next().map(|only| _ = only.map(take));
         }
-        let (sender, receiver) = mpsc::sync_channel(2);
+        let (sender, receiver) = mpsc::sync_channel(QUEUED_CHUNKS);
         thread::scope(move |scope| {
             scope.spawn(move || receiver.into_iter().try_for_each(take));
             while next()?.is_some_and(|it| sender.send(it).is_ok()) {}

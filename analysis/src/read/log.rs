@@ -98,6 +98,12 @@ impl Log {
         Self { info: Info { selection, ..self.info }, ..self }
     }
 
+    /// Leaves out the ranges, marks and samples from now on. They have no correlation ids, so the other records read as
+    /// they would with them.
+    pub(super) fn skip_ranges_and_samples(&mut self) {
+        self.reader.skip_kinds(&["marker", "marker_data", "sample"]);
+    }
+
     /// Reads only the metadata of the remaining blocks, which is quick. The result has no counts and no fault.
     pub fn read_metadata(mut self) -> Result<Info, Error> {
         self.reader.skip_activities();

@@ -191,11 +191,12 @@ impl TableWriter {
 }
 
 /// Reads the tables that fill the rest of a block. Returns how many rows it had to skip because a
-/// later version of cuwake wrote them.
+/// later version of cuwake wrote them. It passes over the tables of the `unwanted` [kinds](Activity::kind).
 pub(crate) fn read_tables(
     input: &mut Cursor,
     names: &NameList,
     max_rows: usize,
+    unwanted: &[&str],
     mut deliver: impl FnMut(Activity, Status),
 ) -> Result<u64, Malformed> {
     let (mut rows_left, mut skipped) = (max_rows, 0);
@@ -207,22 +208,23 @@ pub(crate) fn read_tables(
         }
         rows_left -= rows;
 
-        let shape_of_row = Planes::take(input, rows)?.join();
-        let status = Planes::take(input, rows)?.join();
-        let mut status = Column { values: status, ..Column::new(Coding::Delta) };
+        let (shape_of_row, status) = (Planes::take(input, rows)?, Planes::take(input, rows)?);
         let known_columns = Activity::codings(number).len();
         let mut columns = Vec::new();
         for index in 0..column_count {
             let coding = Coding::from_byte(input.u8()?);
             let count = if coding == Some(Coding::Shape) { shapes } else { rows };
             let planes = Planes::take(input, count)?;
-            if index < known_columns {
-                columns.push(
-                    coding.map(|coding| Column { values: planes.join(), ..Column::new(coding) }),
-                );
-            }
+            columns.extend((index < known_columns).then_some((coding, planes)));
         }
-        let Some(mut columns) = columns.into_iter().collect::<Option<Vec<_>>>() else {
+        if unwanted.contains(&Activity::kind_of_table(number)) {
+            continue;
+        }
+        let column =
+            |coding, planes: Planes| Column { values: planes.join(), ..Column::new(coding) };
+        let (shape_of_row, mut status) = (shape_of_row.join(), column(Coding::Delta, status));
+        let columns = columns.into_iter().map(|(coding, planes)| Some(column(coding?, planes)));
+        let Some(mut columns) = columns.collect::<Option<Vec<_>>>() else {
             skipped += rows as u64;
             continue;
         };
@@ -273,9 +275,10 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Result<(Vec<Activity>, u64), Malformed> {
         let mut activities = Vec::new();
-        let skipped = read_tables(&mut Cursor(bytes), &NameList::default(), MAX_ROWS, |row, _| {
-            activities.push(row)
-        })?;
+        let skipped =
+            read_tables(&mut Cursor(bytes), &NameList::default(), MAX_ROWS, &[], |row, _| {
+                activities.push(row)
+            })?;
         Ok((activities, skipped))
     }
 

@@ -132,6 +132,7 @@ impl Condition {
 pub struct Reader<R> {
     blocks: Scanner<R>,
     skips_activities: bool,
+    skipped_kinds: &'static [&'static str],
     first_block: u32,
     last: Option<Label>,
     /// Blocks are missing, so what the next segment restates is new.
@@ -184,6 +185,7 @@ impl<R: Read> Reader<R> {
         Self {
             blocks,
             skips_activities: false,
+            skipped_kinds: &[],
             first_block: 0,
             last: bookmark.last,
             behind: false,
@@ -198,6 +200,12 @@ impl<R: Read> Reader<R> {
     /// Reads only metadata from now on, which is far quicker. Checksums are still checked.
     pub fn skip_activities(&mut self) {
         self.skips_activities = true;
+    }
+
+    /// Leaves out the activities of these [kinds](Activity::kind) from now on, unless they are packed.
+    #[doc(hidden)]
+    pub fn skip_kinds(&mut self, kinds: &'static [&'static str]) {
+        self.skipped_kinds = kinds;
     }
 
     pub fn condition(&self) -> &Condition {
@@ -358,7 +366,8 @@ impl<R: Read> Reader<R> {
                         batch.activities.push(activity);
                     }
                 };
-                condition.unknown_records += read_tables(&mut input, names, max_rows, deliver)?;
+                condition.unknown_records +=
+                    read_tables(&mut input, names, max_rows, self.skipped_kinds, deliver)?;
                 if batch.announced.len() + batch.superseded.len() > 0 {
                     let in_window = provisional.entry(batch.window).or_default();
                     in_window.extend(batch.announced.iter().cloned());

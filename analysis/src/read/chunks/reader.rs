@@ -132,7 +132,8 @@ impl<'a> ChunkReader<'a> {
     }
 
     /// For a pass that needs only the calls and operations. It saves most of the work on the other records.
-    pub fn with_only_rows(self) -> Self {
+    pub fn with_only_rows(mut self) -> Self {
+        self.log.skip_ranges_and_samples();
         Self { has_only_rows: true, ..self }
     }
 

@@ -89,7 +89,7 @@ impl PackedRecords {
             such.map(|it| it.rows as usize).sum()
         });
         let (stored, mut shapes) = (Stored::take(input, counts)?, Vec::new());
-        match read_tables(input, names, counts.iter().sum(), |shape, _| shapes.push(shape))? {
+        match read_tables(input, names, counts.iter().sum(), &[], |shape, _| shapes.push(shape))? {
             0 => Some(stored.with(shapes)).filter(|it| it.fit(index)).ok_or(Malformed),
             _ => Err(Malformed),
         }
