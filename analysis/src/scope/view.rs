@@ -244,20 +244,18 @@ impl<'a> View<'a> {
         let picks_operations = self.filter.picks_operations();
         let in_time =
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
-        (if self.filter.keeps_earlier { 0 } else { in_time.start }..in_time.end).filter(
+        let first = if self.filter.keeps_earlier { 0 } else { in_time.start };
+        let all_pass = first == in_time.start && self.scope.is_none() && !picks_operations;
+        let passes = move |call: usize| {
+            let mut launched = self.trace.operations_of(call).iter();
+            (call >= in_time.start || self.filter.is_earlier(self.trace.calls[call].span()))
+                && self.is_in_scope(Some(call))
+                && (!picks_operations || launched.any(|it| self.shapes_pass[it.shape_index()]))
+        };
+        (first..in_time.end).filter(
             #[inline(always)]
             move |&call| {
-                accepts(call)
-                    && (call >= in_time.start
-                        || self.filter.is_earlier(self.trace.calls[call].span()))
-                    && self.is_in_scope(Some(call))
-                    && !self.trace.caller(call).is_carried
-                    && (!picks_operations
-                        || self
-                            .trace
-                            .operations_of(call)
-                            .iter()
-                            .any(|it| self.shapes_pass[it.shape_index()]))
+                accepts(call) && !self.trace.caller(call).is_carried && (all_pass || passes(call))
             },
         )
     }

@@ -1,8 +1,9 @@
 //! What the host was doing while a device was idle.
 
+use super::busy::Timed;
 use super::causes::{GapPart, IdleCause, Occupation};
 use super::idle_code;
-use crate::read::{CallKind, LOOKBACK_NS, Operation, Trace};
+use crate::read::{Call, CallKind, LOOKBACK_NS, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use crate::stacks::Location;
@@ -69,31 +70,26 @@ impl<'a> Host<'a> {
 
     /// Whether the host did nothing but launch. That is true of most gaps, which then need no [`split`](Self::split).
     #[inline(always)]
-    pub fn only_launches_in(&self, gap: Span, next: &Operation) -> bool {
+    pub fn only_launches_in(&self, gap: Span, next: &Timed) -> bool {
         let calls = &self.trace.calls;
-        let Some(mut call) = next.call().filter(|&call| !self.is_queued(gap, next, call)) else {
+        let Some(mut index) = next.operation.call() else { return false };
+        let mut call = &calls[index];
+        if is_queued(gap, call, call.queue_ns(next.span, next.shape)) {
             return false;
-        };
+        }
         loop {
-            let previous = self.previous[call] as usize;
+            let previous = self.previous[index] as usize;
             let paused_ns = calls[previous].end_ns;
-            if previous == call
-                || calls[call].start_ns.saturating_sub(paused_ns) >= LONG_NS
-                || self.cause_in(call) != IdleCause::Launching
+            if previous == index
+                || call.start_ns.saturating_sub(paused_ns) >= LONG_NS
+                || self.cause_in(index, call) != IdleCause::Launching
             {
                 return false;
             } else if paused_ns <= gap.start_ns {
                 return true;
             }
-            call = previous;
+            (index, call) = (previous, &calls[previous]);
         }
-    }
-
-    /// Also true if that cannot be told.
-    #[inline(always)]
-    fn is_queued(&self, gap: Span, next: &Operation, call: usize) -> bool {
-        self.trace.calls[call].end_ns <= gap.start_ns
-            || self.trace.queue_ns(next).is_none_or(|queue_ns| queue_ns > LAUNCH_LATENCY_NS)
     }
 
     fn why_queued(&self, next: &Operation, call: usize) -> IdleCause {
@@ -138,7 +134,9 @@ impl<'a> Host<'a> {
             return;
         };
         let (cause, site) = match end {
-            GapEnd::Operation(next) if self.is_queued(gap, next, call) => {
+            GapEnd::Operation(next)
+                if is_queued(gap, &self.trace.calls[call], self.trace.queue_ns(next)) =>
+            {
                 (self.why_queued(next, call), next.site())
             }
             _ => (IdleCause::Launching, self.trace.site_of_call(call)),
@@ -146,7 +144,11 @@ impl<'a> Host<'a> {
         let mut goes_on = back_to(self.trace.calls[call].end_ns, cause, Occupation::Launched(site));
         while goes_on {
             let span = self.trace.calls[call].span();
-            back_to(span.start_ns, self.cause_in(call), Occupation::Call(call));
+            back_to(
+                span.start_ns,
+                self.cause_in(call, &self.trace.calls[call]),
+                Occupation::Call(call),
+            );
             let previous = self.previous[call] as usize;
             let paused_ns = if previous == call { 0 } else { self.trace.calls[previous].end_ns };
             // The device may have been busy for most of a long pause.
@@ -164,17 +166,17 @@ impl<'a> Host<'a> {
     }
 
     #[inline(always)]
-    fn cause_in(&self, call: usize) -> IdleCause {
+    fn cause_in(&self, index: usize, call: &Call) -> IdleCause {
         let is_pageable = |operation| self.trace.shape(operation).is_pageable_copy;
-        match self.trace.caller(call).kind {
+        match self.trace.callers[call.caller_index()].kind {
             CallKind::Allocate | CallKind::AllocateManaged | CallKind::Free => {
                 IdleCause::Allocating
             }
             kind if kind.waits() => IdleCause::Synchronizing,
-            CallKind::Copy if self.trace.operations_of(call).iter().any(is_pageable) => {
+            CallKind::Copy if self.trace.operations_of(index).iter().any(is_pageable) => {
                 IdleCause::PageableCopy
             }
-            _ if self.trace.calls[call].span().length_ns() >= LONG_NS => IdleCause::SlowCall,
+            _ if call.span().length_ns() >= LONG_NS => IdleCause::SlowCall,
             _ => IdleCause::Launching,
         }
     }
@@ -222,4 +224,10 @@ impl<'a> Host<'a> {
             ranges: open.take(MAX_RANGES_SHOWN).map(|range| range.readable_name()).collect(),
         })
     }
+}
+
+/// Whether an operation with this queue wait was in its queue during the gap. Also true if that cannot be told.
+#[inline(always)]
+fn is_queued(gap: Span, call: &Call, queue_ns: Option<u64>) -> bool {
+    call.end_ns <= gap.start_ns || queue_ns.is_none_or(|queue_ns| queue_ns > LAUNCH_LATENCY_NS)
 }

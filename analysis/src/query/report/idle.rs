@@ -12,7 +12,6 @@ use cuwake_format::{DeviceId, ThreadState};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::slice;
 
 pub(super) const MAX_GAPS: usize = 100;
 
@@ -100,36 +99,32 @@ impl Idle {
         period: &Spans,
         log: usize,
     ) {
-        let mut busy_until_ns = timed[..first].iter().map(|it| it.span.end_ns).max();
+        let earlier_ends_ns = timed[..first].iter().map(|it| it.span.end_ns);
+        // The first operation of all ends no gap.
+        let mut busy_until_ns =
+            earlier_ends_ns.max().or(timed.first().map(|it| it.span.start_ns)).unwrap_or(0);
         let mut to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
         // Most gaps are in the same part of the period as the one before.
         let (mut longest, mut part) = (BinaryHeap::new(), Span::default());
-        for (place, &Timed { span, operation, .. }) in timed.iter().enumerate().skip(first) {
-            let whole = Span::new(busy_until_ns.unwrap_or(u64::MAX), span.start_ns);
-            busy_until_ns = busy_until_ns.max(Some(span.end_ns));
-            if whole.length_ns() == 0 {
-                continue;
-            }
-            if whole.start_ns < part.start_ns || part.end_ns < whole.end_ns {
-                part = period.around(whole.start_ns).unwrap_or_default();
-            }
-            let is_inside = part.start_ns <= whole.start_ns && whole.end_ns <= part.end_ns;
-            let mut add = |gap: Span| {
-                let mut is_late = false;
-                let mut take = |part: GapPart| {
-                    self.causes.add(view.trace, part);
-                    self.code.add(view.trace, part, host.keeps_pieces);
-                    is_late |= part.cause.is_late_launch();
-                };
-                let is_short = gap.length_ns() < SHORT_PAUSE_NS || view.trace.sites.is_empty();
-                if is_short && host.only_launches_in(gap, operation) {
-                    let call = operation.call().filter(|_| !view.trace.sites.is_empty());
-                    let occupation =
-                        Occupation::Launched(call.and_then(|it| view.trace.site_of_call(it)));
-                    take(GapPart { span: gap, cause: IdleCause::Launching, occupation });
-                } else {
-                    host.split(gap, GapEnd::Operation(operation), take);
+        for (place, next) in timed.iter().enumerate().skip(first) {
+            let whole = Span { start_ns: busy_until_ns, end_ns: next.span.start_ns };
+            busy_until_ns = busy_until_ns.max(next.span.end_ns);
+            // Each turn takes a piece of the gap that is in the period.
+            let mut from_ns = whole.start_ns;
+            while from_ns < whole.end_ns {
+                if part.end_ns <= from_ns {
+                    let Some(later) = period.first_after(from_ns) else { break };
+                    part = later;
                 }
+                let gap = Span {
+                    start_ns: from_ns.max(part.start_ns),
+                    end_ns: whole.end_ns.min(part.end_ns),
+                };
+                if gap.start_ns >= gap.end_ns {
+                    break;
+                }
+                from_ns = gap.end_ns;
+                let is_late = self.add_gap(view.trace, host, gap, next);
                 self.late_launches += u64::from(is_late && gap.end_ns == whole.end_ns);
                 if gap.length_ns() > to_beat_ns {
                     longest.push((rank(gap), place));
@@ -137,11 +132,6 @@ impl Idle {
                     to_beat_ns =
                         dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
                 }
-            };
-            // With only one call, the closure is inlined.
-            let pieces = if is_inside { Vec::new() } else { period.pieces_within(whole).collect() };
-            for &gap in if is_inside { slice::from_ref(&whole) } else { &pieces } {
-                add(gap);
             }
         }
         let described = longest.iter().filter_map(|&((_, gap), place)| {
@@ -151,6 +141,26 @@ impl Idle {
         });
         self.longest.extend(described);
         keep_longest(&mut self.longest);
+    }
+
+    /// Returns whether the next operation had not been launched yet in some part of the gap.
+    #[inline(always)]
+    fn add_gap(&mut self, trace: &Trace, host: &Host, gap: Span, next: &Timed) -> bool {
+        let mut is_late = false;
+        let mut take = |part: GapPart| {
+            self.causes.add(trace, part);
+            self.code.add(trace, part, host.keeps_pieces);
+            is_late |= part.cause.is_late_launch();
+        };
+        let is_short = gap.length_ns() < SHORT_PAUSE_NS || trace.sites.is_empty();
+        if is_short && host.only_launches_in(gap, next) {
+            let call = next.operation.call().filter(|_| !trace.sites.is_empty());
+            let occupation = Occupation::Launched(call.and_then(|it| trace.site_of_call(it)));
+            take(GapPart { span: gap, cause: IdleCause::Launching, occupation });
+        } else {
+            host.split(gap, GapEnd::Operation(next.operation), take);
+        }
+        is_late
     }
 
     /// Adds gaps that have turned out to be part of start-up.

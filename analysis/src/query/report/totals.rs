@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::names;
-use crate::read::{Class, NamedType, Operation, OperationType};
+use crate::read::{Caller, Class, NamedType, Operation, OperationType};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use crate::times::Times;
@@ -188,10 +188,14 @@ impl Totals {
             callers.map(|it| index_in(&mut self.calls, (it.name.clone(), it.api))).collect();
         view.calls().for_each(|index| {
             let call = &view.trace.calls[index];
-            let (times, failed) = &mut self.calls[indexes[call.caller_index()]];
-            times.add(call.duration_ns());
-            *failed += u64::from(Call::is_failure(view.trace.caller(index).return_code));
+            self.calls[indexes[call.caller_index()]].0.add(call.duration_ns());
         });
+        let has_failed = |caller: &Caller| Call::is_failure(caller.return_code);
+        if view.trace.callers.iter().any(has_failed) {
+            for index in view.calls_where(|call| has_failed(view.trace.caller(call))) {
+                self.calls[indexes[view.trace.calls[index].caller_index()]].1 += 1;
+            }
+        }
     }
 
     pub fn finish(mut self, report: &mut Report) {

@@ -4,7 +4,7 @@ use crate::read::{Class, Operation, Trace, consecutive};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use cuwake_format::ThreadId;
-use std::{iter, ops};
+use std::{hint, iter, ops};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Work {
@@ -67,8 +67,8 @@ impl Work {
                 continue;
             };
             work.device_ns = work.device_ns.saturating_add(span.length_ns());
-            // A branch on the class would often be mispredicted.
-            let compute_ns = u64::from(shape.class == Class::Compute) * span.length_ns();
+            let compute_ns =
+                hint::select_unpredictable(shape.class == Class::Compute, span.length_ns(), 0);
             work.compute_ns = work.compute_ns.saturating_add(compute_ns);
             (start_ns, end_ns) = (span.start_ns.min(start_ns), span.end_ns.max(end_ns));
         }

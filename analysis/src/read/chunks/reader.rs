@@ -45,6 +45,9 @@ impl Chunk {
     }
 
     fn append(&mut self, mut later: Self) {
+        if self.blocks.is_empty() && self.records() == 0 {
+            return *self = later;
+        }
         self.blocks.append(&mut later.blocks);
         self.details.append(&mut later.details);
         self.nvtx.append(&mut later.nvtx);

@@ -238,9 +238,7 @@ impl Trace {
 
     #[inline(always)]
     pub fn queue_ns(&self, operation: &Operation) -> Option<u64> {
-        let call = &self.calls[operation.call()?];
-        call.duration_ns()?;
-        Some(self.exact_span(operation)?.start_ns.saturating_sub(call.end_ns))
+        self.calls[operation.call()?].queue_ns(operation.span()?, self.shape(operation))
     }
 
     pub fn describe(&self, operation: &Operation) -> Launch {

@@ -146,6 +146,13 @@ impl Call {
         self.end_ns.checked_sub(self.start_ns).filter(|_| self.start_ns > 0)
     }
 
+    /// From its end to the start of one of its operations, or zero if that came earlier.
+    #[inline(always)]
+    pub(crate) fn queue_ns(&self, ran: Span, shape: &Shape) -> Option<u64> {
+        self.duration_ns().filter(|_| !shape.times_estimated)?;
+        Some(ran.start_ns.saturating_sub(self.end_ns))
+    }
+
     pub fn caller_index(&self) -> usize {
         self.caller as usize
     }

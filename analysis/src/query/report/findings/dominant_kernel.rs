@@ -29,10 +29,10 @@ impl Detector for DominantKernel {
             let shape = timed.shape;
             let sums = &mut self.0[shape.type_index as usize];
             sums.running.add(timed.in_period);
-            // A branch on the class would often be mispredicted.
-            let count = u64::from((shape.class == Class::Compute) & activity.is_chosen(timed));
-            sums.total_ns = sums.total_ns.saturating_add(count * timed.span.length_ns());
-            sums.count += count;
+            if shape.class == Class::Compute && activity.is_chosen(timed) {
+                sums.total_ns = sums.total_ns.saturating_add(timed.span.length_ns());
+                sums.count += 1;
+            }
         }
     }
 
