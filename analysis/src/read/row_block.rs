@@ -185,3 +185,31 @@ fn extract<T>(items: &mut Vec<T>, are_taken: &[bool]) -> Vec<T> {
     }
     taken
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cuwake_format::{Call, Encoder, FILE_HEADER, Reader};
+
+    #[test]
+    fn the_index_gives_the_keys_of_the_rows_even_with_stray_ids() {
+        const NEAR: u64 = 1 << 32;
+        for ids in [[5, 7, 6], [u32::MAX, 0, 1], [5, 0x7000_0000, 0x9000_0000]] {
+            let mut encoder = Encoder::new();
+            for correlation in ids.map(Correlation) {
+                let [start_ns, end_ns] = [1000, 1100].map(std::num::NonZeroU64::new);
+                encoder
+                    .push(&Call { start_ns, end_ns, correlation, ..Call::default() }.into())
+                    .unwrap();
+            }
+            let log = [&FILE_HEADER[..], &encoder.cut().unwrap().bytes].concat();
+            let mut reader = Reader::new(&log[..]).unwrap();
+            let index = reader.next_indexed_batch().unwrap().unwrap().index.clone();
+            let empty = RowBlock { near: NEAR, ..RowBlock::default() };
+            let block = empty.followed_by(reader.take_packed().unwrap(), &index);
+            let mut keys = ids.map(|id| (None, nearest(Correlation(id), NEAR)));
+            keys.sort();
+            assert_eq!((block.keys, block.call_starts_ns[0]), ([keys[0], keys[2]], 1000));
+        }
+    }
+}

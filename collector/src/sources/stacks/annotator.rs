@@ -168,7 +168,10 @@ impl Annotator for StackAnnotator {
         self.forget_old(now);
         for message in self.shared.take_messages() {
             match message {
-                Message::Calls(batch) => self.batches.push(batch),
+                Message::Calls(batch) => {
+                    self.batches.push(batch);
+                    self.shared.spare_batches.refill();
+                }
                 Message::CallsDisabled => {
                     self.read_batches(now);
                     self.in_calls.retain(|_, (_, captured, _)| {

@@ -5,16 +5,20 @@
 //! reads it.
 
 use crate::os::table;
+use crate::os::thread::lock;
 use cuwake_format::Correlation;
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// A thread's batches double in length between these, so that a thread with few calls takes little memory.
 const MIN_CALLS: usize = 32;
 const MAX_CALLS: usize = 8192;
 const MAX_STACKS: usize = 2048;
+/// A thread that has filled a batch of this length goes on with [spare ones](SpareBatches), if there are any.
+const CALLS_BEFORE_SPARES: usize = 256;
+const SPARES: usize = 4;
 
 /// Each element is written once, in order.
 struct Batch<S> {
@@ -22,6 +26,10 @@ struct Batch<S> {
     calls: Arc<[AtomicU64]>,
     stacks: Arc<[OnceLock<Arc<S>>]>,
 }
+
+/// Empty batches of the greatest length. The drain thread allocates them, so that they come from its own arena of
+/// `malloc`, and leave no holes among the program's allocations.
+pub struct SpareBatches<S>(Mutex<Vec<Batch<S>>>);
 
 pub struct BatchWriter<S> {
     batch: Batch<S>,
@@ -41,6 +49,29 @@ pub struct Place {
 pub struct BatchReader<S> {
     batch: Batch<S>,
     read: usize,
+}
+
+impl<S> Batch<S> {
+    fn new(length: usize) -> Self {
+        Self { calls: table(length), stacks: table(length.min(MAX_STACKS)) }
+    }
+}
+
+impl<S> Default for SpareBatches<S> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<S> SpareBatches<S> {
+    pub fn refill(&self) {
+        lock(&self.0).resize_with(SPARES, || Batch::new(MAX_CALLS));
+    }
+
+    /// It never waits.
+    fn take(&self) -> Option<Batch<S>> {
+        self.0.try_lock().ok()?.pop()
+    }
 }
 
 impl<S> Default for BatchWriter<S> {
@@ -66,9 +97,10 @@ impl<S> BatchWriter<S> {
         true
     }
 
-    pub fn begin_batch(&mut self) -> BatchReader<S> {
-        let length = (2 * self.calls).clamp(MIN_CALLS, MAX_CALLS);
-        let (calls, stacks) = (table(length), table(length.min(MAX_STACKS)));
+    pub fn begin_batch(&mut self, spares: &SpareBatches<S>) -> BatchReader<S> {
+        let spare = (self.calls >= CALLS_BEFORE_SPARES).then(|| spares.take()).flatten();
+        let Batch { calls, stacks } =
+            spare.unwrap_or_else(|| Batch::new((2 * self.calls).clamp(MIN_CALLS, MAX_CALLS)));
         let batch = Batch { calls: Arc::clone(&calls), stacks: Arc::clone(&stacks) };
         *self = Self { batch, batches: self.batches + 1, calls: 0, stacks: 0 };
         BatchReader { batch: Batch { calls, stacks }, read: 0 }
@@ -98,13 +130,14 @@ impl<S> BatchReader<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::leak;
     use std::{sync::mpsc, thread};
 
     #[test]
     fn a_reader_beside_the_writer_gets_every_call_once_with_its_stack() {
         // With few stacks a batch runs out of calls, and with many it runs out of stacks.
         for distinct in [1, 300, 5000] {
-            let (sender, receiver) = mpsc::channel();
+            let ((sender, receiver), spares) = (mpsc::channel(), leak(SpareBatches::default()));
             let writer = thread::spawn(move || {
                 let stacks =
                     Vec::from_iter((0..distinct).map(|it| (Arc::new(it), Cell::default())));
@@ -112,16 +145,30 @@ mod tests {
                 for id in 0..50_000 {
                     let (stack, place) = &stacks[(id % distinct) as usize];
                     while !writer.push(Correlation(id), stack, place) {
-                        sender.send(writer.begin_batch()).unwrap();
+                        sender.send(writer.begin_batch(spares)).unwrap();
                     }
                 }
             });
             let mut seen = Vec::new();
             for mut reader in receiver {
+                spares.refill();
                 while reader.read(|id, stack| seen.push((id.0, **stack))) {}
             }
             writer.join().unwrap();
             assert_eq!(seen, Vec::from_iter((0..50_000).map(|id| (id, id % distinct))));
         }
+    }
+
+    #[test]
+    fn only_a_thread_with_many_calls_takes_a_spare_batch() {
+        let (mut writer, spares) = (BatchWriter::default(), SpareBatches::default());
+        let (stack, place) = (Arc::new(()), Cell::default());
+        spares.refill();
+        let lengths = [(); 5].map(|()| {
+            let length = writer.begin_batch(&spares).batch.calls.len();
+            while writer.push(Correlation(1), &stack, &place) {}
+            length
+        });
+        assert_eq!(lengths, [32, 64, 128, 256, MAX_CALLS]);
     }
 }

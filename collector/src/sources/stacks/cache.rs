@@ -113,7 +113,7 @@ impl Remembered {
         batch: &mut BatchWriter<Captured>,
         correlation: Correlation,
     ) {
-        shared.send(|| Message::Calls(batch.begin_batch()));
+        shared.send(|| Message::Calls(batch.begin_batch(&shared.spare_batches)));
         batch.push(correlation, &self.captured, &self.place);
     }
 }

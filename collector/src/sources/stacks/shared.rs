@@ -1,6 +1,6 @@
 //! What the program's threads hand to the collector's, and the bound on its memory.
 
-use super::batch::BatchReader;
+use super::batch::{BatchReader, SpareBatches};
 use super::native::NativeFrame;
 use crate::cuda::clock;
 use crate::os::thread::current_id;
@@ -24,6 +24,7 @@ pub struct Shared {
     /// The receivers never block on these, so sending takes no lock.
     messages: Channel<Message>,
     pub new_stacks: Channel<(Arc<Captured>, Unresolved)>,
+    pub spare_batches: SpareBatches<Captured>,
     message_bytes: AtomicUsize,
     pub symbolizer: OnceLock<Worker>,
     dropped_stacks: AtomicU64,
@@ -80,6 +81,7 @@ impl Shared {
             pipeline,
             messages,
             new_stacks,
+            spare_batches: SpareBatches::default(),
             message_bytes,
             symbolizer,
             dropped_stacks,
