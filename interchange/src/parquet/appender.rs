@@ -1,11 +1,12 @@
-//! Appends a batch of rows to a table, one column after another.
+//! Appends a batch of rows to the columns of a table.
 
-use super::column::{Column, Constant, Kind, SLICE_ROWS};
+use super::column::{Column, Kind, SLICE_ROWS, Value};
 use bytes::Bytes;
 use foldhash::HashMap;
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use std::hash::{Hash, Hasher};
+use std::iter::zip;
 
 /// A row group is held in memory until it has exactly this many rows, unless it grows too large first.
 const GROUP_ROWS: usize = 250_000;
@@ -19,7 +20,6 @@ pub struct RowGroup {
     pub error: Option<ParquetError>,
     /// Set if the last batch did not fit, to the number of its rows that have been appended so far.
     pub resume_at: Option<usize>,
-    next_column: usize,
 }
 
 impl RowGroup {
@@ -28,113 +28,135 @@ impl RowGroup {
         let start = self.resume_at.unwrap_or(0);
         let end = batch.len().min(start + GROUP_ROWS - self.rows);
         self.resume_at = (end < batch.len()).then_some(end);
-        self.next_column = 0;
         self.rows += end - start;
-        Appender { group: self, rows: &batch[start..end] }
-    }
-
-    fn next_column(&mut self, name: &'static str, kind: Kind) -> Result<&mut Column> {
-        if self.next_column == self.columns.len() {
-            self.columns.push(Column::new(name, kind)?);
-        }
-        self.next_column += 1;
-        Ok(&mut self.columns[self.next_column - 1])
+        Appender { group: self, rows: &batch[start..end], fills: Vec::new() }
     }
 }
 
-/// Each method fills the next column. They must be called in the same order for every batch of a table.
+/// Appends some of the rows to one column.
+type Fill<'a, Row> = Box<dyn FnMut(&'a [Row], &mut Column) -> Result<()> + 'a>;
+
+/// Each method defines the next column. They must be called in the same order for every batch of a table. The rows are
+/// appended when this is dropped.
 pub struct Appender<'a, Row> {
     group: &'a mut RowGroup,
     rows: &'a [Row],
+    fills: Vec<(&'static str, Kind, Fill<'a, Row>)>,
+}
+
+impl<Row> Drop for Appender<'_, Row> {
+    fn drop(&mut self) {
+        let result = self.append();
+        self.group.error = self.group.error.take().or(result.err());
+    }
 }
 
 impl<'a, Row> Appender<'a, Row> {
+    /// A slice of rows goes into every column while it is in the processor's cache.
+    fn append(&mut self) -> Result<()> {
+        let columns = &mut self.group.columns;
+        for &(name, kind, _) in &self.fills[columns.len()..] {
+            columns.push(Column::new(name, kind)?);
+        }
+        for rows in self.rows.chunks(SLICE_ROWS) {
+            zip(&mut self.fills, &mut *columns).try_for_each(|((.., fill), it)| fill(rows, it))?;
+        }
+        Ok(())
+    }
+
     /// `value` returns `None` for a null. `store` converts any other value into a slot, which starts as `blank` and
     /// is then reused.
-    fn fill<T: DataType, Value>(
+    fn define<T: DataType<T: Into<Value>>, Found>(
         &mut self,
         (name, kind): (&'static str, Kind),
         blank: T::T,
-        value: impl Fn(&'a Row) -> Option<Value>,
-        mut store: impl FnMut(Value, &mut T::T),
+        value: impl Fn(&'a Row) -> Option<Found> + 'a,
+        mut store: impl FnMut(Found, &mut T::T) + 'a,
     ) {
-        let result = self.group.next_column(name, kind).and_then(|column| {
-            let mut slots = vec![blank; self.rows.len().min(SLICE_ROWS)];
-            let mut levels = [0; SLICE_ROWS];
-            self.rows.chunks(SLICE_ROWS).try_for_each(|rows| {
-                let mut count = 0;
-                for (row, level) in rows.iter().zip(&mut levels) {
-                    let value = value(row);
-                    *level = value.is_some().into();
-                    if let Some(value) = value {
-                        store(value, &mut slots[count]);
-                        count += 1;
-                    }
+        let mut slots = vec![blank; self.rows.len().min(SLICE_ROWS)];
+        let fill = move |rows: &'a [Row], column: &mut Column| {
+            let (mut levels, mut count) = ([0; SLICE_ROWS], 0);
+            for (row, level) in zip(rows, &mut levels) {
+                if let Some(value) = value(row) {
+                    store(value, &mut slots[count]);
+                    (*level, count) = (1, count + 1);
                 }
-                column.write::<T>(&slots[..count], &levels[..rows.len()])
-            })
-        });
-        self.group.error = self.group.error.take().or(result.err());
+            }
+            column.write::<T>(&slots[..count], &levels[..rows.len()])
+        };
+        self.fills.push((name, kind, Box::new(fill)));
     }
 
-    pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T) {
-        self.fill::<Int64Type, _>((name, Kind::Integer), 0, |row| value(row).get(), assign);
+    pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T + 'a) {
+        self.define::<Int64Type, _>((name, Kind::Integer), 0, move |row| value(row).get(), assign);
     }
 
-    pub fn float(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<f64>) {
-        self.fill::<DoubleType, _>((name, Kind::Float), 0.0, value, assign);
+    pub fn float(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<f64> + 'a) {
+        self.define::<DoubleType, _>((name, Kind::Float), 0.0, value, assign);
     }
 
-    pub fn flag(&mut self, name: &'static str, value: impl Fn(&'a Row) -> bool) {
-        self.fill::<BoolType, _>((name, Kind::Boolean), false, |row| Some(value(row)), assign);
+    pub fn flag(&mut self, name: &'static str, value: impl Fn(&'a Row) -> bool + 'a) {
+        self.define::<BoolType, _>(
+            (name, Kind::Boolean),
+            false,
+            move |row| Some(value(row)),
+            assign,
+        );
     }
 
     /// A text that is formatted only once for each distinct key.
-    fn cached_text<Key: Eq + Hash>(
+    fn cached_text<Key: Eq + Hash + 'a>(
         &mut self,
         name: &'static str,
-        key: impl Fn(&'a Row) -> Option<Key>,
-        format: impl Fn(&Key) -> String,
+        key: impl Fn(&'a Row) -> Option<Key> + 'a,
+        format: impl Fn(&Key) -> String + 'a,
     ) {
         let mut cache = HashMap::<Key, ByteArray>::default();
-        self.fill::<ByteArrayType, _>((name, Kind::Text), Bytes::new().into(), key, |key, slot| {
-            let text = cache.entry(key).or_insert_with_key(|key| format(key).into_bytes().into());
-            // A clone costs two atomic operations, and the slot often holds the same text already.
-            if !std::ptr::eq(slot.data(), text.data()) {
-                slot.clone_from(text);
-            }
-        });
+        self.define::<ByteArrayType, _>(
+            (name, Kind::Text),
+            Bytes::new().into(),
+            key,
+            move |key, slot| {
+                let text =
+                    cache.entry(key).or_insert_with_key(|key| format(key).into_bytes().into());
+                // A clone costs two atomic operations, and the slot often holds the same text already.
+                if !std::ptr::eq(slot.data(), text.data()) {
+                    slot.clone_from(text);
+                }
+            },
+        );
     }
 
     /// A text in one of the small tables, where an allocation for each row does not matter.
     pub fn text<T: AsRef<str>>(
         &mut self,
         name: &'static str,
-        value: impl Fn(&'a Row) -> Option<T>,
+        value: impl Fn(&'a Row) -> Option<T> + 'a,
     ) {
-        self.cached_text(name, |row| Some(value(row)?.as_ref().to_owned()), String::clone);
+        self.cached_text(name, move |row| Some(value(row)?.as_ref().to_owned()), String::clone);
     }
 
-    /// A value that is the same in every row of every batch.
-    pub fn constant(&mut self, name: &'static str, value: Constant) {
-        let kind = if matches!(value, Constant::Text(_)) { Kind::Text } else { Kind::Integer };
-        let result = self.group.next_column(name, kind).map(|column| column.constant = Some(value));
-        self.group.error = self.group.error.take().or(result.err());
+    /// A text, or an integer or null, that is the same in every row.
+    pub fn constant(&mut self, name: &'static str, value: Value) {
+        let kind = if matches!(value, Value::Text(_)) { Kind::Text } else { Kind::Integer };
+        let fill =
+            move |rows: &[Row], column: &mut Column| column.repeat(value.clone(), rows.len());
+        self.fills.push((name, kind, Box::new(fill)));
     }
 
     /// A text that many rows borrow from one place. Invalid UTF-8 is replaced.
-    pub fn name(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<&'a [u8]>) {
+    pub fn name(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<&'a [u8]> + 'a) {
         let format = |text: &ByAddress| String::from_utf8_lossy(text.0).into();
-        self.cached_text(name, |row| value(row).map(ByAddress), format);
+        self.cached_text(name, move |row| value(row).map(ByAddress), format);
     }
 
     /// One of CUPTI's enum values, written as its name.
-    pub fn code<T: ToString + Eq + Hash>(
+    pub fn code<T: ToString + Eq + Hash + 'a>(
         &mut self,
         name: &'static str,
-        value: impl Fn(&'a Row) -> T,
+        value: impl Fn(&'a Row) -> T + 'a,
     ) {
-        self.cached_text(name, |row| Some(value(row)), T::to_string);
+        self.cached_text(name, move |row| Some(value(row)), T::to_string);
     }
 }
 

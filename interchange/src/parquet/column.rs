@@ -9,7 +9,9 @@ use parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
 use parquet::column::writer::{
     ColumnCloseResult, ColumnWriter, get_column_writer, get_typed_column_writer_mut,
 };
-use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int64Type};
+use parquet::data_type::{
+    AsBytes, BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type,
+};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
@@ -31,21 +33,60 @@ pub enum Kind {
     Text,
 }
 
-/// The value of a column that is the same in every row of a file.
-pub enum Constant {
-    Integer(Option<i64>),
+#[derive(Clone, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Null,
+    Integer(i64),
+    /// Its bits, which tell 0 from -0.
+    Float(u64),
+    Boolean(bool),
     Text(ByteArray),
 }
 
+impl From<i64> for Value {
+    fn from(value: i64) -> Self {
+        Self::Integer(value)
+    }
+}
+
+impl From<f64> for Value {
+    fn from(value: f64) -> Self {
+        Self::Float(value.to_bits())
+    }
+}
+
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::Boolean(value)
+    }
+}
+
+impl From<ByteArray> for Value {
+    fn from(value: ByteArray) -> Self {
+        Self::Text(value)
+    }
+}
+
+/// One value in a number of rows.
+#[derive(Default, PartialEq)]
+struct Run {
+    value: Value,
+    rows: usize,
+}
+
+/// Many columns have one value throughout, such as the device or the stream. Such a column is encoded only once, and the
+/// following row groups reuse that chunk.
 pub struct Column {
     name: &'static str,
     kind: Kind,
     pub field: TypePtr,
     writer: ColumnWriter<'static>,
     buffer: PageBuffer,
-    /// A constant is only encoded when the column is flushed. All full row groups then share one encoded chunk.
-    pub constant: Option<Constant>,
-    constant_chunk: Option<(Bytes, ColumnCloseResult)>,
+    /// All its rows, for as long as they are equal. They have not been passed to the writer.
+    run: Option<Run>,
+    /// The previous row group's chunk, if that was one run.
+    previous: Option<(Run, Bytes, ColumnCloseResult)>,
 }
 
 impl Column {
@@ -81,13 +122,35 @@ impl Column {
             properties.build().into(),
             Box::new(buffer.clone()),
         );
-        Ok(Self { name, kind, field, writer, buffer, constant: None, constant_chunk: None })
+        Ok(Self { name, kind, field, writer, buffer, run: Some(Run::default()), previous: None })
     }
 
     /// Each row has a level, which is 0 for a null and 1 for a row that takes the next of the values.
-    pub fn write<T: DataType>(&mut self, values: &[T::T], levels: &[i16]) -> Result<()> {
-        let writer = get_typed_column_writer_mut::<T>(&mut self.writer);
-        writer.write_batch(values, Some(levels), None).map(drop)
+    pub fn write<T: DataType<T: Into<Value>>>(
+        &mut self,
+        values: &[T::T],
+        levels: &[i16],
+    ) -> Result<()> {
+        let all_equal = |first: &T::T| values.iter().all(|it| it.as_bytes() == first.as_bytes());
+        match values.first() {
+            None => self.repeat(Value::Null, levels.len()),
+            Some(first)
+                if self.run.is_some() && values.len() == levels.len() && all_equal(first) =>
+            {
+                self.repeat(first.clone().into(), levels.len())
+            }
+            Some(_) => self.end_run().and_then(|_| self.encode::<T>(values, levels)),
+        }
+    }
+
+    pub fn repeat(&mut self, value: Value, rows: usize) -> Result<()> {
+        match &mut self.run {
+            Some(run) if run.rows == 0 || run.value == value => {
+                *run = Run { value, rows: run.rows + rows };
+                Ok(())
+            }
+            _ => self.end_run().and_then(|_| self.encode_run(&Run { value, rows })),
+        }
     }
 
     pub fn buffered_bytes(&self) -> usize {
@@ -95,33 +158,51 @@ impl Column {
     }
 
     /// Moves all that was written into the row group, and leaves the column empty.
-    pub fn flush(&mut self, group: &mut SerializedRowGroupWriter<File>, rows: usize) -> Result<()> {
+    pub fn flush(&mut self, group: &mut SerializedRowGroupWriter<File>) -> Result<()> {
         let mut full = mem::replace(self, Self::new(self.name, self.kind)?);
-        let (constant, previous) = (full.constant.take(), full.constant_chunk.take());
-        let (pages, metadata) = match previous {
-            Some(chunk) if chunk.1.rows_written == rows as u64 => chunk,
+        let (run, pages, metadata) = match full.previous.take() {
+            Some((run, pages, metadata)) if full.run.as_ref() == Some(&run) => {
+                (Some(run), pages, metadata)
+            }
             _ => {
-                constant.as_ref().map_or(Ok(()), |value| full.write_constant(value, rows))?;
-                let metadata = full.writer.close()?;
-                (Bytes::from(mem::take(full.buffer.lock().inner_mut())), metadata)
+                let (run, metadata) = (full.end_run()?, full.writer.close()?);
+                (run, Bytes::from(mem::take(full.buffer.lock().inner_mut())), metadata)
             }
         };
-        self.constant_chunk = constant.is_some().then(|| (pages.clone(), metadata.clone()));
-        self.constant = constant;
+        self.previous = run.map(|run| (run, pages.clone(), metadata.clone()));
         group.append_column(&pages, metadata)
     }
 
-    fn write_constant(&mut self, constant: &Constant, rows: usize) -> Result<()> {
-        match constant {
-            Constant::Integer(value) => self.write_repeated::<Int64Type>(value.as_ref(), rows),
-            Constant::Text(text) => self.write_repeated::<ByteArrayType>(Some(text), rows),
+    /// Passes the run to the writer, and returns it.
+    fn end_run(&mut self) -> Result<Option<Run>> {
+        self.run.take().map(|run| self.encode_run(&run).map(|()| run)).transpose()
+    }
+
+    fn encode_run(&mut self, run: &Run) -> Result<()> {
+        let rows = run.rows;
+        match (run.value.clone(), self.kind) {
+            (Value::Integer(it), _) => self.encode_repeated::<Int64Type>(Some(it), rows),
+            (Value::Float(it), _) => {
+                self.encode_repeated::<DoubleType>(Some(f64::from_bits(it)), rows)
+            }
+            (Value::Boolean(it), _) => self.encode_repeated::<BoolType>(Some(it), rows),
+            (Value::Text(it), _) => self.encode_repeated::<ByteArrayType>(Some(it), rows),
+            (Value::Null, Kind::Integer) => self.encode_repeated::<Int64Type>(None, rows),
+            (Value::Null, Kind::Float) => self.encode_repeated::<DoubleType>(None, rows),
+            (Value::Null, Kind::Boolean) => self.encode_repeated::<BoolType>(None, rows),
+            (Value::Null, Kind::Text) => self.encode_repeated::<ByteArrayType>(None, rows),
         }
     }
 
-    fn write_repeated<T: DataType>(&mut self, value: Option<&T::T>, rows: usize) -> Result<()> {
-        let values = value.map_or(Vec::new(), |value| vec![value.clone(); SLICE_ROWS]);
+    fn encode_repeated<T: DataType>(&mut self, value: Option<T::T>, rows: usize) -> Result<()> {
         let levels = vec![value.is_some().into(); rows];
-        levels.chunks(SLICE_ROWS).try_for_each(|levels| self.write::<T>(&values, levels))
+        let values = value.map_or(Vec::new(), |value| vec![value; rows.min(SLICE_ROWS)]);
+        levels.chunks(SLICE_ROWS).try_for_each(|levels| self.encode::<T>(&values, levels))
+    }
+
+    fn encode<T: DataType>(&mut self, values: &[T::T], levels: &[i16]) -> Result<()> {
+        let writer = get_typed_column_writer_mut::<T>(&mut self.writer);
+        writer.write_batch(values, Some(levels), None).map(drop)
     }
 }
 

@@ -10,7 +10,7 @@ mod tests;
 
 use crate::source::{self, Error, IndexedLog, Request, Rows, Source, Written};
 use appender::{Appender, Integer, RowGroup};
-use column::Constant;
+use column::Value;
 use cuwake_analysis::Span;
 use parquet::errors::ParquetError;
 use std::fs::File;
@@ -31,15 +31,15 @@ impl<'a> Target<'a> {
     fn add<Row>(
         self,
         rows: &'a [Row],
-        window_and_step: impl Fn(&Row) -> (Option<u32>, Option<u64>),
+        window_and_step: impl Fn(&Row) -> (Option<u32>, Option<u64>) + Copy + 'a,
     ) -> Appender<'a, Row> {
         let (mut table, summary) = (self.group.append(rows), self.source.summary);
-        table.constant("host", Constant::Text(summary.process.host.as_str().into()));
-        table.constant("process", Constant::Text(summary.process_name().as_str().into()));
-        table.constant("pid", Constant::Integer(summary.process.pid.get()));
-        table.constant("rank", Constant::Integer(summary.process.rank.get()));
-        table.integer("window", |row| window_and_step(row).0);
-        table.integer("step", |row| window_and_step(row).1);
+        table.constant("host", Value::Text(summary.process.host.as_str().into()));
+        table.constant("process", Value::Text(summary.process_name().as_str().into()));
+        table.constant("pid", summary.process.pid.get().map_or(Value::Null, Value::Integer));
+        table.constant("rank", summary.process.rank.get().map_or(Value::Null, Value::Integer));
+        table.integer("window", move |row| window_and_step(row).0);
+        table.integer("step", move |row| window_and_step(row).1);
         table
     }
 }

@@ -49,19 +49,22 @@ fn number_of(site: Option<SiteRef>) -> Option<u64> {
     site.map(|it| it.number as u64)
 }
 
-fn add_times<'a, Row>(table: &mut Appender<'a, Row>, times: impl Fn(&Row) -> [Timestamp; 2]) {
-    table.integer("start_ns", |row| times(row)[0]);
-    table.integer("end_ns", |row| times(row)[1]);
-    table.integer("duration_ns", |row| duration_ns(times(row)[0], times(row)[1]));
+fn add_times<'a, Row>(
+    table: &mut Appender<'a, Row>,
+    times: impl Fn(&Row) -> [Timestamp; 2] + Copy + 'a,
+) {
+    table.integer("start_ns", move |row| times(row)[0]);
+    table.integer("end_ns", move |row| times(row)[1]);
+    table.integer("duration_ns", move |row| duration_ns(times(row)[0], times(row)[1]));
 }
 
 fn add_innermost_range<'a, Row>(
     table: &mut Appender<'a, Row>,
-    call: impl Fn(&'a Row) -> Option<&'a CallRow<'a>>,
+    call: impl Fn(&'a Row) -> Option<&'a CallRow<'a>> + Copy + 'a,
 ) {
-    let range = |row| call(row)?.range;
-    table.integer("range_id", |row| range(row).map(|it| it.range.id));
-    table.name("range_name", |row| text(&range(row)?.host.name));
+    let range = move |row| call(row)?.range;
+    table.integer("range_id", move |row| range(row).map(|it| it.range.id));
+    table.name("range_name", move |row| text(&range(row)?.host.name));
 }
 
 fn operations<'a, Kind>(
@@ -94,16 +97,16 @@ fn kernels(target: Target, rows: &Rows) {
     table.name("mangled_name", |(_, it)| text(&it.name));
     table.flag("communication", |(row, _)| row.shape.named_type.class == Class::Communication);
     for (axis, name) in ["grid_x", "grid_y", "grid_z"].into_iter().enumerate() {
-        table.integer(name, |(_, it)| it.grid[axis]);
+        table.integer(name, move |(_, it)| it.grid[axis]);
     }
     for (axis, name) in ["block_x", "block_y", "block_z"].into_iter().enumerate() {
-        table.integer(name, |(_, it)| it.block[axis]);
+        table.integer(name, move |(_, it)| it.block[axis]);
     }
     table.integer("registers_per_thread", |(_, it)| it.registers_per_thread);
     table.integer("static_shared_bytes", |(_, it)| it.static_shared_bytes);
     table.integer("dynamic_shared_bytes", |(_, it)| it.dynamic_shared_bytes);
     for (axis, name) in ["cluster_x", "cluster_y", "cluster_z"].into_iter().enumerate() {
-        table.integer(name, |(_, it)| it.cluster.map(|cluster| cluster[axis]));
+        table.integer(name, move |(_, it)| it.cluster.map(|cluster| cluster[axis]));
     }
     table.integer("stack", |(row, _)| number_of(row.site));
 }
@@ -152,20 +155,23 @@ fn calls(target: Target, rows: &Rows) {
     table.integer("stack", |row| number_of(row.site));
 }
 
-fn add_attributes<'a, Row>(table: &mut Appender<'a, Row>, nvtx: impl Fn(&'a Row) -> &'a NvtxEvent) {
-    let range = |row| &nvtx(row).range;
-    table.integer("id", |row| range(row).id);
-    table.integer("thread", |row| range(row).thread);
-    table.name("name", |row| text(&range(row).name));
-    table.name("domain", |row| text(&range(row).domain));
-    table.integer("category", |row| range(row).category);
-    table.integer("color", |row| range(row).color);
-    table.integer("payload_integer", |row| match range(row).payload? {
+fn add_attributes<'a, Row>(
+    table: &mut Appender<'a, Row>,
+    nvtx: impl Fn(&'a Row) -> &'a NvtxEvent + Copy + 'a,
+) {
+    let range = move |row| &nvtx(row).range;
+    table.integer("id", move |row| range(row).id);
+    table.integer("thread", move |row| range(row).thread);
+    table.name("name", move |row| text(&range(row).name));
+    table.name("domain", move |row| text(&range(row).domain));
+    table.integer("category", move |row| range(row).category);
+    table.integer("color", move |row| range(row).color);
+    table.integer("payload_integer", move |row| match range(row).payload? {
         Payload::Unsigned(value) => Some(value.cast_signed()),
         Payload::Signed(value) => Some(value),
         Payload::Float(_) => None,
     });
-    table.float("payload_float", |row| {
+    table.float("payload_float", move |row| {
         if let Payload::Float(value) = range(row).payload? { Some(value) } else { None }
     });
 }
@@ -182,8 +188,8 @@ fn ranges(target: Target, rows: &Rows) {
     let on_device = |row: &RangeRow| {
         row.range.launched.spans.values().copied().reduce(Span::hull).filter(|_| row.is_work_known)
     };
-    table.integer("device_start_ns", |row| on_device(row).map(|span| span.start_ns));
-    table.integer("device_end_ns", |row| on_device(row).map(|span| span.end_ns));
+    table.integer("device_start_ns", move |row| on_device(row).map(|span| span.start_ns));
+    table.integer("device_end_ns", move |row| on_device(row).map(|span| span.end_ns));
 }
 
 fn marks(target: Target, rows: &Rows) {
@@ -268,7 +274,7 @@ fn telemetry(target: Target, rows: &Rows) {
     table.integer("time_ns", |(_, it)| it.time_ns);
     table.integer("device", |(_, it)| it.device);
     for (column, _, value) in TELEMETRY {
-        table.integer(column, |(_, it)| value(it));
+        table.integer(column, move |(_, it)| value(it));
     }
 }
 

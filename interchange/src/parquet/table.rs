@@ -54,9 +54,9 @@ impl Table {
 
     fn flush(&mut self) -> Result<()> {
         self.group.error.take().map_or(Ok(()), Err)?;
-        if let rows @ 1.. = std::mem::take(&mut self.group.rows) {
+        if std::mem::take(&mut self.group.rows) > 0 {
             let mut group = self.writer.next_row_group()?;
-            self.group.columns.iter_mut().try_for_each(|column| column.flush(&mut group, rows))?;
+            self.group.columns.iter_mut().try_for_each(|column| column.flush(&mut group))?;
             group.close()?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Whatever is appended to a table can be read back, with the right statistics.
 
 use super::appender::RowGroup;
-use super::column::Constant;
+use super::column::Value;
 use super::table::Table;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::statistics::Statistics;
@@ -21,9 +21,9 @@ fn fill(group: &mut RowGroup, rows: &[Row]) {
     table.flag("flag", |row| row.number > Some(0));
     table.text("text", |row| row.number.map(|it| it.to_string()));
     table.code("code", |row| row.code);
-    table.constant("constant_text", Constant::Text("host".into()));
-    table.constant("constant_integer", Constant::Integer(Some(-7)));
-    table.constant("constant_null", Constant::Integer(None));
+    table.constant("constant_text", Value::Text("host".into()));
+    table.constant("constant_integer", Value::Integer(-7));
+    table.constant("constant_null", Value::Null);
 }
 
 fn fields(Row { number, code }: Row) -> [Field; 8] {
@@ -92,4 +92,12 @@ fn a_long_table_has_several_row_groups() {
         (0..510_000).map(|it| Row { number: Some(it * it), code: it as usize / 2 + 4 }),
     );
     assert_eq!(check(&rows, 30_001), 3);
+}
+
+#[test]
+fn a_column_can_be_constant_in_some_row_groups_and_parts_of_others() {
+    // A row group has 250,000 rows.
+    let runs = [(Some(5), 500_000), (Some(6), 260_000), (None, 490_001), (Some(6), 7)];
+    let rows = runs.map(|(number, count)| vec![Row { number, code: count }; count]).concat();
+    assert_eq!(check(&rows, 10_000), 6);
 }
