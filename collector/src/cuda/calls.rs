@@ -3,6 +3,7 @@
 use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
 use cuwake_format::{CallKind, Name};
 use cuwake_platform::cuda::cupti::Cupti;
+use std::array;
 
 /// CUPTI cannot be asked for its highest callback id. In 13.5 that is below 900.
 pub const ID_LIMIT: u32 = 2048;
@@ -10,10 +11,10 @@ pub const API_DOMAINS: [CUpti_CallbackDomain; 2] =
     [CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API];
 
 /// Each domain's calls, indexed by their callback ids.
-#[derive(Default)]
 pub struct Calls {
-    driver: Vec<Option<(Name, CallKind)>>,
-    runtime: Vec<Option<(Name, CallKind)>>,
+    names: [Vec<Option<Name>>; 2],
+    /// Every launch looks here, so they are inline and apart from the names.
+    kinds: [[CallKind; ID_LIMIT as usize]; 2],
 }
 
 pub struct DriverCall {
@@ -27,19 +28,25 @@ pub struct DriverCall {
 
 impl Calls {
     pub fn known_to(cupti: &Cupti) -> Self {
-        let [driver, runtime] = API_DOMAINS.map(|domain| {
-            let names = (0..ID_LIMIT).map(|id| cupti.call_name(domain, id).map(Name::new));
-            names.map(|name| Some((name.clone()?, CallKind::of(name.as_ref())))).collect()
-        });
-        Self { driver, runtime }
+        Self::named(|domain, id| cupti.call_name(domain, id).map(Name::new))
+    }
+
+    pub fn named(name: impl Fn(CUpti_CallbackDomain, u32) -> Option<Name>) -> Self {
+        let names =
+            API_DOMAINS.map(|domain| Vec::from_iter((0..ID_LIMIT).map(|id| name(domain, id))));
+        let kinds =
+            names.each_ref().map(|names| array::from_fn(|id| CallKind::of(names[id].as_ref())));
+        Self { names, kinds }
     }
 
     pub fn name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&Name> {
-        Some(&self.get(domain, id)?.0)
+        self.names[index_of(domain)?].get(id as usize)?.as_ref()
     }
 
+    #[inline]
     pub fn kind(&self, domain: CUpti_CallbackDomain, id: u32) -> CallKind {
-        self.get(domain, id).map_or(CallKind::Other, |&(_, kind)| kind)
+        let kind = index_of(domain).and_then(|index| self.kinds[index].get(id as usize));
+        kind.copied().unwrap_or(CallKind::Other)
     }
 
     /// The ids of the calls whose kind is wanted, in ascending order.
@@ -48,12 +55,14 @@ impl Calls {
         domain: CUpti_CallbackDomain,
         is_wanted: impl Fn(CallKind) -> bool,
     ) -> impl Iterator<Item = u32> {
-        (0..ID_LIMIT).filter(move |&id| self.get(domain, id).is_some_and(|it| is_wanted(it.1)))
+        (0..ID_LIMIT)
+            .filter(move |&id| self.name(domain, id).is_some() && is_wanted(self.kind(domain, id)))
     }
 
     pub fn of_driver(&self) -> impl Iterator<Item = DriverCall> {
-        (0..).zip(&self.driver).filter_map(|(id, call)| {
-            let (name, kind) = call.as_ref().map(|(name, kind)| (name.to_text(), *kind))?;
+        (0..ID_LIMIT).filter_map(|id| {
+            let name = self.name(CUPTI_CB_DOMAIN_DRIVER_API, id)?.to_text();
+            let kind = self.kind(CUPTI_CB_DOMAIN_DRIVER_API, id);
             let is_per_thread = name.ends_with("_ptsz");
             Some(DriverCall {
                 id,
@@ -63,13 +72,8 @@ impl Calls {
             })
         })
     }
+}
 
-    fn get(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&(Name, CallKind)> {
-        let calls = match domain {
-            CUPTI_CB_DOMAIN_RUNTIME_API => &self.runtime,
-            CUPTI_CB_DOMAIN_DRIVER_API => &self.driver,
-            _ => return None,
-        };
-        calls.get(id as usize)?.as_ref()
-    }
+fn index_of(domain: CUpti_CallbackDomain) -> Option<usize> {
+    API_DOMAINS.iter().position(|&it| it == domain)
 }
