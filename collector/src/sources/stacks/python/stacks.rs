@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 thread_local! {
     /// Each frame is described once, as every small allocation that outlives a call leaves a hole in the program's heap.
+    /// It is static because the hook in PyTorch's allocator, which has no user-data argument, shares it with the callback.
     static OWN_FRAMES: Cell<FrameCache> = Cell::default();
 }
 
