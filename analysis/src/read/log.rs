@@ -101,7 +101,7 @@ impl Log {
     /// Leaves out the ranges, marks and samples from now on. They have no correlation ids, so the other records read as
     /// they would with them.
     pub(super) fn skip_ranges_and_samples(&mut self) {
-        self.reader.skip_kinds(&["marker", "marker_data", "sample"]);
+        self.reader.skip_ranges_and_samples();
     }
 
     /// Reads only the metadata of the remaining blocks, which is quick. The result has no counts and no fault.

@@ -129,10 +129,17 @@ impl Condition {
     }
 }
 
+/// The records that a reader leaves out.
+#[derive(Clone, Copy, PartialEq)]
+enum Skipped {
+    Nothing,
+    RangesAndSamples,
+    Activities,
+}
+
 pub struct Reader<R> {
     blocks: Scanner<R>,
-    skips_activities: bool,
-    skipped_kinds: &'static [&'static str],
+    skipped: Skipped,
     first_block: u32,
     last: Option<Label>,
     /// Blocks are missing, so what the next segment restates is new.
@@ -184,8 +191,7 @@ impl<R: Read> Reader<R> {
         blocks.offset = bookmark.offset;
         Self {
             blocks,
-            skips_activities: false,
-            skipped_kinds: &[],
+            skipped: Skipped::Nothing,
             first_block: 0,
             last: bookmark.last,
             behind: false,
@@ -199,13 +205,13 @@ impl<R: Read> Reader<R> {
 
     /// Reads only metadata from now on, which is far quicker. Checksums are still checked.
     pub fn skip_activities(&mut self) {
-        self.skips_activities = true;
+        self.skipped = Skipped::Activities;
     }
 
-    /// Leaves out the activities of these [kinds](Activity::kind) from now on, unless they are packed.
+    /// Leaves out the NVTX ranges and marks, and the samples of threads, from now on.
     #[doc(hidden)]
-    pub fn skip_kinds(&mut self, kinds: &'static [&'static str]) {
-        self.skipped_kinds = kinds;
+    pub fn skip_ranges_and_samples(&mut self) {
+        self.skipped = Skipped::RangesAndSamples;
     }
 
     pub fn condition(&self) -> &Condition {
@@ -347,7 +353,8 @@ impl<R: Read> Reader<R> {
                     }
                 }
             }
-            block::ACTIVITIES | block::PACKED_ACTIVITIES if self.skips_activities => {}
+            block::ACTIVITIES | block::PACKED_ACTIVITIES if self.skipped == Skipped::Activities => {
+            }
             kind @ (block::ACTIVITIES | block::PACKED_ACTIVITIES) => {
                 let frames =
                     if kind == block::PACKED_ACTIVITIES { Frames::First } else { Frames::All };
@@ -366,8 +373,12 @@ impl<R: Read> Reader<R> {
                         batch.activities.push(activity);
                     }
                 };
+                let unwanted: &[_] = match self.skipped {
+                    Skipped::RangesAndSamples => &["marker", "marker_data", "sample"],
+                    _ => &[],
+                };
                 condition.unknown_records +=
-                    read_tables(&mut input, names, max_rows, self.skipped_kinds, deliver)?;
+                    read_tables(&mut input, names, max_rows, unwanted, deliver)?;
                 if batch.announced.len() + batch.superseded.len() > 0 {
                     let in_window = provisional.entry(batch.window).or_default();
                     in_window.extend(batch.announced.iter().cloned());
@@ -405,5 +416,20 @@ mod tests {
         let expected = Metadata::Warning(crate::Warning { message: "m".into() });
         assert_eq!(reader.next_batch().unwrap().unwrap().metadata, [expected]);
         assert_eq!(reader.condition(), &Condition { unknown_records: 2, ..Condition::default() });
+    }
+
+    #[test]
+    fn skipping_ranges_and_samples_leaves_the_other_records() {
+        use crate::{Context, Encoder, Marker, MarkerData, Sample};
+        let mut encoder = Encoder::new();
+        let kept = Activity::from(Context::default());
+        let skipped =
+            [Marker::default().into(), MarkerData::default().into(), Sample::default().into()];
+        skipped.iter().chain([&kept]).for_each(|record| _ = encoder.push(record).unwrap());
+        let log = [&FILE_HEADER[..], &encoder.cut().unwrap().bytes].concat();
+
+        let mut reader = Reader::new(log.as_slice()).unwrap();
+        reader.skip_ranges_and_samples();
+        assert_eq!(reader.next_batch().unwrap().unwrap().activities, [kept]);
     }
 }
