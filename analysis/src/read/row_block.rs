@@ -72,7 +72,7 @@ impl RowBlock {
         let ids = (self.next_id..).take(operations.len()).collect();
         let mut rows = Self { shapes: shapes.into(), calls, operations, ids, ..*self };
         // A stray id can make an entry's range of ids wrap around, so that its ends are not the extremes.
-        if !index.iter().all(|it| it.correlations.is_sorted_by_key(|&id| self.key(id))) {
+        if !index.iter().all(|it| self.keys_of_entry(it).is_sorted()) {
             return rows.with_extremes();
         }
         let [of_calls, of_operations] = [false, true].map(|has_device| {
@@ -135,6 +135,11 @@ impl RowBlock {
 
     pub fn key_of(&self, row: &Row) -> Key {
         self.key(row.correlation)
+    }
+
+    /// The keys of its lowest and its highest correlation id.
+    pub fn keys_of_entry(&self, entry: &IndexEntry) -> [Key; 2] {
+        entry.correlations.map(|id| self.key(id))
     }
 
     /// Takes out the rows whose key is accepted, if there are any.

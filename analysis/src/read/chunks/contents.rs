@@ -86,7 +86,7 @@ impl Contents {
 
     /// Each index entry with its lowest and its highest key.
     pub(super) fn index(&self) -> impl Iterator<Item = (&IndexEntry, [Key; 2])> {
-        self.index.iter().map(|it| (it, it.correlations.map(|id| self.blocks[0].key(id))))
+        self.index.iter().map(|it| (it, self.blocks[0].keys_of_entry(it)))
     }
 
     pub(super) fn last_operation(&self) -> Option<Key> {
