@@ -107,12 +107,7 @@ impl Spans {
 
     /// The span that holds this time.
     pub fn around(&self, time_ns: u64) -> Option<Span> {
-        self.first_after(time_ns).filter(|span| span.holds(time_ns))
-    }
-
-    /// The first span that ends after this time.
-    pub fn first_after(&self, time_ns: u64) -> Option<Span> {
-        self.spans.get(self.ended_by(time_ns)).copied()
+        self.spans.get(self.ended_by(time_ns)).copied().filter(|span| span.holds(time_ns))
     }
 
     pub fn total_within(&self, span: Span) -> u64 {

@@ -1,7 +1,6 @@
 //! How busy a device was, and with what.
 
 use super::Report;
-use super::busy::{Period, Timed};
 use super::causes::IdleCause;
 use super::code::WorkBySite;
 use super::findings::{CallOfDevice, Detectors, DeviceActivity, DeviceTotals};
@@ -9,6 +8,7 @@ use super::host::Host;
 use super::idle::{Gap, Idle};
 use super::idle_code::IdlePiece;
 use super::long_gap::{Context, LongGap};
+use super::period::{Period, Timed};
 use crate::read::{Caller, Class, LogSummary, Trace};
 use crate::scope::{Filter, View};
 use crate::span::{Span, Spans, Union};
@@ -217,27 +217,33 @@ impl Device {
     }
 
     fn add_to_findings(&mut self, view: &View, operations: &[Timed], time: Span) {
-        let (trace, mut busy) = (view.trace, Vec::with_capacity(operations.len() + 1));
-        busy.push(self.steady_busy);
-        for &Timed { in_period, is_counted, operation, shape, .. } in operations {
-            self.steady_busy.add(in_period);
-            busy.push(self.steady_busy);
-            if shape.class == Class::Compute {
-                self.steady_compute.add(in_period);
+        let (trace, mut busy) = (view.trace, vec![self.steady_busy]);
+        let (mut any, mut compute) = (self.steady_busy, self.steady_compute);
+        busy.extend(operations.iter().map(|it| {
+            if it.shape.class == Class::Compute {
+                compute.add(it.in_period);
             }
-            if operation.site().is_some() && is_counted && view.passes_at_any_time(operation) {
-                self.work.add(trace, operation);
-            }
+            any.add(it.in_period);
+            any
+        }));
+        (self.steady_busy, self.steady_compute) = (any, compute);
+        if !trace.sites.is_empty() {
+            let counts = |it: &&Timed| it.is_counted && view.passes_at_any_time(it.operation);
+            let located =
+                operations.iter().filter(counts).filter(|it| it.operation.site().is_some());
+            located.for_each(|it| self.work.add(trace, it.operation));
         }
-        let counts_from_ns = Vec::from_iter(trace.callers.iter().map(|caller| {
-            self.launchers_ns.get(&caller.thread).copied().filter(|_| !caller.is_nested)
+        let callers = Vec::from_iter(trace.callers.iter().map(|caller| {
+            let from_ns = self.launchers_ns.get(&caller.thread).filter(|_| !caller.is_nested)?;
+            Some((*from_ns, caller.kind))
         }));
         let mut calls = Vec::with_capacity(trace.calls.len());
         for in_period in self.period.0.pieces_within(time).map(|span| trace.calls_in(span)) {
             for (index, call, operations) in trace.calls_with_operations(in_period) {
-                if counts_from_ns[call.caller_index()].is_some_and(|it| it <= call.start_ns) {
-                    let (kind, has_operations) =
-                        (trace.callers[call.caller_index()].kind, !operations.is_empty());
+                if let Some((from_ns, kind)) = callers[call.caller_index()]
+                    && from_ns <= call.start_ns
+                {
+                    let has_operations = !operations.is_empty();
                     calls.push(CallOfDevice { index: index as u32, kind, has_operations });
                 }
             }

@@ -1,8 +1,8 @@
 //! What the host was doing while a device was idle.
 
-use super::busy::Timed;
 use super::causes::{GapPart, IdleCause, Occupation};
 use super::idle_code;
+use super::period::Timed;
 use crate::read::{Call, CallKind, LOOKBACK_NS, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
@@ -82,7 +82,7 @@ impl<'a> Host<'a> {
             let paused_ns = calls[previous].end_ns;
             if previous == index
                 || call.start_ns.saturating_sub(paused_ns) >= LONG_NS
-                || self.cause_in(index, call) != IdleCause::Launching
+                || self.cause_in(index) != IdleCause::Launching
             {
                 return false;
             } else if paused_ns <= gap.start_ns {
@@ -144,11 +144,7 @@ impl<'a> Host<'a> {
         let mut goes_on = back_to(self.trace.calls[call].end_ns, cause, Occupation::Launched(site));
         while goes_on {
             let span = self.trace.calls[call].span();
-            back_to(
-                span.start_ns,
-                self.cause_in(call, &self.trace.calls[call]),
-                Occupation::Call(call),
-            );
+            back_to(span.start_ns, self.cause_in(call), Occupation::Call(call));
             let previous = self.previous[call] as usize;
             let paused_ns = if previous == call { 0 } else { self.trace.calls[previous].end_ns };
             // The device may have been busy for most of a long pause.
@@ -166,7 +162,8 @@ impl<'a> Host<'a> {
     }
 
     #[inline(always)]
-    fn cause_in(&self, index: usize, call: &Call) -> IdleCause {
+    fn cause_in(&self, index: usize) -> IdleCause {
+        let call = &self.trace.calls[index];
         let is_pageable = |operation| self.trace.shape(operation).is_pageable_copy;
         match self.trace.callers[call.caller_index()].kind {
             CallKind::Allocate | CallKind::AllocateManaged | CallKind::Free => {

@@ -1,9 +1,9 @@
 //! When a device had no work from the process.
 
-use super::busy::Timed;
 use super::causes::{Causes, GapPart, IdleCause, Occupation};
 use super::host::{GapEnd, Host, MainCause};
 use super::idle_code::{IdleCode, SHORT_PAUSE_NS};
+use super::period::Timed;
 use crate::read::{Launch, Operation, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
@@ -88,6 +88,24 @@ pub(super) fn keep_longest(gaps: &mut Vec<Gap>) {
     });
 }
 
+/// The longest gaps of one trace, each with the place of the operation that ends it.
+struct Longest {
+    gaps: BinaryHeap<((Reverse<u64>, Span), usize)>,
+    to_beat_ns: u64,
+}
+
+impl Longest {
+    #[inline(always)]
+    fn add(&mut self, gap: Span, place: usize) {
+        if gap.length_ns() > self.to_beat_ns {
+            self.gaps.push((rank(gap), place));
+            let dropped = (self.gaps.len() > MAX_GAPS).then(|| self.gaps.pop()).flatten();
+            self.to_beat_ns =
+                dropped.map_or(self.to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
+        }
+    }
+}
+
 impl Idle {
     /// Adds the gaps that the operations from `first` on end. `timed` holds one device's, sorted by start.
     pub fn add(
@@ -99,42 +117,29 @@ impl Idle {
         period: &Spans,
         log: usize,
     ) {
-        let earlier_ends_ns = timed[..first].iter().map(|it| it.span.end_ns);
+        let end_of = |it: &Timed| (it.span.end_ns, it.in_period.end_ns);
         // The first operation of all ends no gap.
-        let mut busy_until_ns =
-            earlier_ends_ns.max().or(timed.first().map(|it| it.span.start_ns)).unwrap_or(0);
-        let mut to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
-        // Most gaps are in the same part of the period as the one before.
-        let (mut longest, mut part) = (BinaryHeap::new(), Span::default());
+        let start = timed.first().map(|it| (it.span.start_ns, it.in_period.start_ns));
+        let (mut busy_until_ns, mut busy_in_period_ns) =
+            timed[..first].iter().map(end_of).max().or(start).unwrap_or_default();
+        let to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
+        let (trace, mut longest) = (view.trace, Longest { to_beat_ns, gaps: BinaryHeap::new() });
         for (place, next) in timed.iter().enumerate().skip(first) {
-            let whole = Span { start_ns: busy_until_ns, end_ns: next.span.start_ns };
-            busy_until_ns = busy_until_ns.max(next.span.end_ns);
-            // Each turn takes a piece of the gap that is in the period.
-            let mut from_ns = whole.start_ns;
-            while from_ns < whole.end_ns {
-                if part.end_ns <= from_ns {
-                    let Some(later) = period.first_after(from_ns) else { break };
-                    part = later;
+            let gap = Span { start_ns: busy_until_ns, end_ns: next.span.start_ns };
+            match next.in_period.start_ns.saturating_sub(busy_in_period_ns) {
+                0 => {}
+                // Most gaps lie in the period whole, and need no search.
+                in_period_ns if in_period_ns == gap.length_ns() => {
+                    self.add_gap(trace, host, gap, (place, next), &mut longest)
                 }
-                let gap = Span {
-                    start_ns: from_ns.max(part.start_ns),
-                    end_ns: whole.end_ns.min(part.end_ns),
-                };
-                if gap.start_ns >= gap.end_ns {
-                    break;
-                }
-                from_ns = gap.end_ns;
-                let is_late = self.add_gap(view.trace, host, gap, next);
-                self.late_launches += u64::from(is_late && gap.end_ns == whole.end_ns);
-                if gap.length_ns() > to_beat_ns {
-                    longest.push((rank(gap), place));
-                    let dropped = (longest.len() > MAX_GAPS).then(|| longest.pop()).flatten();
-                    to_beat_ns =
-                        dropped.map_or(to_beat_ns, |((Reverse(length_ns), _), _)| length_ns);
-                }
+                _ => period.pieces_within(gap).for_each(|piece| {
+                    self.add_gap(trace, host, piece, (place, next), &mut longest)
+                }),
             }
+            busy_until_ns = busy_until_ns.max(next.span.end_ns);
+            busy_in_period_ns = busy_in_period_ns.max(next.in_period.end_ns);
         }
-        let described = longest.iter().filter_map(|&((_, gap), place)| {
+        let described = longest.gaps.iter().filter_map(|&((_, gap), place)| {
             let next = timed[place].operation;
             let main = host.main_cause(view, gap, GapEnd::Operation(next), drop)?;
             Some(Gap::new(log, gap, main, view.trace, next))
@@ -143,9 +148,15 @@ impl Idle {
         keep_longest(&mut self.longest);
     }
 
-    /// Returns whether the next operation had not been launched yet in some part of the gap.
     #[inline(always)]
-    fn add_gap(&mut self, trace: &Trace, host: &Host, gap: Span, next: &Timed) -> bool {
+    fn add_gap(
+        &mut self,
+        trace: &Trace,
+        host: &Host,
+        gap: Span,
+        (place, next): (usize, &Timed),
+        longest: &mut Longest,
+    ) {
         let mut is_late = false;
         let mut take = |part: GapPart| {
             self.causes.add(trace, part);
@@ -160,7 +171,8 @@ impl Idle {
         } else {
             host.split(gap, GapEnd::Operation(next.operation), take);
         }
-        is_late
+        self.late_launches += u64::from(is_late && gap.end_ns == next.span.start_ns);
+        longest.add(gap, place);
     }
 
     /// Adds gaps that have turned out to be part of start-up.

@@ -1,7 +1,6 @@
 //! Where the time went.
 
 mod builder;
-mod busy;
 mod causes;
 mod code;
 mod coverage;
@@ -13,6 +12,7 @@ mod host;
 mod idle;
 mod idle_code;
 mod long_gap;
+mod period;
 mod profile;
 mod ranges;
 mod steps;

@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::names;
-use crate::read::{Caller, Class, NamedType, Operation, OperationType};
+use crate::read::{Class, NamedType, Operation, OperationType};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use crate::times::Times;
@@ -183,19 +183,17 @@ impl Totals {
 
     #[inline(never)]
     fn add_calls(&mut self, view: &View) {
-        let callers = view.trace.callers.iter();
-        let indexes: Vec<_> =
-            callers.map(|it| index_in(&mut self.calls, (it.name.clone(), it.api))).collect();
+        let rows = Vec::from_iter(view.trace.callers.iter().map(|caller| {
+            let row = index_in(&mut self.calls, (caller.name.clone(), caller.api));
+            (row, Call::is_failure(caller.return_code))
+        }));
         view.calls().for_each(|index| {
             let call = &view.trace.calls[index];
-            self.calls[indexes[call.caller_index()]].0.add(call.duration_ns());
+            let (row, has_failed) = rows[call.caller_index()];
+            let (times, failed) = &mut self.calls[row];
+            times.add(call.duration_ns());
+            *failed += u64::from(has_failed);
         });
-        let has_failed = |caller: &Caller| Call::is_failure(caller.return_code);
-        if view.trace.callers.iter().any(has_failed) {
-            for index in view.calls_where(|call| has_failed(view.trace.caller(call))) {
-                self.calls[indexes[view.trace.calls[index].caller_index()]].1 += 1;
-            }
-        }
     }
 
     pub fn finish(mut self, report: &mut Report) {

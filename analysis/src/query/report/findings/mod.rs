@@ -36,11 +36,11 @@ pub(crate) use stalled::is_long_enough_for_stall;
 pub(super) use straggler::{HostTime, among_ranks};
 
 use super::Report;
-use super::busy::{Period, Timed};
 use super::causes::{IdleCause, MIN_REPEATS};
 use super::code::{WorkBySite, top_location};
 use super::idle::Idle;
 use super::idle_code::IdleByStack;
+use super::period::{Period, Timed};
 use super::steps::StepRow;
 use crate::read::{LogSummary, NamedType, Shape, Trace};
 use crate::scope::{Filter, View};

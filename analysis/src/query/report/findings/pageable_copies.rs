@@ -1,8 +1,8 @@
 //! Copies to or from pageable memory, which run at the host's speed and block their call.
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, NOTABLE, reaches};
-use crate::query::report::busy::Timed;
 use crate::query::report::causes::IdleCause;
+use crate::query::report::period::Timed;
 use crate::span::Union;
 use foldhash::HashSet;
 
