@@ -18,7 +18,8 @@ const RECORDS: u32 = 161_350;
 #[derive(clap::Args)]
 pub struct Arguments {
     benchmark: Benchmark,
-    /// Another build of the cuwake command, which the reading benchmarks run in turn with this one
+    /// Another build of the cuwake command, which `reading`, `long-reading` and `recording` run in turn with this one.
+    /// It records its own log, as it may not read this build's format
     #[arg(long, value_name = "FILE")]
     previous: Option<PathBuf>,
     /// Only the reading commands that contain this text
@@ -42,6 +43,14 @@ enum Benchmark {
     Recording,
 }
 
+impl Arguments {
+    /// This build's cuwake command, and then the previous one if that was given.
+    fn programs(&self, built: &Built) -> Result<Vec<PathBuf>> {
+        let previous = self.previous.as_ref().map(fs::canonicalize).transpose()?;
+        Ok([built.file("cuwake")].into_iter().chain(previous).collect())
+    }
+}
+
 pub fn measure(arguments: &Arguments) -> Result<()> {
     let built = Built::release()?;
     match arguments.benchmark {
@@ -50,7 +59,7 @@ pub fn measure(arguments: &Arguments) -> Result<()> {
         Benchmark::Ranks => ranks(&built),
         Benchmark::Reading => reading(&built, 126, arguments),
         Benchmark::LongReading => reading(&built, 1260, arguments),
-        Benchmark::Recording => recording(&built),
+        Benchmark::Recording => recording(&built, arguments),
     }
 }
 
@@ -72,8 +81,14 @@ fn ranks(built: &Built) -> Result<()> {
 }
 
 /// The player on torch-train, recorded at level `full`.
-fn replay(built: &Built, stand_in: &StandIn, folder: &Path, repeats: u32) -> Command {
-    let mut player = on_cores(1, built.file("cuwake"));
+fn replay(
+    cuwake: &Path,
+    built: &Built,
+    stand_in: &StandIn,
+    folder: &Path,
+    repeats: u32,
+) -> Command {
+    let mut player = on_cores(1, cuwake);
     player.args(["run", "--"]).arg(built.file("player")).args(["cuda", "nvtx", "work"]);
     player
         .env("CUWAKE_OUTPUT", folder)
@@ -85,15 +100,19 @@ fn replay(built: &Built, stand_in: &StandIn, folder: &Path, repeats: u32) -> Com
 
 fn reading(built: &Built, repeats: u32, arguments: &Arguments) -> Result<()> {
     let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
-    let logs = kept(&format!("train-{repeats}"), |folder| {
-        run(&mut replay(built, &stand_in, folder, repeats))
-    })?;
-    let report = output_of(Command::new(built.file("cuwake")).arg("report").arg(&logs))?;
+    let (programs, scratch) = (arguments.programs(built)?, tempfile::tempdir_in(target_dir()?)?);
+    let record =
+        |cuwake, folder: &Path| run(&mut replay(cuwake, built, &stand_in, folder, repeats));
+    let logs = [
+        kept(&format!("train-{repeats}"), |folder| record(&programs[0], folder))?,
+        scratch.path().join("previous"),
+    ];
+    programs.get(1).map(|previous| record(previous, &logs[1])).transpose()?;
+    let report = output_of(Command::new(&programs[0]).arg("report").arg(&logs[0]))?;
     ensure!(
         report.contains("every operation is timed and matched to its call"),
         "it printed:\n{report}"
     );
-    let scratch = tempfile::tempdir_in(target_dir()?)?;
     // The recording lasts 10.4 s, and the first 5 are start-up.
     let cut = |round: u32| {
         let from_s = (f64::from(round) * 10.36) as u32 + 7;
@@ -103,10 +122,6 @@ fn reading(built: &Built, repeats: u32, arguments: &Arguments) -> Result<()> {
     let operations: String =
         report.chars().take_while(|&it| it != ' ').filter(char::is_ascii_digit).collect();
     let last_id = operations.parse::<u64>().context("the report has no count of operations")? - 1;
-    let programs = [
-        Some(built.file("cuwake")),
-        arguments.previous.as_ref().map(fs::canonicalize).transpose()?,
-    ];
     let mut too_large = Vec::new();
     for (words, cores) in [
         ("info LOGS".into(), 1),
@@ -131,15 +146,15 @@ fn reading(built: &Built, repeats: u32, arguments: &Arguments) -> Result<()> {
         if !words.contains(&arguments.only) {
             continue;
         }
-        let with_logs =
-            || words.split(' ').map(|it| if it == "LOGS" { &*logs } else { it.as_ref() });
         let (since, mut runs) = (Instant::now(), [Vec::new(), Vec::new()]);
         // A quick command runs up to five times, as the times vary.
         for _ in (0..5).take_while(|_| since.elapsed().as_secs() < 12) {
-            for (program, runs) in programs.iter().flatten().zip(&mut runs) {
-                let mut cuwake = on_cores(cores, program.clone());
+            for ((program, logs), runs) in programs.iter().zip(&logs).zip(&mut runs) {
+                let mut cuwake = on_cores(cores, program);
                 cuwake
-                    .args(with_logs())
+                    .args(
+                        words.split(' ').map(|it| if it == "LOGS" { logs } else { Path::new(it) }),
+                    )
                     .current_dir(&scratch)
                     .stdout(Stdio::null())
                     .stderr(Stdio::null());
@@ -163,7 +178,7 @@ fn importing(built: &Built) -> Result<()> {
     let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
     let (scratch, cuwake) = (tempfile::tempdir_in(target_dir()?)?, built.file("cuwake"));
     let (logs, trace) = (scratch.path().join("logs"), scratch.path().join("trace.json"));
-    run(&mut replay(built, &stand_in, &logs, 30))?;
+    run(&mut replay(&cuwake, built, &stand_in, &logs, 30))?;
     run(Command::new(&cuwake).arg("export").arg(&logs).arg("-o").arg(&trace))?;
     let report = |path| timed(Command::new(&cuwake).arg("report").arg(path).stdout(Stdio::piped()));
     let (of_log, Measured { seconds, megabytes, printed, .. }) = (report(&logs)?, report(&trace)?);
@@ -181,7 +196,7 @@ fn following(built: &Built) -> Result<()> {
     let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
     let whole = kept("following", |folder| {
         (0..RANKS).try_for_each(|rank| {
-            let mut player = replay(built, &stand_in, folder, REPEATS);
+            let mut player = replay(&built.file("cuwake"), built, &stand_in, folder, REPEATS);
             output_of(player.env("RANK", rank.to_string()).env("WORLD_SIZE", RANKS.to_string()))
                 .map(drop)
         })
@@ -221,30 +236,33 @@ fn following(built: &Built) -> Result<()> {
     Ok(())
 }
 
-fn on_cores(count: u32, program: PathBuf) -> Command {
+fn on_cores(count: u32, program: &Path) -> Command {
     let mut taskset = Command::new("taskset");
     taskset.arg(format!("{:x}", (1 << count) - 1)).arg(program);
     taskset
 }
 
-fn recording(built: &Built) -> Result<()> {
+fn recording(built: &Built, arguments: &Arguments) -> Result<()> {
     const REPEATS: u32 = 63;
-    let (stand_in, scratch) =
-        (StandIn::new(built, &cuwake_tests::recording("torch-train"))?, tempfile::tempdir()?);
-    let rate = |_| -> Result<f64> {
-        let seconds = output_of(
-            replay(built, &stand_in, &scratch.path().join("long"), REPEATS).arg("drain-time"),
-        )?;
-        Ok(f64::from(REPEATS * RECORDS) / seconds.trim().parse::<f64>()? / 1e6)
-    };
-    let mut rates = (0..5).map(rate).collect::<Result<Vec<_>>>()?;
-    rates.sort_by(f64::total_cmp);
-    println!("decode, encode and compress: {rates:.1?} million records a second");
-
-    let folder = scratch.path().join("paced");
-    run(replay(built, &stand_in, &folder, 1).env("STAND_IN_REAL_TIME", "1"))?;
-    let log = fs::read_dir(folder)?.next().context("there is no log")??;
-    println!("log size, replayed at the recording's own pace: {} bytes", log.metadata()?.len());
+    let stand_in = StandIn::new(built, &cuwake_tests::recording("torch-train"))?;
+    let (programs, mut rates) = (arguments.programs(built)?, [Vec::new(), Vec::new()]);
+    for _ in 0..9 {
+        for (cuwake, rates) in programs.iter().zip(&mut rates) {
+            let folder = tempfile::tempdir()?;
+            let mut player = replay(cuwake, built, &stand_in, folder.path(), REPEATS);
+            let seconds: f64 = output_of(player.arg("drain-time"))?.trim().parse()?;
+            rates.push(f64::from(REPEATS * RECORDS) / seconds / 1e6);
+        }
+    }
+    for (cuwake, mut rates) in programs.iter().zip(rates) {
+        let folder = tempfile::tempdir()?;
+        run(replay(cuwake, built, &stand_in, folder.path(), 1).env("STAND_IN_REAL_TIME", "1"))?;
+        let bytes = fs::read_dir(&folder)?.next().context("there is no log")??.metadata()?.len();
+        rates.sort_by(f64::total_cmp);
+        println!("{}:", cuwake.display());
+        println!("  decode, encode and compress: {rates:.1?} million records a second");
+        println!("  log size, replayed at the recording's own pace: {bytes} bytes");
+    }
     Ok(())
 }
 
