@@ -425,7 +425,7 @@ mod tests {
         let kept = Activity::from(Context::default());
         let skipped =
             [Marker::default().into(), MarkerData::default().into(), Sample::default().into()];
-        skipped.iter().chain([&kept]).for_each(|record| _ = encoder.push(record).unwrap());
+        skipped.iter().chain([&kept]).for_each(|record| encoder.push(record).unwrap());
         let log = [&FILE_HEADER[..], &encoder.cut().unwrap().bytes].concat();
 
         let mut reader = Reader::new(log.as_slice()).unwrap();
