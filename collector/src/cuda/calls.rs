@@ -2,7 +2,6 @@
 
 use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
 use cuwake_format::{CallKind, Name};
-use cuwake_platform::cuda::cupti::Cupti;
 use std::array;
 
 /// CUPTI cannot be asked for its highest callback id. In 13.5 that is below 900.
@@ -27,11 +26,8 @@ pub struct DriverCall {
 }
 
 impl Calls {
-    pub fn known_to(cupti: &Cupti) -> Self {
-        Self::named(|domain, id| cupti.call_name(domain, id).map(Name::new))
-    }
-
-    pub fn named(name: impl Fn(CUpti_CallbackDomain, u32) -> Option<Name>) -> Self {
+    /// `name` gives CUPTI's name for a domain and an id.
+    pub fn new(name: impl Fn(CUpti_CallbackDomain, u32) -> Option<Name>) -> Self {
         let names =
             API_DOMAINS.map(|domain| Vec::from_iter((0..ID_LIMIT).map(|id| name(domain, id))));
         let kinds =

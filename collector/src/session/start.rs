@@ -20,7 +20,7 @@ use crate::pipeline::{Command, Flushed, drain, writer};
 use crate::sources::activity::{ActivityKinds, NVTX_LEVEL};
 use crate::sources::other_profilers::OtherProfiler;
 use crate::sources::{self, Context, Source, Start};
-use cuwake_format::{Metadata, Trigger, Warning};
+use cuwake_format::{Metadata, Name, Trigger, Warning};
 use cuwake_platform::cuda::driver::Driver;
 use cuwake_platform::cuda::injection;
 use cuwake_platform::cuda::loaded::LoadedFiles;
@@ -300,7 +300,9 @@ impl Session {
                 .subscribe()
                 .inspect_err(|error| tracing::info!("no callbacks: {error}"));
         }
-        let calls = state.calls.get_or_init(|| Calls::known_to(cupti));
+        let calls = state
+            .calls
+            .get_or_init(|| Calls::new(|domain, id| cupti.call_name(domain, id).map(Name::new)));
         let context = Context { pipeline: self.pipeline, cupti, subscription, calls };
         let sources =
             state.sources.get_or_init(|| sources::create_all(context, &self.nvtx, &self.nccl));

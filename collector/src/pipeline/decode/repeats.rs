@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_byte_that_changes_what_is_decoded_changes_the_split_too() {
-        let mut decoder = Decoder::new(crate::os::leak(Calls::named(|_, _| None)));
+        let mut decoder = Decoder::new(crate::os::leak(Calls::new(|_, _| None)));
         let name = std::mem::offset_of!(CUpti_ActivityKernel9, name);
         for kind in [
             CUPTI_ACTIVITY_KIND_RUNTIME,
