@@ -12,7 +12,9 @@ use std::{io, mem};
 
 /// Fewer than a reader accepts, so that they stay in the cache.
 const BLOCK_ROWS: usize = MAX_ROWS / 2;
-const SEGMENT_BLOCKS: u32 = 256;
+/// Each segment stores its names and stacks again, which takes tens of kilobytes. A job that launches little writes
+/// several small blocks a second, so with short segments most of its log would be such copies.
+const SEGMENT_BLOCKS: u32 = 2048;
 const SEGMENT_ROWS: usize = 1 << 20;
 const BLOCK_METADATA_BYTES: usize = 1 << 20;
 

@@ -113,11 +113,19 @@ fn a_final_record_supersedes_its_provisional_versions() {
 fn a_long_run_starts_segments_by_itself() {
     let mut encoder = Encoder::new();
     encoder.push_metadata(&Metadata::Process(Box::default())).unwrap();
-    let chunks: Vec<_> = (1..600).map(|time| chunk(&mut encoder, &[kernel("k", time)])).collect();
+    let chunks: Vec<_> = (1..4800).map(|time| chunk(&mut encoder, &[kernel("k", time)])).collect();
 
-    let tail = read(&log_of(&chunks[300..]));
+    let tail = read(&log_of(&chunks[2400..]));
     assert_eq!(tail.metadata.len(), 1);
-    assert_eq!(tail.activities.last(), Some(&kernel("k", 599)));
+    assert_eq!(tail.activities.last(), Some(&kernel("k", 4799)));
+}
+
+#[test]
+fn a_job_that_launches_little_does_not_store_its_names_again_within_minutes() {
+    let (mut encoder, name) =
+        (Encoder::new(), String::from_iter((0..500).map(|it| it.to_string())));
+    let sizes = (1..2000).map(|time| chunk(&mut encoder, &[kernel(&name, time)]).bytes.len());
+    assert_eq!(sizes.filter(|&bytes| bytes > 500).count(), 1);
 }
 
 #[test]
@@ -127,7 +135,7 @@ fn the_record_that_starts_a_segment_keeps_its_window() {
         let mut encoder = Encoder::new();
         let mut chunks = vec![chunk(&mut encoder, &[Context::default().into()])];
         let window_of = |time: u64| Some(if is_cut { 0 } else { time as u32 });
-        for time in 1..600 {
+        for time in 1..2400 {
             let end_ns = NonZeroU64::new(time);
             let start_ns = end_ns.filter(|_| is_routine);
             encoder.set_window(window_of(time));
@@ -139,10 +147,10 @@ fn the_record_that_starts_a_segment_keeps_its_window() {
         let log = log_of(&chunks);
         let mut reader = Reader::new(log.as_slice()).unwrap();
         reader.next_batch().unwrap();
-        for time in 1..600 {
+        for time in 1..2400 {
             let batch = reader.next_batch().unwrap().unwrap();
             assert_eq!((batch.window, batch.packed_len), (window_of(time), is_routine.into()));
-            assert!(time < 300 || batch.segment.position > 0);
+            assert!(time < 2100 || batch.segment.position > 0);
         }
     }
 }
