@@ -20,9 +20,16 @@ impl Span {
     }
 
     /// `None` if either time is missing or the clock stepped back between them.
+    #[inline]
     pub fn between(start_ns: Timestamp, end_ns: Timestamp) -> Option<Self> {
-        let (start_ns, end_ns) = (start_ns?.get(), end_ns?.get());
-        (start_ns <= end_ns).then_some(Self { start_ns, end_ns })
+        let [start_ns, end_ns] = [start_ns, end_ns].map(|it| it.map_or(0, Into::into));
+        Self { start_ns, end_ns }.if_timed()
+    }
+
+    /// The same for times that are 0 if they are missing. Taking 1 away lets one comparison test all three conditions.
+    #[inline]
+    pub(crate) fn if_timed(self) -> Option<Self> {
+        (self.start_ns.wrapping_sub(1) < self.end_ns).then_some(self)
     }
 
     /// Without a limit on the side whose time is missing.
@@ -200,7 +207,7 @@ impl RunningUnion {
     }
 
     pub fn total_ns(mut self) -> u64 {
-        self.recent.sort_unstable_by_key(|it| it.start_ns);
+        self.recent.sort_by_key(|it| it.start_ns);
         let mut union = Union::default();
         self.recent.iter().for_each(|&span| union.add(span));
         self.complete_ns + union.total_ns

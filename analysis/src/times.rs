@@ -66,8 +66,19 @@ impl Times {
     #[inline(always)]
     pub(crate) fn add(&mut self, duration_ns: Option<u64>) {
         let Some(duration_ns) = duration_ns else { return self.untimed += 1 };
-        if self.stored_ns.len() == MAX_STORED {
-            self.move_to_sketch();
+        if self.stored_ns.len() == self.stored_ns.capacity() {
+            return self.grow_and_add(duration_ns);
+        }
+        self.stored_ns.push(duration_ns);
+    }
+
+    /// The capacity never exceeds `MAX_STORED`, so that `add` has only one limit to test.
+    #[cold]
+    #[inline(never)]
+    fn grow_and_add(&mut self, duration_ns: u64) {
+        match self.stored_ns.len() {
+            MAX_STORED => self.move_to_sketch(),
+            stored => self.stored_ns.reserve_exact(stored.clamp(1, MAX_STORED - stored)),
         }
         self.stored_ns.push(duration_ns);
     }
@@ -88,7 +99,6 @@ impl Times {
 
     /// A report has hundreds of histograms, which do not fit in the processor's cache together. Filling one at a time
     /// is several times faster.
-    #[cold]
     fn move_to_sketch(&mut self) {
         self.sketch.get_or_insert_default().add(&self.stored_ns);
         self.stored_ns.clear();

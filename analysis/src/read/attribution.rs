@@ -170,21 +170,21 @@ struct Threads<'a> {
 impl<'a> Threads<'a> {
     fn of(trace: &'a Trace, ThreadHistory(by_id): &'a mut ThreadHistory) -> Self {
         by_id.values_mut().for_each(Thread::begin_stretch);
-        let mut later =
-            &trace.operations[..trace.operations.partition_point(|it| it.call().is_some())];
-        let call_of = |it: &Operation| &trace.calls[it.call().unwrap_or_default()];
-        let thread_of = |call: &Call| trace.callers[call.caller_index()].thread;
-        while let Some(id) = later.first().map(|it| thread_of(call_of(it))) {
-            let (thread, mut last_stream) = (by_id.entry(id).or_default(), None);
+        let (calls, callers, shapes) = (&trace.calls[..], &trace.callers[..], &trace.shapes[..]);
+        let mut later = &trace.operations[..];
+        let launch_of = |operation: &Operation| {
+            let call = calls.get(operation.call()?)?;
+            Some((callers[call.caller_index()].thread, call.start_ns))
+        };
+        // Each turn takes the launches up to the next change of thread or stream.
+        while let Some((first, (id, _))) = later.first().and_then(|it| Some((it, launch_of(it)?))) {
+            let (thread, stream) = (by_id.entry(id).or_default(), trace.shape(first).stream);
+            thread.streams.insert(stream);
             while let [operation, rest @ ..] = later
-                && thread_of(call_of(operation)) == id
+                && let Some((_, start_ns)) = launch_of(operation).filter(|it| it.0 == id)
+                && shapes[operation.shape_index()].stream == stream
             {
-                let stream = trace.shape(operation).stream;
-                thread.launches_ns.push(call_of(operation).start_ns);
-                if last_stream != Some(stream) {
-                    thread.streams.insert(stream);
-                    last_stream = Some(stream);
-                }
+                thread.launches_ns.push(start_ns);
                 later = rest;
             }
         }

@@ -47,38 +47,37 @@ pub(super) struct StepDetector {
 impl StepDetector {
     /// Takes the traces of a pass without carry-over.
     pub fn add(&mut self, trace: &Trace) {
-        // A direct-mapped cache of the token for a caller and the shape of its first operation.
+        // A direct-mapped cache of the event for a caller and the shape of its first operation.
         let mask = (4 * (trace.callers.len() + trace.shapes.len())).next_power_of_two() - 1;
-        let mut known = vec![None; mask + 1];
-        // An autotuner runs each candidate in a loop, which can outnumber the program's own.
-        let is_ignored = Vec::from_iter(trace.callers.iter().map(|caller| {
-            let activity = caller.site.and_then(|it| trace.sites[it as usize].activity);
-            caller.is_nested || matches!(activity, Some(HostActivity::Compiling(_)))
-        }));
+        let known = &mut *vec![(usize::MAX, None); mask + 1];
         for (index, call, operations) in trace.calls_with_operations(0..trace.calls.len()) {
-            let caller = &trace.callers[call.caller_index()];
-            if is_ignored[call.caller_index()] || operations.is_empty() && !caller.kind.waits() {
-                continue;
+            let shape = operations.first().map_or(0, |it| it.shape_index() + 1);
+            let key = call.caller_index() << 32 | shape;
+            let (known_key, kind) = &mut known[(call.caller_index() * 157 + shape) & mask];
+            if *known_key != key {
+                (*known_key, *kind) = (key, self.kind_of(trace, index));
             }
-            let pair =
-                [call.caller_index(), operations.first().map_or(0, |it| it.shape_index() + 1)];
-            let (token, role) = match &mut known[(pair[0] * 157 + pair[1]) & mask] {
-                Some((same, token)) if *same == pair => *token,
-                other => other.insert((pair, self.token_of(trace, index))).1,
-            };
+            let Some((token, role, window)) = *kind else { continue };
             let device_ns = match operations {
                 [only] => only.duration_ns().unwrap_or(0),
                 _ => sum(operations.iter().filter_map(|it| it.duration_ns())),
             };
-            self.thread.get_or_insert(caller.thread);
-            self.push(Event { token, role, window: caller.window, span: call.span(), device_ns });
+            self.push(Event { token, role, window, span: call.span(), device_ns });
         }
     }
 
+    /// The token, the role and the capture window of a call's event, if it has one.
     #[inline(never)]
-    fn token_of(&mut self, trace: &Trace, call: usize) -> (Token, Role) {
+    fn kind_of(&mut self, trace: &Trace, call: usize) -> Option<(Token, Role, Option<u32>)> {
         let (caller, first) = (trace.caller(call), trace.operations_of(call).first());
         let site = caller.site.map(|it| &trace.sites[it as usize]);
+        // An autotuner runs each candidate in a loop, which can outnumber the program's own.
+        let is_compiling =
+            matches!(site.and_then(|it| it.activity), Some(HostActivity::Compiling(_)));
+        if caller.is_nested || is_compiling || first.is_none() && !caller.kind.waits() {
+            return None;
+        }
+        self.thread.get_or_insert(caller.thread);
         let own_stack = || site.map(|it| it.own_stack());
         let identity = match first.map(|it| trace.shape(it)) {
             _ if site.is_some_and(|it| it.is_in_optimizer) => {
@@ -92,7 +91,7 @@ impl StepDetector {
             None => Identity::Wait(caller.site, caller.kind),
         };
         let token = self.tokens.len() as Token;
-        *self.tokens.entry(identity).or_insert_with_key(|identity| {
+        let (token, role) = *self.tokens.entry(identity).or_insert_with_key(|identity| {
             let role = match (identity, first.map(|it| trace.type_of(it))) {
                 (Identity::Optimizer(_), _) => Role::Optimizer,
                 (Identity::Replay(..), _) => Role::Kernel,
@@ -112,14 +111,15 @@ impl StepDetector {
                 },
             };
             (token, role)
-        })
+        });
+        Some((token, role, caller.window))
     }
 
     fn push(&mut self, event: Event) {
-        let continues = |last: &&mut Event| {
-            (last.role, event.role, last.window) == (Role::Optimizer, Role::Optimizer, event.window)
-        };
-        if let Some(last) = self.events.last_mut().filter(continues) {
+        if event.role == Role::Optimizer
+            && let Some(last) = self.events.last_mut()
+            && (last.role, last.window) == (Role::Optimizer, event.window)
+        {
             let device_ns = last.device_ns.saturating_add(event.device_ns);
             *last = Event { span: last.span.hull(event.span), device_ns, ..event };
             return;

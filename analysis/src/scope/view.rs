@@ -10,6 +10,7 @@ use crate::span::{Span, Spans};
 use crate::stacks::{CallSite, SiteIndex};
 use cuwake_format::{Telemetry, ThreadId};
 use foldhash::HashMap;
+use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::ops;
 use std::sync::Arc;
@@ -188,13 +189,12 @@ impl<'a> View<'a> {
     }
 
     /// The operations of consecutive calls that pass at any time, and that no earlier trace had.
-    #[inline(always)]
-    pub fn new_operations_of(
-        &self,
-        calls: ops::Range<usize>,
-    ) -> impl Iterator<Item = &'a Operation> {
-        let operations = self.trace.operations_of_all(calls).iter();
-        operations.filter(|it| self.is_new_and_passes(it))
+    pub fn new_operations_of(&self, calls: ops::Range<usize>) -> Cow<'a, [Operation]> {
+        let all = self.trace.operations_of_all(calls.clone());
+        if self.all_pass && calls.start >= self.trace.carried_calls_end {
+            return all.into();
+        }
+        all.iter().filter(|it| self.is_new_and_passes(it)).copied().collect()
     }
 
     #[inline(always)]
@@ -212,7 +212,7 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     fn is_new_and_passes(&self, operation: &Operation) -> bool {
-        !self.trace.shape(operation).is_carried && self.passes_at_any_time(operation)
+        operation.row() >= self.trace.carried_rows_end && self.passes_at_any_time(operation)
     }
 
     /// An untimed operation is judged by the time of its call.
@@ -229,9 +229,11 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     pub fn operations(&self) -> impl Iterator<Item = &'a Operation> {
+        let has_filter = !self.all_pass || self.filter.time.is_some();
+        let passing_from = if has_filter { usize::MAX } else { self.trace.carried_rows_end };
         self.trace.operations.iter().filter(
             #[inline(always)]
-            |operation| self.passes(operation),
+            move |operation| operation.row() >= passing_from || self.passes(operation),
         )
     }
 
@@ -246,17 +248,17 @@ impl<'a> View<'a> {
             self.filter.time.map_or(0..self.trace.calls.len(), |it| self.trace.calls_in(it));
         let first = if self.filter.keeps_earlier { 0 } else { in_time.start };
         let all_pass = first == in_time.start && self.scope.is_none() && !picks_operations;
+        let passing_from = if all_pass { self.trace.carried_calls_end } else { usize::MAX };
         let passes = move |call: usize| {
             let mut launched = self.trace.operations_of(call).iter();
-            (call >= in_time.start || self.filter.is_earlier(self.trace.calls[call].span()))
+            !self.trace.caller(call).is_carried
+                && (call >= in_time.start || self.filter.is_earlier(self.trace.calls[call].span()))
                 && self.is_in_scope(Some(call))
                 && (!picks_operations || launched.any(|it| self.shapes_pass[it.shape_index()]))
         };
         (first..in_time.end).filter(
             #[inline(always)]
-            move |&call| {
-                accepts(call) && !self.trace.caller(call).is_carried && (all_pass || passes(call))
-            },
+            move |&call| accepts(call) && (call >= passing_from || passes(call)),
         )
     }
 

@@ -89,7 +89,8 @@ impl<'a> Planes<'a> {
         let half = |low: usize| join::<_, u32>(&pairs(low), &pairs(low + 2));
         match width {
             0 => values.fill(0),
-            1 | 2 => values.iter_mut().zip(&pairs(0)).for_each(|(value, &it)| *value = it.into()),
+            1 => values.iter_mut().zip(plane(0)).for_each(|(value, &it)| *value = it.into()),
+            2 => values.iter_mut().zip(&pairs(0)).for_each(|(value, &it)| *value = it.into()),
             3 | 4 => values.iter_mut().zip(&half(0)).for_each(|(value, &it)| *value = it.into()),
             _ => values.copy_from_slice(&join(&half(0), &half(4))[..length]),
         }

@@ -216,6 +216,7 @@ impl Device {
         }
     }
 
+    #[inline(never)]
     fn add_to_findings(&mut self, view: &View, operations: &[Timed], time: Span) {
         let (trace, mut busy) = (view.trace, vec![self.steady_busy]);
         let (mut any, mut compute) = (self.steady_busy, self.steady_compute);
@@ -227,12 +228,6 @@ impl Device {
             any
         }));
         (self.steady_busy, self.steady_compute) = (any, compute);
-        if !trace.sites.is_empty() {
-            let counts = |it: &&Timed| it.is_counted && view.passes_at_any_time(it.operation);
-            let located =
-                operations.iter().filter(counts).filter(|it| it.operation.site().is_some());
-            located.for_each(|it| self.work.add(trace, it.operation));
-        }
         let callers = Vec::from_iter(trace.callers.iter().map(|caller| {
             let from_ns = self.launchers_ns.get(&caller.thread).filter(|_| !caller.is_nested)?;
             Some((*from_ns, caller.kind))
@@ -249,10 +244,16 @@ impl Device {
             }
         }
         let (calls, period) = (&calls, &self.period);
-        self.detectors.add(&DeviceActivity { view, time, operations, calls, period, busy: &busy });
+        let activity = DeviceActivity { view, time, operations, calls, period, busy: &busy };
+        self.detectors.add(&activity);
+        if !trace.sites.is_empty() {
+            let chosen = operations.iter().filter(|it| activity.is_chosen(it));
+            chosen.for_each(|it| self.work.add(trace, it.operation));
+        }
     }
 
     /// The device's operations that start before the end of `time`, sorted by their start.
+    #[inline(never)]
     fn timed<'a>(&self, trace: &'a Trace, time: Span) -> Vec<Timed<'a>> {
         let (mut timed, mut map) =
             (Vec::with_capacity(trace.operations.len()), self.period.mapping());
@@ -261,9 +262,7 @@ impl Device {
             if shape.device == self.id
                 && let Some(span) = operation.span().filter(|it| time.has_reached(it.start_ns))
             {
-                let in_period = map(span);
-                let is_inside = span.length_ns() > 0 && in_period.length_ns() == span.length_ns();
-                let is_counted = is_inside || self.period.0.around(span.start_ns).is_some();
+                let (in_period, is_counted) = map(span);
                 timed.push(Timed { span, in_period, is_counted, operation, shape });
             }
         }
@@ -273,6 +272,7 @@ impl Device {
         timed
     }
 
+    #[inline(never)]
     fn add_classes(&mut self, view: &View, timed: &[Timed]) {
         let picks_work = view.filter.picks_work();
         for &Timed { in_period: span, operation, shape, .. } in timed {

@@ -42,6 +42,8 @@ pub(super) struct Host<'a> {
     trace: &'a Trace,
     /// Whether each piece of idle time is wanted, and not just the totals.
     pub keeps_pieces: bool,
+    /// Whether the log has had a stack so far.
+    pub has_sites: bool,
     /// For each call, the one before it on its thread, or itself.
     previous: Vec<u32>,
     with_losses: Spans,
@@ -63,6 +65,7 @@ impl<'a> Host<'a> {
         Self {
             trace,
             keeps_pieces,
+            has_sites: !trace.sites.is_empty(),
             previous: previous.collect(),
             with_losses: trace.info.spans_with_losses(),
         }

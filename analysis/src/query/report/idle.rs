@@ -124,16 +124,18 @@ impl Idle {
             timed[..first].iter().map(end_of).max().or(start).unwrap_or_default();
         let to_beat_ns = self.longest.get(MAX_GAPS - 1).map_or(0, |gap| gap.span.length_ns());
         let (trace, mut longest) = (view.trace, Longest { to_beat_ns, gaps: BinaryHeap::new() });
-        for (place, next) in timed.iter().enumerate().skip(first) {
+        for (next, place) in timed[first..].iter().zip(first..) {
             let gap = Span { start_ns: busy_until_ns, end_ns: next.span.start_ns };
             match next.in_period.start_ns.saturating_sub(busy_in_period_ns) {
                 0 => {}
                 // Most gaps lie in the period whole, and need no search.
                 in_period_ns if in_period_ns == gap.length_ns() => {
-                    self.add_gap(trace, host, gap, (place, next), &mut longest)
+                    self.add_gap(trace, host, gap, next);
+                    longest.add(gap, place);
                 }
                 _ => period.pieces_within(gap).for_each(|piece| {
-                    self.add_gap(trace, host, piece, (place, next), &mut longest)
+                    self.add_gap(trace, host, piece, next);
+                    longest.add(piece, place);
                 }),
             }
             busy_until_ns = busy_until_ns.max(next.span.end_ns);
@@ -149,30 +151,31 @@ impl Idle {
     }
 
     #[inline(always)]
-    fn add_gap(
-        &mut self,
-        trace: &Trace,
-        host: &Host,
-        gap: Span,
-        (place, next): (usize, &Timed),
-        longest: &mut Longest,
-    ) {
-        let mut is_late = false;
-        let mut take = |part: GapPart| {
-            self.causes.add(trace, part);
-            self.code.add(trace, part, host.keeps_pieces);
-            is_late |= part.cause.is_late_launch();
-        };
-        let is_short = gap.length_ns() < SHORT_PAUSE_NS || trace.sites.is_empty();
-        if is_short && host.only_launches_in(gap, next) {
-            let call = next.operation.call().filter(|_| !trace.sites.is_empty());
+    fn add_gap(&mut self, trace: &Trace, host: &Host, gap: Span, next: &Timed) {
+        let is_short = gap.length_ns() < SHORT_PAUSE_NS || !host.has_sites;
+        let is_late = if is_short && host.only_launches_in(gap, next) {
+            let call = next.operation.call().filter(|_| host.has_sites);
             let occupation = Occupation::Launched(call.and_then(|it| trace.site_of_call(it)));
-            take(GapPart { span: gap, cause: IdleCause::Launching, occupation });
+            let whole = GapPart { span: gap, cause: IdleCause::Launching, occupation };
+            self.add_part(trace, host, whole);
+            true
         } else {
-            host.split(gap, GapEnd::Operation(next.operation), take);
-        }
+            let mut is_late = false;
+            host.split(gap, GapEnd::Operation(next.operation), |part| {
+                self.add_part(trace, host, part);
+                is_late |= part.cause.is_late_launch();
+            });
+            is_late
+        };
         self.late_launches += u64::from(is_late && gap.end_ns == next.span.start_ns);
-        longest.add(gap, place);
+    }
+
+    #[inline(always)]
+    fn add_part(&mut self, trace: &Trace, host: &Host, part: GapPart) {
+        self.causes.add(trace, part);
+        if host.has_sites || host.keeps_pieces {
+            self.code.add(trace, part, host.keeps_pieces);
+        }
     }
 
     /// Adds gaps that have turned out to be part of start-up.

@@ -124,14 +124,7 @@ fn take_share(left_ns: &mut u64, count: u64, left: &mut u64) -> u64 {
 }
 
 impl IdleCode {
-    #[inline]
     pub fn add(&mut self, trace: &Trace, part: GapPart, keeps_pieces: bool) {
-        if keeps_pieces || !trace.sites.is_empty() {
-            self.attribute(trace, part, keeps_pieces);
-        }
-    }
-
-    fn attribute(&mut self, trace: &Trace, part: GapPart, keeps_pieces: bool) {
         let GapPart { cause, span, .. } = part;
         let mut push = |at, idle_ns| {
             self.pieces.extend(keeps_pieces.then_some(IdlePiece { cause, at, span, idle_ns }))

@@ -23,17 +23,21 @@ impl Period {
         self.0.total_before(time_ns)
     }
 
-    /// Maps spans onto the clock. Most are in the same part of the period as the one before.
-    pub fn mapping(&self) -> impl FnMut(Span) -> Span {
+    /// Maps a span onto the clock, and says whether it starts in the period. Most are in the same part of the period
+    /// as the one before.
+    pub fn mapping(&self) -> impl FnMut(Span) -> (Span, bool) {
         let (mut part, mut skipped_ns) = (Span::default(), 0);
-        move |span| {
-            if part.holds(span.start_ns) && span.end_ns <= part.end_ns {
-                return Span::new(span.start_ns - skipped_ns, span.end_ns - skipped_ns);
+        move |Span { start_ns, end_ns }| {
+            if part.start_ns <= start_ns && end_ns < part.end_ns {
+                return (
+                    Span { start_ns: start_ns - skipped_ns, end_ns: end_ns - skipped_ns },
+                    true,
+                );
             }
-            let mapped = Span::new(self.at(span.start_ns), self.at(span.end_ns));
-            (part, skipped_ns) =
-                (self.0.around(span.start_ns).unwrap_or_default(), span.start_ns - mapped.start_ns);
-            mapped
+            let (mapped, around) =
+                (Span::new(self.at(start_ns), self.at(end_ns)), self.0.around(start_ns));
+            (part, skipped_ns) = (around.unwrap_or_default(), start_ns - mapped.start_ns);
+            (mapped, around.is_some())
         }
     }
 }

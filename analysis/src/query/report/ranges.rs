@@ -126,7 +126,7 @@ impl RangeTotals {
                     .or_insert_with(|| self.rows_of_captured(&trace.sites[site as usize]));
                 for &row in &*rows {
                     let work = by_row.entry(row).or_default();
-                    *work = work.and(Work::of_operations(trace, [node]));
+                    *work = work.and(Work::of_operations(trace, &[*node]));
                 }
             }
             let called_ns = replay[0].call().map(|call| trace.calls[call].start_ns);

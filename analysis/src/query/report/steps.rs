@@ -162,7 +162,8 @@ impl OpenStep {
     fn add(&mut self, view: &View, behind_until_ns: u64) {
         for calls in view.consecutive_calls_of(&self.step) {
             self.work = self.work.and(Work::of(view, calls.clone(), self.step.thread));
-            self.busy.extend(view.new_operations_of(calls.clone()).filter_map(|it| it.span()));
+            self.busy
+                .extend(view.new_operations_of(calls.clone()).iter().filter_map(|it| it.span()));
             let early = calls.take_while(|&it| view.trace.calls[it].start_ns < behind_until_ns);
             let new = early.filter(|&it| !view.trace.caller(it).is_carried);
             self.in_calls.extend(new.map(|it| view.trace.calls[it].span()));

@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::names;
-use crate::read::{Class, NamedType, Operation, OperationType};
+use crate::read::{self, Class, NamedType, Operation, OperationType, Shape};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use crate::times::Times;
@@ -25,10 +25,10 @@ pub struct Stages {
 
 impl Stages {
     #[inline(always)]
-    fn add_launch(&mut self, view: &View, operation: &Operation) {
-        if let Some(call) = operation.call() {
+    fn add_launch(&mut self, calls: &[read::Call], operation: &Operation, shape: &Shape) {
+        if let Some(call) = operation.call().map(|it| &calls[it]) {
             let (call_ns, queue_ns) =
-                (view.trace.calls[call].duration_ns(), view.trace.queue_ns(operation));
+                (call.duration_ns(), operation.span().and_then(|it| call.queue_ns(it, shape)));
             self.call.add(call_ns);
             self.queue.add(queue_ns);
         }
@@ -146,12 +146,15 @@ impl Totals {
     fn add_operations(&mut self, view: &View) {
         let indexes: Vec<_> =
             view.trace.types.iter().map(|it| index_in(&mut self.types, it.kind.clone())).collect();
+        let shapes = view.trace.shapes.iter().map(|it| (it, indexes[it.type_index as usize]));
+        let (shapes, calls, types) =
+            (&*Vec::from_iter(shapes), &view.trace.calls[..], self.types.as_mut_slice());
         view.operations().for_each(|operation| {
-            let (shape, duration_ns) = (view.trace.shape(operation), operation.duration_ns());
-            let TypeSums { times, bytes, timed_bytes } =
-                &mut self.types[indexes[shape.type_index as usize]];
+            let ((shape, index), duration_ns) =
+                (shapes[operation.shape_index()], operation.duration_ns());
+            let TypeSums { times, bytes, timed_bytes } = &mut types[index];
             if shape.graph.is_none() {
-                times.add_launch(view, operation);
+                times.add_launch(calls, operation, shape);
             }
             times.device.add_batch(duration_ns, shape.count.into());
             if shape.bytes > 0 {
@@ -175,7 +178,7 @@ impl Totals {
             let spans: Option<Vec<_>> = nodes.iter().map(|node| node.span()).collect();
             let spans = spans.unwrap_or_default();
             row.operations += nodes.len() as u64;
-            row.times.add_launch(view, first);
+            row.times.add_launch(&view.trace.calls, first, view.trace.shape(first));
             row.times.device.add(spans.iter().copied().reduce(Span::hull).map(Span::length_ns));
             row.busy_ns = row.busy_ns.saturating_add(Spans::from_iter(spans).total_ns());
         }
@@ -187,12 +190,12 @@ impl Totals {
             let row = index_in(&mut self.calls, (caller.name.clone(), caller.api));
             (row, Call::is_failure(caller.return_code))
         }));
+        let (calls, sums) = (&view.trace.calls[..], self.calls.as_mut_slice());
         view.calls().for_each(|index| {
-            let call = &view.trace.calls[index];
-            let (row, has_failed) = rows[call.caller_index()];
-            let (times, failed) = &mut self.calls[row];
-            times.add(call.duration_ns());
+            let (row, has_failed) = rows[calls[index].caller_index()];
+            let (times, failed) = &mut sums[row];
             *failed += u64::from(has_failed);
+            times.add(calls[index].duration_ns());
         });
     }
 

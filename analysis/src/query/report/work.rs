@@ -44,7 +44,7 @@ impl Work {
                 }
                 calls.start += 1;
             }
-            let mut more = Self::of_operations(trace, view.new_operations_of(first..calls.start));
+            let mut more = Self::of_operations(trace, &view.new_operations_of(first..calls.start));
             if thread != holder {
                 (more.across_threads, more.across_threads_ns) = (more.operations, more.device_ns);
             }
@@ -54,10 +54,7 @@ impl Work {
     }
 
     #[inline(never)]
-    pub fn of_operations<'a>(
-        trace: &Trace,
-        operations: impl IntoIterator<Item = &'a Operation>,
-    ) -> Self {
+    pub fn of_operations(trace: &Trace, operations: &[Operation]) -> Self {
         let (mut work, mut start_ns, mut end_ns) = (Self::default(), u64::MAX, 0);
         for operation in operations {
             let shape = trace.shape(operation);
@@ -66,9 +63,10 @@ impl Work {
                 work.untimed += u64::from(shape.count);
                 continue;
             };
-            work.device_ns = work.device_ns.saturating_add(span.length_ns());
+            let device_ns = span.end_ns - span.start_ns;
             let compute_ns =
-                hint::select_unpredictable(shape.class == Class::Compute, span.length_ns(), 0);
+                hint::select_unpredictable(shape.class == Class::Compute, device_ns, 0);
+            work.device_ns = work.device_ns.saturating_add(device_ns);
             work.compute_ns = work.compute_ns.saturating_add(compute_ns);
             (start_ns, end_ns) = (span.start_ns.min(start_ns), span.end_ns.max(end_ns));
         }

@@ -58,6 +58,8 @@ impl<'a> Joiner<'a> {
     pub fn join(&mut self, chunk: &Chunk) -> Trace {
         let own_calls: usize = chunk.blocks.iter().map(|it| it.calls.len()).sum();
         let own_operations: usize = chunk.blocks.iter().map(|it| it.operations.len()).sum();
+        let last_carried_ns = self.next.calls.iter().map(|it| it.start_ns).max();
+        let carried_rows_end = self.next.operations.len();
         self.next.calls.reserve(own_calls);
         self.next.operations.reserve(own_operations);
         self.next.ids.reserve(own_operations);
@@ -109,6 +111,8 @@ impl<'a> Joiner<'a> {
             drops_calls_before_ns: None,
             calls_before: self.calls_before,
             operations_before: self.operations_before,
+            carried_calls_end: 0,
+            carried_rows_end,
             operations,
             ids,
             shapes,
@@ -132,6 +136,7 @@ impl<'a> Joiner<'a> {
             devices_of_contexts: self.devices_of_contexts.clone(),
             device_error_ns: 0,
         };
+        trace.carried_calls_end = carried_calls_end(&trace, last_carried_ns);
         by_key.join_details(chunk, &mut trace);
         self.blockers.mark(&mut trace);
         self.complete_until_ns = trace.device_span.end_ns;
@@ -259,4 +264,12 @@ impl<'a> Joiner<'a> {
         };
         self.next.shapes.insert_full(shape).0 as u32
     }
+}
+
+/// `last_ns` is the start of the last carried call. A carried operation that had no call can have found a later one.
+fn carried_calls_end(trace: &Trace, last_ns: Option<u64>) -> usize {
+    let end = trace.calls.partition_point(|it| Some(it.start_ns) <= last_ns);
+    let rows = trace.operations_of_all(0..end).iter().map(Operation::row);
+    let has_all = rows.filter(|&it| it < trace.carried_rows_end).count() == trace.carried_rows_end;
+    if has_all { end } else { trace.calls.len() }
 }

@@ -43,6 +43,10 @@ pub(crate) struct Trace {
     /// How many calls and operations the earlier traces of the pass had of their own.
     pub calls_before: u64,
     pub operations_before: u64,
+    /// From this index on, neither a call nor one of its operations was carried over.
+    pub carried_calls_end: usize,
+    /// The operations before this [row](Operation::row) were carried over.
+    pub carried_rows_end: usize,
     /// In the order of their calls, and those of one call by their start. Those without a call come last.
     pub operations: Vec<Operation>,
     /// The [id](crate::operation_id) of each operation, by its row.
@@ -261,12 +265,13 @@ impl Trace {
 
     /// The most by which one of its operations seems to start before its call.
     pub(super) fn own_device_error_ns(&self) -> u64 {
+        let calls = &self.calls[..];
         let lead_ns = |operation: &Operation| {
-            let called_ns = self.calls.get(operation.call as usize)?.start_ns;
-            let lead_ns = called_ns.checked_sub(operation.start_ns?.get())?;
+            let called_ns = calls.get(operation.call as usize)?.start_ns;
+            let lead_ns = called_ns.checked_sub(operation.start_ns.map_or(0, Into::into))?;
             self.exact_span(operation).filter(|&it| !self.info.was_clock_set(it)).map(|_| lead_ns)
         };
-        self.operations.iter().filter_map(lead_ns).max().unwrap_or(0)
+        self.operations.iter().filter_map(lead_ns).fold(0, u64::max)
     }
 
     /// The start of the oldest idle gap that is open at the end of the trace, among the devices that have more work

@@ -7,7 +7,6 @@ use crate::span::Span;
 use crate::stacks::SiteIndex;
 use cuwake_format::{
     Activity, Api, CallKind, DeviceId, GraphId, Kernel, Name, StreamAction, ThreadId, Timestamp,
-    duration_ns,
 };
 
 pub(super) type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
@@ -114,7 +113,7 @@ impl Operation {
     }
 
     pub fn duration_ns(&self) -> Option<u64> {
-        duration_ns(self.start_ns, self.end_ns)
+        self.span().map(|it| it.end_ns - it.start_ns)
     }
 
     pub fn call(&self) -> Option<usize> {
@@ -143,7 +142,8 @@ impl Call {
     }
 
     pub fn duration_ns(&self) -> Option<u64> {
-        self.end_ns.checked_sub(self.start_ns).filter(|_| self.start_ns > 0)
+        let Self { start_ns, end_ns, .. } = *self;
+        Span { start_ns, end_ns }.if_timed().map(|_| end_ns - start_ns)
     }
 
     /// From its end to the start of one of its operations, or zero if that came earlier.

@@ -17,17 +17,19 @@ pub(super) struct LaunchBound {
 
 impl Detector for LaunchBound {
     fn add(&mut self, activity: &DeviceActivity) {
-        let trace = activity.view.trace;
+        let (calls, mut last_launch_ns) = (&activity.view.trace.calls[..], self.last_launch_ns);
         for timed in activity.operations.iter().filter(|it| it.is_counted) {
-            self.durations.add(Some(timed.span.length_ns()));
-            self.graph_nodes += u64::from(timed.shape.graph.is_some());
+            self.durations.add(Some(timed.span.end_ns - timed.span.start_ns));
         }
+        let nodes = activity.operations_with(|it| it.graph.is_some());
+        self.graph_nodes += nodes.filter(|it| it.is_counted).count() as u64;
         for call in activity.calls.iter().filter(|it| it.has_operations) {
-            let start_ns = trace.calls[call.index as usize].start_ns;
-            if let Some(last_ns) = self.last_launch_ns.replace(start_ns) {
+            let start_ns = calls[call.index as usize].start_ns;
+            if let Some(last_ns) = last_launch_ns.replace(start_ns) {
                 self.intervals.add(Some(start_ns - last_ns));
             }
         }
+        self.last_launch_ns = last_launch_ns;
     }
 
     fn finish(

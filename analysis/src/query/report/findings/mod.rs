@@ -188,7 +188,7 @@ impl DeviceActivity<'_> {
     }
 
     /// Whether it starts in the device's period and passes the filter.
-    fn is_chosen(&self, timed: &Timed) -> bool {
+    pub fn is_chosen(&self, timed: &Timed) -> bool {
         timed.is_counted && self.view.passes_at_any_time(timed.operation)
     }
 }
