@@ -2,15 +2,15 @@
 //!
 //! A message for each call would take allocations and three atomic read-modify-writes, which show in the time of eager
 //! training. So a thread sends one empty batch for many calls, and fills it in with plain stores while the drain thread
-//! reads it.
+//! reads it. `tests/loom` checks this file under every interleaving.
 
+use super::sync::atomic::AtomicU64;
+use super::sync::atomic::Ordering::{Acquire, Release};
+use super::sync::{Arc, Mutex, OnceLock};
 use crate::os::table;
 use crate::os::thread::lock;
 use cuwake_format::Correlation;
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, OnceLock};
 
 /// A thread's batches double in length between these, so that a thread with few calls takes little memory.
 const MIN_CALLS: usize = 32;
@@ -76,8 +76,7 @@ impl<S> SpareBatches<S> {
 
 impl<S> Default for BatchWriter<S> {
     fn default() -> Self {
-        let batch = Batch { calls: Arc::default(), stacks: Arc::default() };
-        Self { batch, batches: 0, calls: 0, stacks: 0 }
+        Self { batch: Batch::new(0), batches: 0, calls: 0, stacks: 0 }
     }
 }
 

@@ -28,7 +28,8 @@ use listener::StackListener;
 use python::Python;
 use sampler::Sampler;
 use shared::{STACKS_LEVEL, Shared};
-use std::sync::{Mutex, OnceLock};
+// `batch` gets its types from here, so that `tests/loom` can compile it with loom's.
+use std::sync::{self, Mutex, OnceLock};
 
 pub struct Stacks {
     context: Context,
