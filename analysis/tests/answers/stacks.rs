@@ -2,7 +2,7 @@
 
 use crate::program::*;
 use cuwake_analysis::*;
-use cuwake_format::{Count, GraphId, Level, Sample, ThreadId, ThreadState};
+use cuwake_format::{Count, GraphId, Level, Memory, Sample, ThreadId, ThreadState};
 use cuwake_tests::stacks::{backward, operator, stack};
 
 /// A figure of each line that has one.
@@ -69,6 +69,32 @@ fn pauses_belong_to_their_samples_and_unsampled_ones_are_shared_out_alike() {
         expected.map(|(line, time)| (line.into(), time))
     );
     assert_eq!(report.findings[0].location.as_ref().unwrap().to_string(), "a.py:8 in load");
+}
+
+#[test]
+fn readbacks_by_a_thread_without_python_frames_are_found_however_fast_the_host_is() {
+    let waiting = "main a.py:26; _value /venv/lib/python3.12/site-packages/jax/_src/array.py:9";
+    for pause in [120, 400] {
+        let mut program = Program::new(Level::Standard);
+        launch(&mut program, "main a.py:25", 10);
+        (program.thread, program.stack) = (2, stack("Memcpy - /x/xla_cuda_plugin.so"));
+        for number in 0..2000 {
+            let now = program.now;
+            if number % 50 == 1 {
+                sample(&mut program, waiting, [now - pause / 2; 2], 1);
+            }
+            program.call("cuMemcpyDtoHAsync_v2", 10);
+            let copy = program.copy(Memory::PINNED, LEGACY, [now + 10, now + 12]);
+            (copy.bytes, copy.async_call) = (4, true);
+            program.now += pause;
+        }
+        let first = program.report().findings.remove(0);
+        assert!(
+            matches!(first.evidence, Evidence::Readback { per_step: Some(1), .. }),
+            "{first:?}"
+        );
+        assert_eq!(first.location.unwrap().to_string(), "a.py:26 in main");
+    }
 }
 
 #[test]

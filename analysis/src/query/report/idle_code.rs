@@ -1,6 +1,6 @@
 //! Which code the host was in while a device was idle.
 //!
-//! The time in a call belongs to that call's stack, and so does a short pause before it. A longer pause belongs to the
+//! The time in a call belongs to that call's stack, and so does a short pause before it. Any other pause belongs to the
 //! samples that were taken in it. Many pauses are too short to be sampled. Their time is shared out like that of the
 //! sampled pauses between the same two stacks, or else it belongs to the frames that those two have in common.
 
@@ -8,7 +8,7 @@ use super::causes::{GapPart, IdleCause, MIN_REPEATS, Occupation};
 use crate::read::{Samples, Trace};
 use crate::span::Span;
 use crate::stacks::{CallSite, Location, SiteIndex};
-use cuwake_format::ThreadState;
+use cuwake_format::{ThreadId, ThreadState};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -65,6 +65,21 @@ struct Pauses {
     samples: BTreeMap<Sampled, u64>,
 }
 
+/// The Python thread that the thread of a call works for. PyTorch's autograd thread and the threads of JAX have no
+/// Python frames, and pause while that thread runs.
+fn works_for(trace: &Trace, call: usize) -> Option<ThreadId> {
+    let begun = trace.forward_threads.partition_point(|it| it.1 < trace.calls[call].start_ns);
+    let [(only, _)] = trace.forward_threads[..begun] else { return None };
+    (!trace.sites[trace.site_of_call(call)? as usize].has_python_frames()).then_some(only)
+}
+
+/// Whether a short pause belongs to the call after it. If that call has no line, samples name one however fast the
+/// host is.
+pub(super) fn takes_short_pause(trace: &Trace, call: usize) -> bool {
+    let file = |site: SiteIndex| trace.sites[site as usize].location.as_ref()?.file.as_ref();
+    trace.site_of_call(call).and_then(file).is_some() || works_for(trace, call).is_none()
+}
+
 /// The call sites around a pause and the samples in it, or `None` if the part belongs to one call or operation.
 fn as_pause(
     trace: &Trace,
@@ -74,17 +89,12 @@ fn as_pause(
     let whole =
         Span::new(before.map_or(0, |call| trace.calls[call].end_ns), trace.calls[after].start_ns);
     let sites = [before, Some(after)].map(|call| trace.site_of_call(call?));
-    // The autograd thread has no Python frames, and pauses while the thread that it works for runs.
-    let has_python = sites[1].is_none_or(|site| trace.sites[site as usize].has_python_frames());
-    let begun = trace.forward_threads.partition_point(|it| it.1 < whole.end_ns);
-    let thread = match trace.forward_threads[..begun] {
-        [(only, _)] if !has_python => only,
-        _ => trace.caller(after).thread,
-    };
+    if whole.length_ns() < SHORT_PAUSE_NS && takes_short_pause(trace, after) {
+        return None;
+    }
+    let thread = works_for(trace, after).unwrap_or(trace.caller(after).thread);
     let count = move |it: &Samples| ((it.site, it.state), it.count_within(part.span));
-    (whole.length_ns() >= SHORT_PAUSE_NS).then(|| {
-        (sites, trace.samples_in(thread, part.span).iter().map(count).filter(|it| it.1 > 0))
-    })
+    Some((sites, trace.samples_in(thread, part.span).iter().map(count).filter(|it| it.1 > 0)))
 }
 
 fn site_of(trace: &Trace, part: GapPart) -> Option<SiteIndex> {
