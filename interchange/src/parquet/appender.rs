@@ -1,9 +1,9 @@
 //! Appends a batch of rows to the columns of a table.
 
 use super::column::{Column, Kind, SLICE_ROWS, Value};
-use bytes::Bytes;
+use super::dictionary::Dictionary;
 use foldhash::HashMap;
-use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
+use parquet::data_type::{BoolType, DataType, DoubleType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use std::hash::{Hash, Hasher};
 use std::iter::zip;
@@ -64,44 +64,36 @@ impl<'a, Row> Appender<'a, Row> {
         Ok(())
     }
 
-    /// `value` returns `None` for a null. `store` converts any other value into a slot, which starts as `blank` and
-    /// is then reused.
-    fn define<T: DataType<T: Into<Value>>, Found>(
+    /// `value` returns `None` for a null.
+    fn define<T: DataType<T: Copy + Into<Value>>>(
         &mut self,
-        (name, kind): (&'static str, Kind),
-        blank: T::T,
-        value: impl Fn(&'a Row) -> Option<Found> + 'a,
-        mut store: impl FnMut(Found, &mut T::T) + 'a,
+        name: &'static str,
+        kind: Kind,
+        mut value: impl FnMut(&'a Row, &mut Dictionary) -> Option<T::T> + 'a,
     ) {
-        let mut slots = vec![blank; self.rows.len().min(SLICE_ROWS)];
         let fill = move |rows: &'a [Row], column: &mut Column| {
-            let (mut levels, mut count) = ([0; SLICE_ROWS], 0);
+            let (mut values, mut levels, mut count) =
+                ([T::T::default(); SLICE_ROWS], [0; SLICE_ROWS], 0);
             for (row, level) in zip(rows, &mut levels) {
-                if let Some(value) = value(row) {
-                    store(value, &mut slots[count]);
-                    (*level, count) = (1, count + 1);
+                if let Some(value) = value(row, &mut column.dictionary) {
+                    (values[count], *level, count) = (value, 1, count + 1);
                 }
             }
-            column.write::<T>(&slots[..count], &levels[..rows.len()])
+            column.write::<T>(&values[..count], &levels[..rows.len()])
         };
         self.fills.push((name, kind, Box::new(fill)));
     }
 
     pub fn integer<T: Integer>(&mut self, name: &'static str, value: impl Fn(&'a Row) -> T + 'a) {
-        self.define::<Int64Type, _>((name, Kind::Integer), 0, move |row| value(row).get(), assign);
+        self.define::<Int64Type>(name, Kind::Integer, move |row, _| value(row).get());
     }
 
     pub fn float(&mut self, name: &'static str, value: impl Fn(&'a Row) -> Option<f64> + 'a) {
-        self.define::<DoubleType, _>((name, Kind::Float), 0.0, value, assign);
+        self.define::<DoubleType>(name, Kind::Float, move |row, _| value(row));
     }
 
     pub fn flag(&mut self, name: &'static str, value: impl Fn(&'a Row) -> bool + 'a) {
-        self.define::<BoolType, _>(
-            (name, Kind::Boolean),
-            false,
-            move |row| Some(value(row)),
-            assign,
-        );
+        self.define::<BoolType>(name, Kind::Boolean, move |row, _| Some(value(row)));
     }
 
     /// A text that is formatted only once for each distinct key.
@@ -111,20 +103,14 @@ impl<'a, Row> Appender<'a, Row> {
         key: impl Fn(&'a Row) -> Option<Key> + 'a,
         format: impl Fn(&Key) -> String + 'a,
     ) {
-        let mut cache = HashMap::<Key, ByteArray>::default();
-        self.define::<ByteArrayType, _>(
-            (name, Kind::Text),
-            Bytes::new().into(),
-            key,
-            move |key, slot| {
-                let text =
-                    cache.entry(key).or_insert_with_key(|key| format(key).into_bytes().into());
-                // A clone costs two atomic operations, and the slot often holds the same text already.
-                if !std::ptr::eq(slot.data(), text.data()) {
-                    slot.clone_from(text);
-                }
-            },
-        );
+        let mut indexes = HashMap::<Key, i64>::default();
+        self.define::<Int64Type>(name, Kind::Text, move |row, dictionary| {
+            Some(
+                *indexes
+                    .entry(key(row)?)
+                    .or_insert_with_key(|key| dictionary.index_of(format(key))),
+            )
+        });
     }
 
     /// A text in one of the small tables, where an allocation for each row does not matter.
@@ -136,12 +122,18 @@ impl<'a, Row> Appender<'a, Row> {
         self.cached_text(name, move |row| Some(value(row)?.as_ref().to_owned()), String::clone);
     }
 
-    /// A text, or an integer or null, that is the same in every row.
-    pub fn constant(&mut self, name: &'static str, value: Value) {
-        let kind = if matches!(value, Value::Text(_)) { Kind::Text } else { Kind::Integer };
-        let fill =
-            move |rows: &[Row], column: &mut Column| column.repeat(value.clone(), rows.len());
-        self.fills.push((name, kind, Box::new(fill)));
+    pub fn constant_integer(&mut self, name: &'static str, value: impl Integer) {
+        let value = value.get().map_or(Value::Null, Value::Integer);
+        let fill = move |rows: &[Row], column: &mut Column| column.repeat(value, rows.len());
+        self.fills.push((name, Kind::Integer, Box::new(fill)));
+    }
+
+    pub fn constant_text(&mut self, name: &'static str, text: String) {
+        let fill = move |rows: &[Row], column: &mut Column| {
+            let index = column.dictionary.index_of(text.clone());
+            column.repeat(index.into(), rows.len())
+        };
+        self.fills.push((name, Kind::Text, Box::new(fill)));
     }
 
     /// A text that many rows borrow from one place. Invalid UTF-8 is replaced.
@@ -158,10 +150,6 @@ impl<'a, Row> Appender<'a, Row> {
     ) {
         self.cached_text(name, move |row| Some(value(row)), T::to_string);
     }
-}
-
-fn assign<T>(value: T, slot: &mut T) {
-    *slot = value;
 }
 
 /// Compares and hashes a text by its address, which is much faster for long kernel names.

@@ -3,37 +3,37 @@
 //! A file stores a row group column after column, but rows arrive with all of their columns at once. Each column is
 //! therefore encoded and compressed into a buffer of its own, and the buffers are copied to the file in turn.
 
+use super::dictionary::{Dictionary, text_metadata};
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
+use parquet::basic::{
+    Compression, Encoding, LogicalType, PageType, Repetition, Type as Physical, ZstdLevel,
+};
 use parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
 use parquet::column::writer::{
     ColumnCloseResult, ColumnWriter, get_column_writer, get_typed_column_writer_mut,
 };
-use parquet::data_type::{
-    AsBytes, BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type,
-};
+use parquet::data_type::{AsBytes, BoolType, DataType, DoubleType, Int64Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
-use parquet::schema::types::{ColumnDescriptor, Type, TypePtr};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type};
 use std::fs::File;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Values are passed to the library this many at a time, so that they stay in the processor's cache.
 pub const SLICE_ROWS: usize = 1024;
-/// The library stops using a dictionary at this size. Its default of 1 MiB is too small for C++ kernel names.
-const MAX_DICTIONARY_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Integer,
     Float,
     Boolean,
+    /// Its values are integers, which are indexes into the column's dictionary.
     Text,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Value {
     #[default]
     Null,
@@ -41,7 +41,6 @@ pub enum Value {
     /// Its bits, which tell 0 from -0.
     Float(u64),
     Boolean(bool),
-    Text(ByteArray),
 }
 
 impl From<i64> for Value {
@@ -62,12 +61,6 @@ impl From<bool> for Value {
     }
 }
 
-impl From<ByteArray> for Value {
-    fn from(value: ByteArray) -> Self {
-        Self::Text(value)
-    }
-}
-
 /// One value in a number of rows.
 #[derive(Default, PartialEq)]
 struct Run {
@@ -80,26 +73,26 @@ struct Run {
 pub struct Column {
     name: &'static str,
     kind: Kind,
-    pub field: TypePtr,
+    pub descriptor: ColumnDescPtr,
     writer: ColumnWriter<'static>,
     buffer: PageBuffer,
+    pub dictionary: Dictionary,
     /// All its rows, for as long as they are equal. They have not been passed to the writer.
     run: Option<Run>,
     /// The previous row group's chunk, if that was one run.
-    previous: Option<(Run, Bytes, ColumnCloseResult)>,
+    previous: Option<Chunk>,
+}
+
+/// The encoded rows of a column in one row group.
+struct Chunk {
+    run: Option<Run>,
+    dictionary: Dictionary,
+    pages: Bytes,
+    closed: ColumnCloseResult,
 }
 
 impl Column {
-    /// Every column is nullable.
     pub fn new(name: &'static str, kind: Kind) -> Result<Self> {
-        let (physical, logical) = match kind {
-            Kind::Integer => (Physical::INT64, None),
-            Kind::Float => (Physical::DOUBLE, None),
-            Kind::Boolean => (Physical::BOOLEAN, None),
-            Kind::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-        };
-        let field = Type::primitive_type_builder(name, physical).with_logical_type(logical);
-        let field = Arc::new(field.with_repetition(Repetition::OPTIONAL).build()?);
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -109,20 +102,28 @@ impl Column {
             Kind::Integer => {
                 properties.set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED)
             }
-            // The minimum and maximum would cost two comparisons a row, and rarely let a reader skip a row group.
+            // The minimum and maximum would be those of the indexes. At the limit the crate would stop using a dictionary.
             Kind::Text => properties
                 .set_statistics_enabled(EnabledStatistics::None)
-                .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES),
+                .set_dictionary_page_size_limit(usize::MAX),
             Kind::Float | Kind::Boolean => properties,
         };
-        let descriptor = ColumnDescriptor::new(field.clone(), 1, 0, name.into());
-        let buffer = PageBuffer(Arc::new(Mutex::new(TrackedWrite::new(Vec::new()))));
+        let buffer = PageBuffer::new();
         let writer = get_column_writer(
-            descriptor.into(),
+            descriptor(name, if kind == Kind::Text { Kind::Integer } else { kind })?,
             properties.build().into(),
             Box::new(buffer.clone()),
         );
-        Ok(Self { name, kind, field, writer, buffer, run: Some(Run::default()), previous: None })
+        Ok(Self {
+            name,
+            kind,
+            descriptor: descriptor(name, kind)?,
+            writer,
+            buffer,
+            dictionary: Dictionary::default(),
+            run: Some(Run::default()),
+            previous: None,
+        })
     }
 
     /// Each row has a level, which is 0 for a null and 1 for a row that takes the next of the values.
@@ -154,23 +155,35 @@ impl Column {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.buffer.lock().bytes_written()
+        self.buffer.lock().written.bytes_written() + self.dictionary.bytes
     }
 
     /// Moves all that was written into the row group, and leaves the column empty.
     pub fn flush(&mut self, group: &mut SerializedRowGroupWriter<File>) -> Result<()> {
         let mut full = mem::replace(self, Self::new(self.name, self.kind)?);
-        let (run, pages, metadata) = match full.previous.take() {
-            Some((run, pages, metadata)) if full.run.as_ref() == Some(&run) => {
-                (Some(run), pages, metadata)
-            }
-            _ => {
-                let (run, metadata) = (full.end_run()?, full.writer.close()?);
-                (run, Bytes::from(mem::take(full.buffer.lock().inner_mut())), metadata)
-            }
+        let chunk = match full.previous.take() {
+            Some(it) if it.run == full.run && it.dictionary.texts == full.dictionary.texts => it,
+            _ => full.close()?,
         };
-        self.previous = run.map(|run| (run, pages.clone(), metadata.clone()));
-        group.append_column(&pages, metadata)
+        group.append_column(&chunk.pages, chunk.closed.clone())?;
+        self.previous = Some(chunk).filter(|it| it.run.is_some());
+        Ok(())
+    }
+
+    fn close(mut self) -> Result<Chunk> {
+        let run = self.end_run()?;
+        let closed = if self.kind == Kind::Text {
+            self.buffer.lock().dictionary_page = Some(self.dictionary.page()?);
+            let closed = self.writer.close()?;
+            ColumnCloseResult {
+                metadata: text_metadata(self.descriptor, &closed.metadata)?,
+                ..closed
+            }
+        } else {
+            self.writer.close()?
+        };
+        let pages = mem::take(self.buffer.lock().written.inner_mut()).into();
+        Ok(Chunk { run, dictionary: self.dictionary, pages, closed })
     }
 
     /// Passes the run to the writer, and returns it.
@@ -180,17 +193,17 @@ impl Column {
 
     fn encode_run(&mut self, run: &Run) -> Result<()> {
         let rows = run.rows;
-        match (run.value.clone(), self.kind) {
+        match (run.value, self.kind) {
             (Value::Integer(it), _) => self.encode_repeated::<Int64Type>(Some(it), rows),
             (Value::Float(it), _) => {
                 self.encode_repeated::<DoubleType>(Some(f64::from_bits(it)), rows)
             }
             (Value::Boolean(it), _) => self.encode_repeated::<BoolType>(Some(it), rows),
-            (Value::Text(it), _) => self.encode_repeated::<ByteArrayType>(Some(it), rows),
-            (Value::Null, Kind::Integer) => self.encode_repeated::<Int64Type>(None, rows),
+            (Value::Null, Kind::Integer | Kind::Text) => {
+                self.encode_repeated::<Int64Type>(None, rows)
+            }
             (Value::Null, Kind::Float) => self.encode_repeated::<DoubleType>(None, rows),
             (Value::Null, Kind::Boolean) => self.encode_repeated::<BoolType>(None, rows),
-            (Value::Null, Kind::Text) => self.encode_repeated::<ByteArrayType>(None, rows),
         }
     }
 
@@ -206,22 +219,48 @@ impl Column {
     }
 }
 
+/// Every column is nullable.
+fn descriptor(name: &str, kind: Kind) -> Result<ColumnDescPtr> {
+    let (physical, logical) = match kind {
+        Kind::Integer => (Physical::INT64, None),
+        Kind::Float => (Physical::DOUBLE, None),
+        Kind::Boolean => (Physical::BOOLEAN, None),
+        Kind::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+    };
+    let field = Type::primitive_type_builder(name, physical).with_logical_type(logical);
+    let field = field.with_repetition(Repetition::OPTIONAL).build()?;
+    Ok(ColumnDescriptor::new(field.into(), 1, 0, name.into()).into())
+}
+
 /// The column writer owns its page writer and never gives it back, so the two share the buffer.
 #[derive(Clone)]
-struct PageBuffer(Arc<Mutex<TrackedWrite<Vec<u8>>>>);
+struct PageBuffer(Arc<Mutex<Pages>>);
+
+struct Pages {
+    written: TrackedWrite<Vec<u8>>,
+    /// Written in place of the crate's own.
+    dictionary_page: Option<CompressedPage>,
+}
 
 impl PageBuffer {
-    fn lock(&self) -> MutexGuard<'_, TrackedWrite<Vec<u8>>> {
+    fn new() -> Self {
+        let pages = Pages { written: TrackedWrite::new(Vec::new()), dictionary_page: None };
+        Self(Arc::new(Mutex::new(pages)))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Pages> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl PageWriter for PageBuffer {
     fn write_page(&mut self, page: CompressedPage) -> Result<PageWriteSpec> {
-        SerializedPageWriter::new(&mut self.lock()).write_page(page)
+        let mut pages = self.lock();
+        let own = pages.dictionary_page.take_if(|_| page.page_type() == PageType::DICTIONARY_PAGE);
+        SerializedPageWriter::new(&mut pages.written).write_page(own.unwrap_or(page))
     }
 
     fn close(&mut self) -> Result<()> {
-        SerializedPageWriter::new(&mut self.lock()).close()
+        SerializedPageWriter::new(&mut self.lock().written).close()
     }
 }

@@ -2,6 +2,7 @@
 
 mod appender;
 mod column;
+mod dictionary;
 mod metadata;
 mod records;
 mod table;
@@ -9,8 +10,7 @@ mod table;
 mod tests;
 
 use crate::source::{self, Error, IndexedLog, Request, Rows, Source, Written};
-use appender::{Appender, Integer, RowGroup};
-use column::Value;
+use appender::{Appender, RowGroup};
 use cuwake_analysis::Span;
 use parquet::errors::ParquetError;
 use std::fs::File;
@@ -34,10 +34,10 @@ impl<'a> Target<'a> {
         window_and_step: impl Fn(&Row) -> (Option<u32>, Option<u64>) + Copy + 'a,
     ) -> Appender<'a, Row> {
         let (mut table, summary) = (self.group.append(rows), self.source.summary);
-        table.constant("host", Value::Text(summary.process.host.as_str().into()));
-        table.constant("process", Value::Text(summary.process_name().as_str().into()));
-        table.constant("pid", summary.process.pid.get().map_or(Value::Null, Value::Integer));
-        table.constant("rank", summary.process.rank.get().map_or(Value::Null, Value::Integer));
+        table.constant_text("host", summary.process.host.clone());
+        table.constant_text("process", summary.process_name());
+        table.constant_integer("pid", summary.process.pid);
+        table.constant_integer("rank", summary.process.rank);
         table.integer("window", move |row| window_and_step(row).0);
         table.integer("step", move |row| window_and_step(row).1);
         table

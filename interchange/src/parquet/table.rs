@@ -8,7 +8,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 use std::fs::File;
 
-/// A row group ends early once its compressed pages take this much memory.
+/// A row group ends early once its compressed pages and its dictionaries take this much memory.
 const GROUP_BYTES: usize = 32 << 20;
 
 pub struct Table {
@@ -24,7 +24,7 @@ impl Table {
         let properties = WriterProperties::builder()
             .set_offset_index_disabled(true)
             .set_created_by(format!("cuwake version {}", env!("CARGO_PKG_VERSION")));
-        let fields = group.columns.iter().map(|column| column.field.clone());
+        let fields = group.columns.iter().map(|column| column.descriptor.self_type_ptr());
         let schema = Type::group_type_builder(name).with_fields(fields.collect()).build()?;
         let writer = SerializedFileWriter::new(file, schema.into(), properties.build().into())?;
         let mut table = Self { group, writer };

@@ -1,7 +1,6 @@
 //! Whatever is appended to a table can be read back, with the right statistics.
 
 use super::appender::RowGroup;
-use super::column::Value;
 use super::table::Table;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::statistics::Statistics;
@@ -21,9 +20,9 @@ fn fill(group: &mut RowGroup, rows: &[Row]) {
     table.flag("flag", |row| row.number > Some(0));
     table.text("text", |row| row.number.map(|it| it.to_string()));
     table.code("code", |row| row.code);
-    table.constant("constant_text", Value::Text("host".into()));
-    table.constant("constant_integer", Value::Integer(-7));
-    table.constant("constant_null", Value::Null);
+    table.constant_text("constant_text", "host".into());
+    table.constant_integer("constant_integer", -7);
+    table.constant_integer("constant_null", None::<i64>);
 }
 
 fn fields(Row { number, code }: Row) -> [Field; 8] {
