@@ -207,6 +207,7 @@ impl RunningUnion {
     }
 
     pub fn total_ns(mut self) -> u64 {
+        // They come as a few sorted runs, which the stable sort merges in linear time.
         self.recent.sort_by_key(|it| it.start_ns);
         let mut union = Union::default();
         self.recent.iter().for_each(|&span| union.add(span));

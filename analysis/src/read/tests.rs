@@ -26,7 +26,7 @@ fn streaming_join(log: &IndexedLog, carries_over: bool) -> Vec<Joined> {
     let mut joined = Vec::new();
     let pass = Pass { time: None, carries_over };
     log.for_each_trace(pass, |trace| {
-        for operation in trace.operations.iter().filter(|it| !trace.shape(it).is_carried) {
+        for operation in trace.operations.iter().filter(|it| !trace.is_carried(it)) {
             let call =
                 operation.call().map(|it| (trace.calls[it].start_ns, trace.caller(it).thread));
             assert!(operation.span().is_none_or(|it| it.start_ns >= trace.device_span.start_ns));

@@ -212,7 +212,7 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     fn is_new_and_passes(&self, operation: &Operation) -> bool {
-        operation.row() >= self.trace.carried_rows_end && self.passes_at_any_time(operation)
+        !self.trace.is_carried(operation) && self.passes_at_any_time(operation)
     }
 
     /// An untimed operation is judged by the time of its call.

@@ -24,7 +24,7 @@ pub(super) fn add(view: &View, log: usize, all: &mut Vec<BegunEarlier>) {
     if filter.time.is_none() {
         return;
     }
-    let is_new = |it: &&_| view.passes_at_any_time(it) && !trace.shape(it).is_carried;
+    let is_new = |it: &&_| view.passes_at_any_time(it) && !trace.is_carried(it);
     let operations = trace.operations.iter().filter(is_new).filter_map(|it| {
         let span = it.span().filter(|&span| filter.is_earlier(span))?;
         Some((false, trace.type_of(it).readable_name.clone(), span))

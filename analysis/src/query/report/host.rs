@@ -42,8 +42,6 @@ pub(super) struct Host<'a> {
     trace: &'a Trace,
     /// Whether each piece of idle time is wanted, and not just the totals.
     pub keeps_pieces: bool,
-    /// Whether the log has had a stack so far.
-    pub has_sites: bool,
     /// For each call, the one before it on its thread, or itself.
     previous: Vec<u32>,
     with_losses: Spans,
@@ -65,7 +63,6 @@ impl<'a> Host<'a> {
         Self {
             trace,
             keeps_pieces,
-            has_sites: !trace.sites.is_empty(),
             previous: previous.collect(),
             with_losses: trace.info.spans_with_losses(),
         }
@@ -77,7 +74,7 @@ impl<'a> Host<'a> {
         let calls = &self.trace.calls;
         let Some(mut index) = next.operation.call() else { return false };
         let mut call = &calls[index];
-        if is_queued(gap, call, call.queue_ns(next.span, next.shape)) {
+        if is_queued(gap, call, self.trace.queue_ns(next.operation)) {
             return false;
         }
         loop {

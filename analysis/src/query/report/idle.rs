@@ -152,7 +152,7 @@ impl Idle {
 
     #[inline(always)]
     fn add_gap(&mut self, trace: &Trace, host: &Host, gap: Span, next: &Timed) {
-        let call = next.operation.call().filter(|_| host.has_sites);
+        let call = next.operation.call().filter(|_| !trace.sites.is_empty());
         let is_one_part =
             call.is_none_or(|it| gap.length_ns() < SHORT_PAUSE_NS && takes_short_pause(trace, it));
         let is_late = if is_one_part && host.only_launches_in(gap, next) {
@@ -174,7 +174,7 @@ impl Idle {
     #[inline(always)]
     fn add_part(&mut self, trace: &Trace, host: &Host, part: GapPart) {
         self.causes.add(trace, part);
-        if host.has_sites || host.keeps_pieces {
+        if !trace.sites.is_empty() || host.keeps_pieces {
             self.code.add(trace, part, host.keeps_pieces);
         }
     }

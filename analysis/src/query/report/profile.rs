@@ -80,7 +80,7 @@ impl ProfileBuilder {
         let (trace, filter) = (view.trace, view.filter);
         for operation in trace.operations.iter().filter(|it| view.passes_at_any_time(it)) {
             let shape = trace.shape(operation);
-            if let Some(span) = operation.span().filter(|_| !shape.is_carried)
+            if let Some(span) = operation.span().filter(|_| !trace.is_carried(operation))
                 && (filter.keeps_span(span) || filter.is_earlier(span))
             {
                 let span = filter.clipped(span);

@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::names;
-use crate::read::{self, Class, NamedType, Operation, OperationType, Shape};
+use crate::read::{Class, NamedType, Operation, OperationType, Trace};
 use crate::scope::View;
 use crate::span::{Span, Spans};
 use crate::times::Times;
@@ -25,10 +25,9 @@ pub struct Stages {
 
 impl Stages {
     #[inline(always)]
-    fn add_launch(&mut self, calls: &[read::Call], operation: &Operation, shape: &Shape) {
-        if let Some(call) = operation.call().map(|it| &calls[it]) {
-            let (call_ns, queue_ns) =
-                (call.duration_ns(), operation.span().and_then(|it| call.queue_ns(it, shape)));
+    fn add_launch(&mut self, trace: &Trace, operation: &Operation) {
+        if let Some(call) = operation.call() {
+            let (call_ns, queue_ns) = (trace.calls[call].duration_ns(), trace.queue_ns(operation));
             self.call.add(call_ns);
             self.queue.add(queue_ns);
         }
@@ -147,14 +146,14 @@ impl Totals {
         let indexes: Vec<_> =
             view.trace.types.iter().map(|it| index_in(&mut self.types, it.kind.clone())).collect();
         let shapes = view.trace.shapes.iter().map(|it| (it, indexes[it.type_index as usize]));
-        let (shapes, calls, types) =
-            (&*Vec::from_iter(shapes), &view.trace.calls[..], self.types.as_mut_slice());
+        let (shapes, trace, types) =
+            (&*Vec::from_iter(shapes), view.trace, self.types.as_mut_slice());
         view.operations().for_each(|operation| {
             let ((shape, index), duration_ns) =
                 (shapes[operation.shape_index()], operation.duration_ns());
             let TypeSums { times, bytes, timed_bytes } = &mut types[index];
             if shape.graph.is_none() {
-                times.add_launch(calls, operation, shape);
+                times.add_launch(trace, operation);
             }
             times.device.add_batch(duration_ns, shape.count.into());
             if shape.bytes > 0 {
@@ -178,7 +177,7 @@ impl Totals {
             let spans: Option<Vec<_>> = nodes.iter().map(|node| node.span()).collect();
             let spans = spans.unwrap_or_default();
             row.operations += nodes.len() as u64;
-            row.times.add_launch(&view.trace.calls, first, view.trace.shape(first));
+            row.times.add_launch(view.trace, first);
             row.times.device.add(spans.iter().copied().reduce(Span::hull).map(Span::length_ns));
             row.busy_ns = row.busy_ns.saturating_add(Spans::from_iter(spans).total_ns());
         }

@@ -63,7 +63,7 @@ impl Work {
                 work.untimed += u64::from(shape.count);
                 continue;
             };
-            let device_ns = span.end_ns - span.start_ns;
+            let device_ns = span.length_ns();
             let compute_ns =
                 hint::select_unpredictable(shape.class == Class::Compute, device_ns, 0);
             work.device_ns = work.device_ns.saturating_add(device_ns);

@@ -50,8 +50,8 @@ impl Unjoined {
                 || !last_operations.is_empty() && last_operations.contains(&operation.row)
         };
         let mut carry = |operation: &Operation| {
-            let shape = Shape { is_carried: true, ..*trace.shape(operation) };
-            let (shape, row) = (self.shapes.insert_full(shape).0 as u32, self.ids.len() as u32);
+            let shape = self.shapes.insert_full(*trace.shape(operation)).0 as u32;
+            let row = self.ids.len() as u32;
             self.operations.push(Operation { row, shape, call: NO_CALL, ..*operation });
             self.ids.push(trace.id_of(operation));
         };

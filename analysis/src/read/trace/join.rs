@@ -82,7 +82,7 @@ impl<'a> Joiner<'a> {
         by_key.join(&mut operations, &shapes, &mut calls);
 
         let mut callers = Vec::from_iter(callers);
-        self.add_sites(&mut operations, &shapes, &calls, &callers);
+        self.add_sites(&mut operations, &shapes, &calls, &callers, carried_rows_end);
         for caller in callers.iter_mut().filter(|it| !it.kind.gives_work()) {
             caller.site = caller.site.map(|site| self.sites.of_other(site));
         }
@@ -152,20 +152,19 @@ impl<'a> Joiner<'a> {
         shapes: &[Shape],
         calls: &[Call],
         callers: &[Caller],
+        carried_rows_end: usize,
     ) {
         /// With more of them, it cannot be told which one an autograd thread works for.
         const MAX_FORWARD_THREADS: usize = 16;
         if self.sites.all.is_empty() {
             return;
         }
-        for operation in operations {
+        for operation in operations.iter_mut().filter(|it| it.row() >= carried_rows_end) {
             let (shape, caller) = (
                 &shapes[operation.shape_index()],
                 operation.call().map(|it| &callers[calls[it].caller_index()]),
             );
-            let Some(site) =
-                shape.site.or(caller.and_then(|it| it.site)).filter(|_| !shape.is_carried)
-            else {
+            let Some(site) = shape.site.or(caller.and_then(|it| it.site)) else {
                 continue;
             };
             operation.site = self.sites.of_launch(site);
@@ -260,7 +259,6 @@ impl<'a> Joiner<'a> {
             async_call,
             times_estimated,
             site,
-            is_carried: false,
         };
         self.next.shapes.insert_full(shape).0 as u32
     }
@@ -269,7 +267,6 @@ impl<'a> Joiner<'a> {
 /// `last_ns` is the start of the last carried call. A carried operation that had no call can have found a later one.
 fn carried_calls_end(trace: &Trace, last_ns: Option<u64>) -> usize {
     let end = trace.calls.partition_point(|it| Some(it.start_ns) <= last_ns);
-    let rows = trace.operations_of_all(0..end).iter().map(Operation::row);
-    let has_all = rows.filter(|&it| it < trace.carried_rows_end).count() == trace.carried_rows_end;
-    if has_all { end } else { trace.calls.len() }
+    let carried = trace.operations_of_all(0..end).iter().filter(|it| trace.is_carried(it));
+    if carried.count() == trace.carried_rows_end { end } else { trace.calls.len() }
 }

@@ -240,9 +240,18 @@ impl Trace {
         operation.span().filter(|_| !self.shape(operation).times_estimated)
     }
 
+    /// From the end of its call to its start, or zero if that came earlier.
     #[inline(always)]
     pub fn queue_ns(&self, operation: &Operation) -> Option<u64> {
-        self.calls[operation.call()?].queue_ns(operation.span()?, self.shape(operation))
+        let call = &self.calls[operation.call()?];
+        call.duration_ns()?;
+        Some(self.exact_span(operation)?.start_ns.saturating_sub(call.end_ns))
+    }
+
+    /// Whether it was carried over from an earlier trace, which has counted it.
+    #[inline(always)]
+    pub fn is_carried(&self, operation: &Operation) -> bool {
+        operation.row() < self.carried_rows_end
     }
 
     pub fn describe(&self, operation: &Operation) -> Launch {

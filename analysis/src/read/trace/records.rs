@@ -46,8 +46,6 @@ pub(crate) struct Shape {
     pub times_estimated: bool,
     /// Where a graph node was captured.
     pub site: Option<SiteIndex>,
-    /// Whether it was carried over from an earlier trace, which has counted it.
-    pub is_carried: bool,
 }
 
 /// How a kernel was launched.
@@ -113,7 +111,7 @@ impl Operation {
     }
 
     pub fn duration_ns(&self) -> Option<u64> {
-        self.span().map(|it| it.end_ns - it.start_ns)
+        self.span().map(Span::length_ns)
     }
 
     pub fn call(&self) -> Option<usize> {
@@ -143,14 +141,7 @@ impl Call {
 
     pub fn duration_ns(&self) -> Option<u64> {
         let Self { start_ns, end_ns, .. } = *self;
-        Span { start_ns, end_ns }.if_timed().map(|_| end_ns - start_ns)
-    }
-
-    /// From its end to the start of one of its operations, or zero if that came earlier.
-    #[inline(always)]
-    pub(crate) fn queue_ns(&self, ran: Span, shape: &Shape) -> Option<u64> {
-        self.duration_ns().filter(|_| !shape.times_estimated)?;
-        Some(ran.start_ns.saturating_sub(self.end_ns))
+        Span { start_ns, end_ns }.if_timed().map(Span::length_ns)
     }
 
     pub fn caller_index(&self) -> usize {

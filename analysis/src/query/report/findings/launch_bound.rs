@@ -19,7 +19,7 @@ impl Detector for LaunchBound {
     fn add(&mut self, activity: &DeviceActivity) {
         let (calls, mut last_launch_ns) = (&activity.view.trace.calls[..], self.last_launch_ns);
         for timed in activity.operations.iter().filter(|it| it.is_counted) {
-            self.durations.add(Some(timed.span.end_ns - timed.span.start_ns));
+            self.durations.add(Some(timed.span.length_ns()));
         }
         let nodes = activity.operations_with(|it| it.graph.is_some());
         self.graph_nodes += nodes.filter(|it| it.is_counted).count() as u64;
