@@ -176,7 +176,11 @@ class Links(PageTest):
         page.locator("#process").select_option("1")
         page.get_by_label("Host threads").uncheck()
         page.get_by_label("Frames of libraries").check()
+        self.settle()
+        before = page.locator("#flame button").first.text_content()
         page.locator("#slices").press("+")
+        # The flame graph follows a zoom after a moment, and a click on a frame that is being replaced is lost.
+        expect(page.locator("#flame button").first).not_to_have_text(before)
         page.locator("#flame button").nth(1).click()
         page.locator("#flame .chosen").first.click()
         page.wait_for_url(re.compile("focus="))

@@ -9,6 +9,7 @@ use crate::stacks::{CallSite, SiteIndex};
 use crate::times::sum;
 use cuwake_format::{DeviceId, ThreadState};
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -46,7 +47,8 @@ enum Key {
 pub(super) struct ProfileBuilder {
     max_pieces: usize,
     resolution_ns: u64,
-    rows: HashMap<Key, Vec<(Span, u64)>>,
+    /// In the order of their first pieces, so that a log always gives the same page.
+    rows: IndexMap<Key, Vec<(Span, u64)>, foldhash::fast::RandomState>,
 }
 
 fn merges(last: &mut (Span, u64), next: (Span, u64), resolution_ns: u64) -> bool {
@@ -60,7 +62,7 @@ fn merges(last: &mut (Span, u64), next: (Span, u64), resolution_ns: u64) -> bool
 
 impl ProfileBuilder {
     pub fn new(max_pieces: usize) -> Self {
-        Self { max_pieces, resolution_ns: 0, rows: HashMap::default() }
+        Self { max_pieces, resolution_ns: 0, rows: IndexMap::default() }
     }
 
     fn push(&mut self, key: Key, piece: (Span, u64)) {
