@@ -2,6 +2,7 @@
 
 use crate::codec::bytes::{Cursor, Malformed};
 use std::io::{self, Write};
+use zstd::stream::raw::CParameter;
 
 pub const FORMAT_VERSION: u32 = 2;
 pub(crate) const MAGIC: &[u8] = FILE_HEADER.split_at(8).0;
@@ -23,6 +24,8 @@ pub(crate) const MAX_ROWS_PER_BYTE: usize = 4;
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
 /// Most planes are noise or nearly constant, so searching harder for matches gains nothing.
 const ZSTD_LEVEL: i32 = 1;
+/// A hash table of 16 KiB stays in the L1 cache, and compresses as well as the level's larger one.
+const ZSTD_HASH_LOG: u32 = 12;
 
 pub(crate) const METADATA: u8 = 1;
 pub(crate) const ACTIVITIES: u8 = 2;
@@ -58,7 +61,7 @@ pub(crate) struct Payload {
 impl Payload {
     /// Says that the bytes to come look different, so zstd should build new code tables for them.
     pub fn statistics_change(&mut self) {
-        const WORTH_ITS_OWN_TABLES: usize = 256;
+        const WORTH_ITS_OWN_TABLES: usize = 2048;
         if self.bytes.len() - self.breaks.last().unwrap_or(&0) >= WORTH_ITS_OWN_TABLES {
             self.breaks.push(self.bytes.len());
         }
@@ -111,7 +114,8 @@ impl BlockWriter {
 
     fn add_frame(&mut self, payload: &mut Payload) -> io::Result<()> {
         let mut frame = zstd::Encoder::with_context(&mut self.stored, &mut self.zstd);
-        frame.set_parameter(zstd::stream::raw::CParameter::CompressionLevel(ZSTD_LEVEL))?;
+        frame.set_parameter(CParameter::CompressionLevel(ZSTD_LEVEL))?;
+        frame.set_parameter(CParameter::HashLog(ZSTD_HASH_LOG))?;
         frame.set_pledged_src_size(Some(payload.bytes.len() as u64))?;
         let mut start = 0;
         for end in payload.breaks.drain(..) {
