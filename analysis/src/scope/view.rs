@@ -211,7 +211,7 @@ impl<'a> View<'a> {
     }
 
     #[inline(always)]
-    fn is_new_and_passes(&self, operation: &Operation) -> bool {
+    pub fn is_new_and_passes(&self, operation: &Operation) -> bool {
         !self.trace.is_carried(operation) && self.passes_at_any_time(operation)
     }
 

@@ -119,7 +119,9 @@ impl<'a, Row> Appender<'a, Row> {
         name: &'static str,
         value: impl Fn(&'a Row) -> Option<T> + 'a,
     ) {
-        self.cached_text(name, move |row| Some(value(row)?.as_ref().to_owned()), String::clone);
+        self.define::<Int64Type>(name, Kind::Text, move |row, dictionary| {
+            Some(dictionary.index_of(value(row)?.as_ref().to_owned()))
+        });
     }
 
     pub fn constant_integer(&mut self, name: &'static str, value: impl Integer) {

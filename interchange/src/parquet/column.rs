@@ -62,7 +62,7 @@ impl From<bool> for Value {
 }
 
 /// One value in a number of rows.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Run {
     value: Value,
     rows: usize,
@@ -127,7 +127,7 @@ impl Column {
     }
 
     /// Each row has a level, which is 0 for a null and 1 for a row that takes the next of the values.
-    pub fn write<T: DataType<T: Into<Value>>>(
+    pub fn write<T: DataType<T: Copy + Into<Value>>>(
         &mut self,
         values: &[T::T],
         levels: &[i16],
@@ -138,7 +138,7 @@ impl Column {
             Some(first)
                 if self.run.is_some() && values.len() == levels.len() && all_equal(first) =>
             {
-                self.repeat(first.clone().into(), levels.len())
+                self.repeat((*first).into(), levels.len())
             }
             Some(_) => self.end_run().and_then(|_| self.encode::<T>(values, levels)),
         }
@@ -150,7 +150,7 @@ impl Column {
                 *run = Run { value, rows: run.rows + rows };
                 Ok(())
             }
-            _ => self.end_run().and_then(|_| self.encode_run(&Run { value, rows })),
+            _ => self.end_run().and_then(|_| self.encode_run(Run { value, rows })),
         }
     }
 
@@ -188,12 +188,11 @@ impl Column {
 
     /// Passes the run to the writer, and returns it.
     fn end_run(&mut self) -> Result<Option<Run>> {
-        self.run.take().map(|run| self.encode_run(&run).map(|()| run)).transpose()
+        self.run.take().map(|run| self.encode_run(run).map(|()| run)).transpose()
     }
 
-    fn encode_run(&mut self, run: &Run) -> Result<()> {
-        let rows = run.rows;
-        match (run.value, self.kind) {
+    fn encode_run(&mut self, Run { value, rows }: Run) -> Result<()> {
+        match (value, self.kind) {
             (Value::Integer(it), _) => self.encode_repeated::<Int64Type>(Some(it), rows),
             (Value::Float(it), _) => {
                 self.encode_repeated::<DoubleType>(Some(f64::from_bits(it)), rows)

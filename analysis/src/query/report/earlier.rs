@@ -24,11 +24,11 @@ pub(super) fn add(view: &View, log: usize, all: &mut Vec<BegunEarlier>) {
     if filter.time.is_none() {
         return;
     }
-    let is_new = |it: &&_| view.passes_at_any_time(it) && !trace.is_carried(it);
-    let operations = trace.operations.iter().filter(is_new).filter_map(|it| {
-        let span = it.span().filter(|&span| filter.is_earlier(span))?;
-        Some((false, trace.type_of(it).readable_name.clone(), span))
-    });
+    let operations =
+        trace.operations.iter().filter(|it| view.is_new_and_passes(it)).filter_map(|it| {
+            let span = it.span().filter(|&span| filter.is_earlier(span))?;
+            Some((false, trace.type_of(it).readable_name.clone(), span))
+        });
     let ranges = trace.ranges.iter().filter(|it| {
         filter.is_earlier(it.span)
             && it.span.start_ns >= trace.host_span.start_ns

@@ -2,7 +2,7 @@
 
 use super::causes::{Causes, GapPart, IdleCause, Occupation};
 use super::host::{GapEnd, Host, MainCause};
-use super::idle_code::{IdleCode, SHORT_PAUSE_NS, takes_short_pause};
+use super::idle_code::{IdleCode, belongs_to_call};
 use super::period::Timed;
 use crate::read::{Launch, Operation, Trace};
 use crate::scope::View;
@@ -153,8 +153,7 @@ impl Idle {
     #[inline(always)]
     fn add_gap(&mut self, trace: &Trace, host: &Host, gap: Span, next: &Timed) {
         let call = next.operation.call().filter(|_| !trace.sites.is_empty());
-        let is_one_part =
-            call.is_none_or(|it| gap.length_ns() < SHORT_PAUSE_NS && takes_short_pause(trace, it));
+        let is_one_part = call.is_none_or(|it| belongs_to_call(trace, gap, it));
         let is_late = if is_one_part && host.only_launches_in(gap, next) {
             let occupation = Occupation::Launched(call.and_then(|it| trace.site_of_call(it)));
             let whole = GapPart { span: gap, cause: IdleCause::Launching, occupation };

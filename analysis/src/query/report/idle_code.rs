@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A shorter pause is the framework's work on the call that follows it.
-pub(super) const SHORT_PAUSE_NS: u64 = 200_000;
+const SHORT_PAUSE_NS: u64 = 200_000;
 
 /// The time for which devices were idle with the host at one stack.
 #[derive(Clone, Debug)]
@@ -73,11 +73,13 @@ fn works_for(trace: &Trace, call: usize) -> Option<ThreadId> {
     (!trace.sites[trace.site_of_call(call)? as usize].has_python_frames()).then_some(only)
 }
 
-/// Whether a short pause belongs to the call after it. If that call has no line, samples name one however fast the
-/// host is.
-pub(super) fn takes_short_pause(trace: &Trace, call: usize) -> bool {
+/// Whether a pause is short enough to belong to the call after it. If that call has no line, samples name one however
+/// fast the host is.
+#[inline(always)]
+pub(super) fn belongs_to_call(trace: &Trace, pause: Span, call: usize) -> bool {
     let file = |site: SiteIndex| trace.sites[site as usize].location.as_ref()?.file.as_ref();
-    trace.site_of_call(call).and_then(file).is_some() || works_for(trace, call).is_none()
+    pause.length_ns() < SHORT_PAUSE_NS
+        && (trace.site_of_call(call).and_then(file).is_some() || works_for(trace, call).is_none())
 }
 
 /// The call sites around a pause and the samples in it, or `None` if the part belongs to one call or operation.
@@ -89,7 +91,7 @@ fn as_pause(
     let whole =
         Span::new(before.map_or(0, |call| trace.calls[call].end_ns), trace.calls[after].start_ns);
     let sites = [before, Some(after)].map(|call| trace.site_of_call(call?));
-    if whole.length_ns() < SHORT_PAUSE_NS && takes_short_pause(trace, after) {
+    if belongs_to_call(trace, whole, after) {
         return None;
     }
     let thread = works_for(trace, after).unwrap_or(trace.caller(after).thread);

@@ -80,9 +80,9 @@ impl ProfileBuilder {
 
     pub fn add(&mut self, view: &View) {
         let (trace, filter) = (view.trace, view.filter);
-        for operation in trace.operations.iter().filter(|it| view.passes_at_any_time(it)) {
+        for operation in trace.operations.iter().filter(|it| view.is_new_and_passes(it)) {
             let shape = trace.shape(operation);
-            if let Some(span) = operation.span().filter(|_| !trace.is_carried(operation))
+            if let Some(span) = operation.span()
                 && (filter.keeps_span(span) || filter.is_earlier(span))
             {
                 let span = filter.clipped(span);
