@@ -179,7 +179,7 @@ class Links(PageTest):
         self.settle()
         before = page.locator("#flame button").first.text_content()
         page.locator("#slices").press("+")
-        # The flame graph follows a zoom after a moment, and a click on a frame that is being replaced is lost.
+        # The flame graph follows a zoom after a moment.
         expect(page.locator("#flame button").first).not_to_have_text(before)
         page.locator("#flame button").nth(1).click()
         page.locator("#flame .chosen").first.click()
@@ -192,6 +192,20 @@ class Links(PageTest):
 
         self.settle()
         self.assertEqual(seen(self.visit(page.url)), seen(page))
+
+    def test_a_frame_that_is_pressed_during_a_zoom_gets_its_click(self):
+        page = self.open(REAL / "healthy", tab="timeline")
+        root = page.locator("#flame button").first
+        before = root.text_content()
+        page.locator("#flame button").nth(1).hover()
+        page.mouse.down()
+        page.locator("#slices").dispatch_event("keydown", {"key": "+"})
+        # Timers run in the order of their deadlines, so this one follows that of the redraw.
+        page.evaluate("new Promise((done) => setTimeout(done, 200))")
+        self.settle()
+        page.mouse.up()
+        self.assertIn("select", self.state())
+        expect(root).not_to_have_text(before)
 
     def test_an_address_that_makes_no_sense_shows_the_page(self):
         for select in ("slice:9:9e9", "step:7:1", "id:x", "time:0:5:1", "process:-1", "constructor:"):

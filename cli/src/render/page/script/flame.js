@@ -105,7 +105,12 @@ function drawFlame() {
 }
 
 export function startFlame() {
-  const redraw = redrawing(byId("flame"), drawFlame);
+  const graph = byId("flame");
+  // Replacing a frame between its press and its release would lose the click.
+  const redraw = redrawing(graph, () => {
+    if (graph.matches(":active")) redraw();
+    else drawFlame();
+  });
   for (const anchor of allOf("[data-weight]")) {
     makeLink(anchor, () => ({ weight: anchor.dataset.weight, focus: "" }));
     watch(["weight"], () => markCurrent(anchor, (state.weight === "idle") === (anchor.dataset.weight === "idle")));
