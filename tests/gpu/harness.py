@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,8 @@ WAYS = ("run", "preload", "injection")
 TIMEOUT_S = 300
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="cuwake-gpu-tests-")
+# A script's background jobs ignore SIGINT. The programs would inherit that, and one of them has to die of it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def needs(module):
