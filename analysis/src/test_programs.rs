@@ -2,7 +2,7 @@
 
 use crate::{Filter, IndexedLog, LogFiles, ReadOptions, Span, find_logs};
 use cuwake_format::*;
-use cuwake_tests::stacks::{backward, operator, stack};
+use cuwake_tests::stacks::{STARTS_BACKWARD, backward, operator, stack};
 use proptest::prelude::*;
 use std::fs;
 use tempfile::TempDir;
@@ -150,12 +150,18 @@ pub fn records_of(actions: &[(Action, [usize; 2])]) -> Vec<Activity> {
             Action::Pause(length) => {
                 let (start_ns, end_ns, samples) =
                     (at(0), at(length * TICK_NS), Count::new(length + 1));
-                let stack = stack_of(number, false);
-                add(
-                    host_delay,
-                    Sample { start_ns, end_ns, samples, thread: MAIN, stack, ..Sample::default() }
-                        .into(),
-                );
+                let mut sample = |thread, state, stack| {
+                    let sample =
+                        Sample { start_ns, end_ns, samples, thread, state, stack, call: None };
+                    add(host_delay, sample.into())
+                };
+                if number % 2 == 0 {
+                    sample(MAIN, ThreadState::RUNNING, stack_of(number, false));
+                } else {
+                    let in_backward = stack(&format!("main a.py:9; {STARTS_BACKWARD}"));
+                    sample(MAIN, ThreadState::BLOCKED, in_backward);
+                    sample(ThreadId(MAIN.0 + 1), ThreadState::WAITING_FOR_GIL, None);
+                }
                 ticks += length;
             }
             Action::OperationWithoutCall => add(device_delay, kernel(0).into()),

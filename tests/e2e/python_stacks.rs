@@ -102,7 +102,8 @@ fn samples_have_each_threads_state_and_line() {
             let dump = scene.dump();
             let stacks = dump.stacks();
             let innermost = |sample: &Value| {
-                stacks[&sample["stack"]].last().unwrap()["line"].as_u64().unwrap_or(0)
+                let frames = sample["stack"].is_string().then(|| stacks[&sample["stack"]]);
+                frames.map(|it| it.last().unwrap()["line"].as_u64().unwrap_or(0))
             };
             BTreeSet::from_iter(
                 dump.of("sample")
@@ -113,12 +114,13 @@ fn samples_have_each_threads_state_and_line() {
         wait_until(|| scene.info_so_far()["counts"]["sample"].is_u64());
         wait_until(|| {
             let seen = seen();
-            wanted.iter().all(|(state, mark)| {
-                marked(mark).iter().any(|&line| seen.contains(&((*state).into(), line)))
-            })
+            let has_line = |&(state, mark): &(&str, &str)| {
+                marked(mark).iter().any(|&line| seen.contains(&(state.into(), Some(line))))
+            };
+            wanted.iter().all(has_line) && seen.contains(&("waiting_for_gil".into(), None))
         });
         running.succeeds();
-        for line in marked("spin") {
+        for line in marked("spin").into_iter().map(Some).chain([None]) {
             assert!(!seen().contains(&("blocked".into(), line)), "{python:?}");
         }
     }

@@ -3,7 +3,8 @@
 use cuwake_format::{Frame, FrameKind, Stack};
 
 /// Parses frames such as `step train.py:3; kernel() - libfoo.so`, the outermost first. Each has a function, a file with
-/// its line, and for a native frame a module. A `-` stands for none, and a name in brackets is a range.
+/// its line, and for a native frame a module. A `-` stands for none, and a name in brackets is a range. An empty text
+/// is no stack.
 pub fn stack(text: &str) -> Option<Stack> {
     let frames = text.split(';').map(|frame| {
         let mut words = frame.split_whitespace().map(|word| Some(word).filter(|&it| it != "-"));
@@ -27,8 +28,11 @@ pub fn stack(text: &str) -> Option<Stack> {
         }
         .into()
     });
-    Some(Stack::new(frames))
+    (!text.is_empty()).then(|| Stack::new(frames))
 }
+
+/// The frame of `torch.autograd.backward`, for [`stack`].
+pub const STARTS_BACKWARD: &str = "backward /site-packages/torch/autograd/__init__.py:1";
 
 /// The frame of a PyTorch operator, for [`stack`].
 pub fn operator(name: &str) -> String {

@@ -1,8 +1,10 @@
 """Programs for the tests of stacks. A comment at the end of a line marks it for a test. Usage: programs.py NAME"""
 
 import _ctypes
+import _thread
 import ctypes
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -48,6 +50,8 @@ def states():
     threads = [threading.Thread(target=work) for work in (spin, collect)]
     for thread in threads:
         thread.start()
+    # This thread runs only C, and takes the GIL after each sleep.
+    _thread.start_new_thread(any, (map(time.sleep, itertools.repeat(0.001)),))
     pause()
     is_running = not garbage
 

@@ -18,7 +18,8 @@ pub(crate) struct Samples<Site = SiteIndex> {
 }
 
 impl Samples<Stack> {
-    /// Those of a thread that stays in one CUDA call are left out, as that call's record says the same.
+    /// Those of a thread that stays in one CUDA call are left out, as that call's record says the same. Those without
+    /// a stack get an empty one.
     pub fn of(block: &Block) -> Vec<Self> {
         let all = block.activities().filter_map(|activity| match activity {
             Activity::Sample(it) if it.state != ThreadState::IN_CUDA_CALL => Some(Self {
@@ -26,7 +27,7 @@ impl Samples<Stack> {
                 span: Span::between(it.start_ns, it.end_ns)?,
                 count: it.samples.0.get(),
                 state: it.state,
-                site: it.stack.clone()?,
+                site: it.stack.clone().unwrap_or_else(|| Stack::new([])),
             }),
             _ => None,
         });

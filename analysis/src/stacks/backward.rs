@@ -16,7 +16,7 @@ const MAX_INSTANCES: usize = 1 << 16;
 const MAX_SITES_OF_INSTANCE: usize = 64;
 
 /// What a stack means for the inference. Operators are numbered by [`Linker::role_of`].
-pub(super) enum Role {
+pub(crate) enum Role {
     /// It has the id of its Python frames, and a number for its line.
     Forward {
         operators: Vec<usize>,

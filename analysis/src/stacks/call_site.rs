@@ -69,6 +69,10 @@ impl CallSite {
         self.stack.frames().iter().any(|it| pytorch::is_of_caching_allocator(it))
     }
 
+    pub(crate) fn starts_backward(&self) -> bool {
+        self.stack.frames().iter().any(|it| pytorch::starts_backward(it))
+    }
+
     pub(crate) fn has_python_frames(&self) -> bool {
         self.stack.frames().iter().skip(self.inferred_frames).any(|it| it.kind == FrameKind::PYTHON)
     }
@@ -182,8 +186,7 @@ impl CallSites {
         index
     }
 
-    /// Whether the site is that of an operator's forward run, or of the start of a backward pass.
-    pub fn is_forward(&self, site: SiteIndex) -> bool {
-        matches!(self.roles[site as usize], Role::Forward { .. } | Role::StartsBackward)
+    pub fn role(&self, site: SiteIndex) -> &Role {
+        &self.roles[site as usize]
     }
 }

@@ -6,6 +6,7 @@ mod call_site;
 mod location;
 
 pub use activity::HostActivity;
+pub(crate) use backward::Role;
 pub use call_site::CallSite;
 pub(crate) use call_site::{CallSites, SiteIndex};
 pub use location::Location;

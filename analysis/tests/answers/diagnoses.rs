@@ -4,6 +4,7 @@ use crate::job::Job;
 use crate::program::*;
 use cuwake_analysis::*;
 use cuwake_format::{Device, Heartbeat, MemoryAction, Metadata, Telemetry, ThreadState};
+use cuwake_tests::stacks::{STARTS_BACKWARD, backward, operator};
 use serde_json::{Value, json};
 
 const BLOCKED: ThreadState = ThreadState::BLOCKED;
@@ -119,6 +120,32 @@ fn the_collector_and_the_gil_are_told_apart() {
         first(ThreadState::WAITING_FOR_GIL, ThreadState::COLLECTING_GARBAGE),
         "garbage_collection:70"
     );
+}
+
+#[test]
+fn a_pause_in_the_backward_pass_has_the_cause_that_the_autograd_thread_shows() {
+    let in_backward = format!("main a.py:6; {STARTS_BACKWARD}");
+    let found = |main: &str, (frames, state, length), is_after_last_launch: bool| {
+        let mut job = Job::new(true);
+        job.repeat(30, |job, _| {
+            job.at(&format!("main a.py:5; {}", operator("mm"))).launch("gemm mean", 10);
+            job.at(&in_backward).launch("fill", 10).program.thread = 2;
+            job.at(&backward("MmBackward0")).launch("gemm_nt", 10);
+            job.sample(2, frames, state, length).sample(3, "parse b.py:70", RUNNING, 100_000);
+            job.pause(main, BLOCKED, 100_000);
+            job.launch(if is_after_last_launch { "" } else { "gemm_tn" }, 10).program.thread = 1;
+            job.optimize(10)
+        });
+        kinds(&job.report())
+    };
+    let waits = |length| ("", ThreadState::WAITING_FOR_GIL, length);
+    for is_last in [false, true] {
+        assert_eq!(found(&in_backward, waits(100_000), is_last), ["gil:70"]);
+        assert_eq!(found(&in_backward, waits(30_000), is_last), ["host_code:6", "gil:70"]);
+        let hook = ("clip a.py:30", RUNNING, 100_000);
+        assert_eq!(found(&in_backward, hook, is_last), ["host_code:30"]);
+    }
+    assert_eq!(found("save a.py:8", waits(100_000), true), ["host_code:8"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::program::*;
 use cuwake_analysis::*;
 use cuwake_format::{Count, GraphId, Level, Memory, Sample, ThreadId, ThreadState};
-use cuwake_tests::stacks::{backward, operator, stack};
+use cuwake_tests::stacks::{STARTS_BACKWARD, backward, operator, stack};
 
 /// A figure of each line that has one.
 fn lines(report: &Report, figure: fn(&CodeTotals) -> u64) -> Vec<(String, u64)> {
@@ -114,7 +114,7 @@ fn training(forward_lines: &[u32], backward_count: u64) -> Report {
         for line in forward_lines {
             launch(&mut program, &format!("f a.py:{line}; {}", operator("mm")), 1);
         }
-        launch(&mut program, "f a.py:9; backward /site-packages/torch/autograd/__init__.py:1", 1);
+        launch(&mut program, &format!("f a.py:9; {STARTS_BACKWARD}"), 1);
         program.thread = 2;
         for node in 0..backward_count {
             for gradient in ["input", "weight"] {

@@ -275,6 +275,7 @@ macro_rules! activities { ($expand:ident) => { $expand! {
         samples: Count = Delta,
         thread: ThreadId = Shape,
         state: ThreadState = Shape,
+        /// Absent for a thread without Python frames that waits for the GIL.
         stack: Option<Stack> = Shape,
         /// The CUDA call that the thread was in, if that is its state.
         call: Option<Name> = Shape,

@@ -243,8 +243,9 @@ impl Device {
                 }
             }
         }
-        let (calls, period) = (&calls, &self.period);
-        let activity = DeviceActivity { view, time, operations, calls, period, busy: &busy };
+        let (calls, launchers_ns, period) = (&calls, &self.launchers_ns, &self.period);
+        let activity =
+            DeviceActivity { view, time, operations, calls, launchers_ns, period, busy: &busy };
         self.detectors.add(&activity);
         if !trace.sites.is_empty() {
             let chosen = operations.iter().filter(|it| activity.is_chosen(it));

@@ -83,10 +83,7 @@ pub(super) fn belongs_to_call(trace: &Trace, pause: Span, call: usize) -> bool {
 }
 
 /// The call sites around a pause and the samples in it, or `None` if the part belongs to one call or operation.
-fn as_pause(
-    trace: &Trace,
-    part: GapPart,
-) -> Option<(Around, impl Iterator<Item = (Sampled, u64)>)> {
+fn as_pause(trace: &Trace, part: GapPart) -> Option<(Around, Vec<(Sampled, u64)>)> {
     let Occupation::Pause { before, after } = part.occupation else { return None };
     let whole =
         Span::new(before.map_or(0, |call| trace.calls[call].end_ns), trace.calls[after].start_ns);
@@ -94,9 +91,40 @@ fn as_pause(
     if belongs_to_call(trace, whole, after) {
         return None;
     }
-    let thread = works_for(trace, after).unwrap_or(trace.caller(after).thread);
-    let count = move |it: &Samples| ((it.site, it.state), it.count_within(part.span));
-    Some((sites, trace.samples_in(thread, part.span).iter().map(count).filter(|it| it.1 > 0)))
+    let launcher = trace.caller(after).thread;
+    let (thread, mut counts) = (works_for(trace, after).unwrap_or(launcher), Vec::new());
+    for samples in trace.samples_in(thread, part.span).iter().filter(|it| trace.has_frames(it)) {
+        let mut left = samples.count_within(part.span);
+        let mut add = |sampled, count: u64| {
+            let count = count.min(left);
+            left -= count;
+            counts.extend((count > 0).then_some((sampled, count)));
+        };
+        let span = samples.covered(&trace.info).intersection(part.span);
+        for other in autograd_samples(trace, samples, span) {
+            if launcher == thread || launcher == other.thread {
+                let site = if trace.has_frames(other) { other.site } else { samples.site };
+                add((site, other.state), other.count_within(span));
+            }
+        }
+        add((samples.site, samples.state), u64::MAX);
+    }
+    Some((sites, counts))
+}
+
+/// A thread that is blocked in `backward()` waits for the autograd threads. Where those have samples, because they run
+/// a hook in Python or wait for the GIL, theirs give the cause.
+fn autograd_samples<'a>(
+    trace: &'a Trace,
+    own: &Samples,
+    span: Span,
+) -> impl Iterator<Item = &'a Samples> + use<'a> {
+    let waits =
+        own.state == ThreadState::BLOCKED && trace.sites[own.site as usize].starts_backward();
+    let (threads, own) = (if waits { &trace.autograd_threads[..] } else { &[] }, own.thread);
+    threads.iter().filter(move |it| it.0 != own).flat_map(move |&(thread, since_ns)| {
+        trace.samples_in(thread, span).iter().filter(move |it| it.span.start_ns > since_ns)
+    })
 }
 
 fn site_of(trace: &Trace, part: GapPart) -> Option<SiteIndex> {
@@ -119,9 +147,9 @@ pub(super) fn main_location(
         return (trace.location(site_of(trace, part)), None);
     };
     let mut counts = BTreeMap::<_, u64>::new();
-    samples.for_each(|((site, state), count)| {
-        *counts.entry((trace.location(Some(site)), state)).or_default() += count
-    });
+    for ((site, state), count) in samples {
+        *counts.entry((trace.location(Some(site)), state)).or_default() += count;
+    }
     match counts.into_iter().max_by_key(|it| it.1) {
         Some(((location, state), _)) => (location, Some(state)),
         None => (between(trace, sites).and_then(|site| site.location), None),
@@ -144,8 +172,7 @@ impl IdleCode {
         if trace.sites.is_empty() {
             push(IdleAt::Call(None), span.length_ns());
         } else if let Some((sites, samples)) = as_pause(trace, part) {
-            let (pauses, samples) =
-                (self.pauses.entry((cause, sites)).or_default(), Vec::from_iter(samples));
+            let pauses = self.pauses.entry((cause, sites)).or_default();
             pauses.total_ns += span.length_ns();
             pauses.before_input += u64::from(part.is_before_input(trace));
             let (mut left_ns, mut left) =

@@ -74,12 +74,12 @@ impl Unjoined {
         }
         let with_call = trace.operations.partition_point(|it| it.call().is_some());
         trace.operations[with_call..].iter().filter(|it| lasts(it)).for_each(carry);
-        // The forward thread's samples also explain the pauses of the autograd threads.
+        // The samples of the forward thread and of the autograd threads also explain each other's pauses.
         let any_paused_ns = ends_ns.values().copied().fold(from_ns, u64::min);
         let is_needed = |it: &&Samples| {
-            let is_forward =
-                trace.forward_threads.first().is_some_and(|first| first.0 == it.thread);
-            let paused_ns = if is_forward { any_paused_ns } else { paused_ns(it.thread) };
+            let mut shared = trace.forward_threads.iter().take(1).chain(&trace.autograd_threads);
+            let is_shared = shared.any(|&(thread, _)| thread == it.thread);
+            let paused_ns = if is_shared { any_paused_ns } else { paused_ns(it.thread) };
             it.span.end_ns >= paused_ns.max(from_ns.saturating_sub(MAX_PAUSE_SAMPLED_NS))
         };
         self.samples.extend(trace.samples.iter().filter(is_needed).cloned());

@@ -12,7 +12,7 @@ use crate::read::samples::Samples;
 use crate::read::steps::Step;
 use crate::read::summary::{LogSummary, StreamKey};
 use crate::span::Span;
-use crate::stacks::CallSites;
+use crate::stacks::{CallSites, Role};
 use cuwake_format::internal::Row;
 use cuwake_format::{self as format, Activity, CallKind, ContextId, DeviceId, ThreadId};
 use foldhash::HashMap;
@@ -29,6 +29,7 @@ pub(in crate::read) struct Joiner<'a> {
     named_types: Arc<Vec<NamedType>>,
     sites: CallSites,
     forward_threads: Vec<(ThreadId, u64)>,
+    autograd_threads: Vec<(ThreadId, u64)>,
     devices_of_contexts: HashMap<ContextId, DeviceId>,
     blockers: Blockers,
     complete_until_ns: u64,
@@ -46,6 +47,7 @@ impl<'a> Joiner<'a> {
             named_types: Arc::default(),
             sites: CallSites::default(),
             forward_threads: Vec::new(),
+            autograd_threads: Vec::new(),
             devices_of_contexts: summary.devices_of_contexts.clone(),
             blockers: Blockers::default(),
             complete_until_ns: 0,
@@ -99,6 +101,10 @@ impl<'a> Joiner<'a> {
             },
         ));
         samples.sort_by_key(|it| (it.thread, it.span));
+        let sampled_until_ns = samples.iter().scan((ThreadId(0), 0), |latest, it| {
+            *latest = (it.thread, it.span.end_ns).max(*latest);
+            Some(*latest)
+        });
         ranges.extend(chunk.nvtx.iter().filter(|it| !it.is_mark).map(|it| it.host.clone()));
         let begun = self.later_steps.partition_point(|it| chunk.span.has_reached(it.span.start_ns));
         steps.extend(self.later_steps.split_off(..begun).unwrap_or_default());
@@ -120,8 +126,10 @@ impl<'a> Joiner<'a> {
             calls,
             callers,
             sites: Arc::clone(&self.sites.all),
+            sampled_until_ns: sampled_until_ns.collect(),
             samples,
             forward_threads: self.forward_threads.clone(),
+            autograd_threads: self.autograd_threads.clone(),
             ranges,
             steps,
             timers: Vec::new(),
@@ -154,8 +162,8 @@ impl<'a> Joiner<'a> {
         callers: &[Caller],
         carried_rows_end: usize,
     ) {
-        /// With more of them, it cannot be told which one an autograd thread works for.
-        const MAX_FORWARD_THREADS: usize = 16;
+        /// With more of them, it cannot be told which one works for which.
+        const MAX_THREADS: usize = 16;
         if self.sites.all.is_empty() {
             return;
         }
@@ -168,12 +176,16 @@ impl<'a> Joiner<'a> {
                 continue;
             };
             operation.site = self.sites.of_launch(site);
+            let threads = match self.sites.role(site) {
+                Role::Forward { .. } | Role::StartsBackward => &mut self.forward_threads,
+                Role::Backward(_) => &mut self.autograd_threads,
+                Role::Other => continue,
+            };
             if let Some((&Caller { thread, .. }, call)) = caller.zip(operation.call())
-                && self.forward_threads.iter().all(|it| it.0 != thread)
-                && self.forward_threads.len() < MAX_FORWARD_THREADS
-                && self.sites.is_forward(site)
+                && threads.iter().all(|it| it.0 != thread)
+                && threads.len() < MAX_THREADS
             {
-                self.forward_threads.push((thread, calls[call].start_ns));
+                threads.push((thread, calls[call].start_ns));
             }
         }
     }

@@ -61,8 +61,12 @@ pub(crate) struct Trace {
     pub sites: Arc<Vec<Arc<CallSite>>>,
     /// Those that start in this trace or reach into it, sorted by thread and time.
     pub samples: Vec<Samples>,
+    /// For each of those, its thread and the latest end up to it. They can overlap if the clock was set back.
+    sampled_until_ns: Vec<(ThreadId, u64)>,
     /// The threads that have run PyTorch's forward code so far in the pass, each with the time when it began to.
     pub forward_threads: Vec<(ThreadId, u64)>,
+    /// The same for the threads of its autograd engine.
+    pub autograd_threads: Vec<(ThreadId, u64)>,
     /// The ranges and steps that start in this trace, and earlier ones that reach into it. They are sorted by their
     /// start, with the outer one first.
     pub ranges: Vec<HostRange>,
@@ -148,16 +152,19 @@ impl Trace {
         self.sites[site? as usize].location.clone()
     }
 
+    /// A thread without frames is sampled only while it waits for the GIL, so such samples say nothing of its other time.
+    pub fn has_frames(&self, samples: &Samples) -> bool {
+        !self.sites[samples.site as usize].stack.frames().is_empty()
+    }
+
     /// A thread's samples that may have been taken in this span.
     pub fn samples_in(&self, thread: ThreadId, span: Span) -> &[Samples] {
         let begun = self
             .samples
             .partition_point(|it| (it.thread, it.span.start_ns) < (thread, span.end_ns));
-        let touching = self.samples[..begun]
-            .iter()
-            .rev()
-            .take_while(|it| it.thread == thread && it.span.end_ns >= span.start_ns);
-        &self.samples[begun - touching.count()..begun]
+        let ended =
+            self.sampled_until_ns[..begun].partition_point(|&it| it < (thread, span.start_ns));
+        &self.samples[ended..begun]
     }
 
     /// When a call waited for earlier work. A copy that blocks its call waits until it starts.

@@ -120,10 +120,13 @@ impl Sampler {
             let (time_ns, state) = (clock::now(), self.state_of(&thread, threads, memory));
             match self.python.sample(thread.state, memory, frames, before.remove(&thread.id)) {
                 None => self.shared.count_dropped_sample(),
-                Some((_, stack)) if stack.frames().is_empty() => {}
+                // Native threads need the GIL too. PyTorch's autograd thread takes it to free a tensor.
+                Some((_, stack))
+                    if stack.frames().is_empty() && state != ThreadState::WAITING_FOR_GIL => {}
                 Some((hash, stack)) => {
-                    known.insert(thread.id, (hash, stack.clone()));
-                    let (thread, stack) = (thread.id, Some(stack));
+                    let (thread, stack) =
+                        (thread.id, Some(stack).filter(|it| !it.frames().is_empty()));
+                    known.extend(stack.clone().map(|stack| (thread, (hash, stack))));
                     samples.push(Sample {
                         start_ns: time_ns,
                         end_ns: time_ns,

@@ -2,16 +2,15 @@
 
 use super::{Detector, DeviceActivity, DeviceTotals, Evidence, Found, NOTABLE, Pause, reaches};
 use crate::query::report::code::TimeBySite;
-use cuwake_format::{ThreadId, ThreadState};
-use foldhash::HashSet;
+use crate::span::Span;
+use cuwake_format::ThreadState;
 
 #[derive(Default)]
 pub(super) struct Gil(OtherThreads);
 
-/// The samples of the threads that make no CUDA calls, by what they were doing.
+/// The samples of the threads that have launched nothing on the device, by what they were doing.
 #[derive(Default)]
 pub(super) struct OtherThreads {
-    launchers: HashSet<ThreadId>,
     running: TimeBySite,
     pub collecting: TimeBySite,
     /// How many samples each of those two has, the latter first.
@@ -20,21 +19,19 @@ pub(super) struct OtherThreads {
 
 impl OtherThreads {
     pub fn add(&mut self, activity: &DeviceActivity) {
-        let trace = activity.view.trace;
-        if trace.samples.is_empty() {
-            return;
-        }
-        let launching = trace.callers.iter().filter(|it| it.kind.is_launch());
-        self.launchers.extend(launching.map(|it| it.thread));
-        let new = trace.samples.iter().filter(|it| it.span.start_ns >= trace.host_span.start_ns);
-        for samples in new.filter(|it| !self.launchers.contains(&it.thread)) {
+        for samples in &activity.view.trace.samples {
             let (by_site, count) = match samples.state {
                 ThreadState::COLLECTING_GARBAGE => (&mut self.collecting, &mut self.counts[0]),
                 ThreadState::RUNNING => (&mut self.running, &mut self.counts[1]),
                 _ => continue,
             };
-            by_site.add(Some(samples.site), samples.count.into());
-            *count += u64::from(samples.count);
+            let until_ns = activity.launchers_ns.get(&samples.thread).map_or(u64::MAX, |&it| it);
+            let time = activity.time.intersection(Span::new(0, until_ns));
+            let pieces = activity.period.0.pieces_within(time);
+            if let taken @ 1.. = pieces.map(|it| samples.count_within(it)).sum() {
+                by_site.add(Some(samples.site), taken);
+                *count += taken;
+            }
         }
     }
 

@@ -47,8 +47,9 @@ use crate::scope::{Filter, View};
 use crate::span::{Span, Union};
 use crate::stacks::{HostActivity, Location};
 use crate::times::sum;
-use cuwake_format::{CallKind, DeviceId, ThreadState};
+use cuwake_format::{CallKind, DeviceId, ThreadId, ThreadState};
 use evidence::Found;
+use foldhash::HashMap;
 
 /// Looks for one kind of finding on one device, in its period after start-up.
 trait Detector: Send {
@@ -141,6 +142,8 @@ pub(super) struct DeviceActivity<'a> {
     pub operations: &'a [Timed<'a>],
     /// The calls that start in the device's period, without the nested ones.
     pub calls: &'a [CallOfDevice],
+    /// When each thread first launched on the device.
+    pub launchers_ns: &'a HashMap<ThreadId, u64>,
     pub period: &'a Period,
     /// The busy time as it stood before each operation, and after the last.
     pub busy: &'a [Union],

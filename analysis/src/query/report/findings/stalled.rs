@@ -40,7 +40,8 @@ impl LogDetector for Stalled {
         self.is_running
             .extend(trace.telemetry.iter().map(|it| (it.device, it.utilization_percent > Some(0))));
         let launched_ns = self.last_call.map_or(0, |it| it.1);
-        self.last_samples.extend(trace.samples.iter().map(|it| (it.thread, it.clone())));
+        let samples = trace.samples.iter().filter(|it| trace.has_frames(it));
+        self.last_samples.extend(samples.map(|it| (it.thread, it.clone())));
         self.last_samples.retain(|_, it| it.span.end_ns > launched_ns);
     }
 
