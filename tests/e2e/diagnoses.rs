@@ -54,7 +54,13 @@ fn each_program_gets_its_expected_finding_and_steps() {
         assert!(found.abs_diff(steps) <= steps / 20, "{name}: {found} steps");
         checked += 1;
     }
-    assert!(checked >= 56, "{checked}");
+    assert!(checked >= 57, "{checked}");
+}
+
+/// Its main thread is often blocked in `backward()`, while the autograd thread waits for the GIL.
+#[test]
+fn a_thread_that_holds_the_gil_is_the_only_cause_in_the_backward_pass_too() {
+    assert_eq!(each(&report("busy_thread")["findings"], "kind"), json!(["gil"]));
 }
 
 #[test]
